@@ -1,0 +1,1 @@
+"""Classifiers, their weights and training, and the images they are judged on."""

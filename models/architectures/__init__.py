@@ -1,0 +1,1 @@
+"""Networks. Attribute names follow the published checkpoints, which therefore load unchanged."""

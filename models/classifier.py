@@ -1,0 +1,63 @@
+"""A network behind its own preprocessing, so that every caller works in pixels from 0 to 1."""
+
+from dataclasses import dataclass
+
+import torch
+from PIL.Image import Image
+from torch import Tensor, nn
+
+from querybench.models.datasets.images import Images, to_unit_range
+
+EVALUATION_BATCH = 100
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preprocessing:
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    size: tuple[int, int] = (32, 32)
+    crop_fraction: float = 1.0
+    crop_mode: str = "center"
+    interpolation: str = "bilinear"
+
+    def resize(self, picture: Image) -> Tensor:
+        """Scale and crop a picture to the network's input. This comes before an attack, so ε is in input pixels."""
+        from timm.data.transforms_factory import transforms_imagenet_eval  # Slow, and CIFAR never needs it.
+
+        transform = transforms_imagenet_eval(
+            img_size=self.size,
+            crop_pct=self.crop_fraction,
+            crop_mode=self.crop_mode,
+            interpolation=self.interpolation,
+            mean=self.mean,
+            normalize=False,
+        )
+        return to_unit_range(transform(picture))
+
+
+# Most public CIFAR checkpoints use these constants, for CIFAR-100 too.
+CIFAR_PREPROCESSING = Preprocessing(mean=(0.4914, 0.4822, 0.4465), std=(0.2023, 0.1994, 0.2010))
+
+
+class Classifier(nn.Module):
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, network: nn.Module, preprocessing: Preprocessing) -> None:
+        super().__init__()
+        self.network = network.to(memory_format=torch.channels_last)
+        self.register_buffer("mean", torch.tensor(preprocessing.mean).view(-1, 1, 1), persistent=False)
+        self.register_buffer("std", torch.tensor(preprocessing.std).view(-1, 1, 1), persistent=False)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        logits: Tensor = self.network(((pixels - self.mean) / self.std).contiguous(memory_format=torch.channels_last))
+        return logits
+
+
+@torch.no_grad()
+def accuracy(classifier: nn.Module, images: Images, device: torch.device) -> float:
+    """The percentage of `images` that are classified correctly."""
+    predictions = [
+        classifier(to_unit_range(pixels.to(device))).argmax(1).cpu() for pixels in images.pixels.split(EVALUATION_BATCH)
+    ]
+    return 100 * int((torch.cat(predictions) == images.labels).sum()) / len(images)

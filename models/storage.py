@@ -1,0 +1,43 @@
+"""Where files live, and how they are written so that a crash never leaves half of one."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import platformdirs
+
+BUNDLED = Path(__file__).parent / "bundled"
+
+
+def _folder(variable: str, default: str) -> Path:
+    return Path(os.environ.get(variable) or platformdirs.user_cache_path("querybench") / default).expanduser()
+
+
+def data_folder() -> Path:
+    return _folder("QUERYBENCH_DATA", "data")
+
+
+def weights_folder() -> Path:
+    return _folder("QUERYBENCH_WEIGHTS", "weights")
+
+
+@contextmanager
+def staged(destination: Path) -> Iterator[Path]:
+    """Yield a path for a new file or folder, which becomes `destination` only if the block succeeds."""
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=destination.parent, prefix=".staging-") as folder:
+        draft = Path(folder) / "draft"
+        yield draft
+        if draft.is_file():
+            # Without this, a power cut can leave the new name on an empty file.
+            with draft.open("rb+") as file:
+                os.fsync(file.fileno())
+        draft.replace(destination)
+
+
+def file_checksum(path: Path, algorithm: str = "sha256") -> str:
+    with path.open("rb") as file:
+        return f"{algorithm}:{hashlib.file_digest(file, algorithm).hexdigest()}"

@@ -1,0 +1,1 @@
+"""One resumable training loop, and the recipes that run on it."""

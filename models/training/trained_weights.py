@@ -1,0 +1,107 @@
+"""The file that training writes: safetensors, with a report on the training in its header."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import load_file, save
+from torch import Tensor
+
+from querybench.models.errors import QuerybenchError, UnavailableError
+from querybench.models.storage import BUNDLED, file_checksum, staged, weights_folder
+from querybench.models.training.recipe import Recipe
+from querybench.models.weights import Checkpoint, Weights
+
+HEADER_KEY = "querybench"
+
+
+class TrainingReport(BaseModel, frozen=True):
+    format: Literal[1] = 1
+    steps: int
+    recipe_steps: int
+    recipe: str
+    training_set: str  # checksum
+    clean_accuracy: float  # per cent, on the whole test set
+
+
+def save_trained(path: Path, tensors: dict[str, Tensor], report: TrainingReport) -> None:
+    with staged(path) as draft:
+        draft.write_bytes(save(tensors, {HEADER_KEY: report.model_dump_json()}))
+
+
+def read_report(path: Path, fix: str) -> TrainingReport:
+    try:
+        with safe_open(path, "pt") as file:
+            return TrainingReport.model_validate_json((file.metadata() or {})[HEADER_KEY])
+    except (SafetensorError, OSError, KeyError, ValueError) as error:
+        raise QuerybenchError(f"{path} is damaged or was not written by this version of querybench. {fix}") from error
+
+
+def _read(path: Path, fix: str) -> Checkpoint:
+    report = read_report(path, fix)
+    return Checkpoint(
+        tensors=load_file(path),
+        checksum=file_checksum(path),
+        origin=str(path),
+        fix=fix,
+        clean_accuracy=report.clean_accuracy,
+    )
+
+
+@dataclass(frozen=True)
+class Trained(Weights):
+    """Weights from `querybench train`. Each length of training has its own file, and the longest is used."""
+
+    name: str
+    recipe: Recipe
+
+    source = "querybench train"
+
+    @property
+    def _repair(self) -> str:
+        return f"Delete it and run `querybench train {self.name}`."
+
+    def path_for(self, steps: int) -> Path:
+        return weights_folder() / "trained" / self.name / f"{steps:09}-steps.safetensors"
+
+    def _longest(self) -> Path | None:
+        return max(self.path_for(0).parent.glob("*-steps.safetensors"), default=None)
+
+    def on_disk(self) -> bool:
+        return self._longest() is not None
+
+    def read(self) -> Checkpoint:
+        if (path := self._longest()) is None:
+            raise UnavailableError(f"{self.name} has not been trained. Run `querybench train {self.name}`.")
+        return _read(path, self._repair)
+
+    def shortfall(self) -> str | None:
+        if (path := self._longest()) is None:
+            return None
+        report = read_report(path, self._repair)
+        cut_short = report.steps < report.recipe_steps
+        return f"trained for {report.steps:,} of {report.recipe_steps:,} steps" if cut_short else None
+
+
+@dataclass(frozen=True)
+class Bundled(Weights):
+    """A file from `querybench train` that ships inside the package."""
+
+    name: str
+    checksum: str
+
+    source = "bundled with querybench"
+    fix = "Reinstall querybench."
+
+    @property
+    def path(self) -> Path:
+        return BUNDLED / f"{self.name}.safetensors"
+
+    def on_disk(self) -> bool:
+        return self.path.exists()
+
+    def read(self) -> Checkpoint:
+        self.verify(self.path, self.fix)
+        return _read(self.path, self.fix)

@@ -1,0 +1,1 @@
+"""Registry entries. Each module registers its models when it is imported."""

@@ -1,0 +1,69 @@
+"""Any pretrained timm model, as `timm:NAME`."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from querybench.models.classifier import Preprocessing
+from querybench.models.errors import UnavailableError, unknown_name
+from querybench.models.registry import Model, register_library
+from querybench.models.tensors import tensor_checksum
+from querybench.models.weights import Checkpoint, Weights
+
+
+@dataclass(frozen=True)
+class HubWeights(Weights):
+    """Fetched and cached by timm, which prefers safetensors and otherwise loads with `weights_only`."""
+
+    name: str
+    repository: str
+
+    downloadable = True
+
+    @property
+    def source(self) -> str:
+        return f"https://huggingface.co/{self.repository}"
+
+    def on_disk(self) -> bool:
+        from huggingface_hub import try_to_load_from_cache
+
+        return isinstance(try_to_load_from_cache(self.repository, "model.safetensors"), str)
+
+    def read(self) -> Checkpoint:
+        import timm
+
+        fix = "Check the connection, or delete the model from the Hugging Face cache, and try again."
+        try:
+            tensors = timm.create_model(self.name, pretrained=True).state_dict()
+        except Exception as error:  # timm passes on the errors of the hub client, safetensors and PyTorch.
+            raise UnavailableError(f"Could not load {self.source} ({type(error).__name__}). {fix}") from error
+        return Checkpoint(tensors=tensors, checksum=tensor_checksum(tensors.values()), origin=self.source, fix=fix)
+
+
+def describe(name: str) -> Model:
+    import timm  # Slow, and most runs never need it.
+
+    pretrained = timm.list_pretrained()
+    # Without a tag, timm takes the architecture's default weights.
+    known = name in pretrained or timm.is_model_pretrained(name)
+    config = timm.models.get_pretrained_cfg(name) if known else None
+    if config is None:
+        raise unknown_name("pretrained timm model", name, pretrained, "`timm.list_pretrained()` shows them all.")
+    return Model(
+        name=f"timm:{name}",
+        title=name,
+        dataset=None,
+        build=partial(timm.create_model, name),
+        preprocessing=Preprocessing(
+            mean=tuple(config.mean),
+            std=tuple(config.std),
+            size=config.input_size[1:],
+            crop_fraction=config.crop_pct,
+            crop_mode=config.crop_mode,
+            interpolation=config.interpolation,
+        ),
+        weights=HubWeights(name, config.hf_hub_id or name),
+        licence=config.license or "unknown",
+    )
+
+
+register_library("timm", describe)
