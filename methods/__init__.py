@@ -1,0 +1,1 @@
+"""Attacks, and the oracle and threat model that they work within."""

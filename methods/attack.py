@@ -1,0 +1,103 @@
+"""The interface that every attack implements. The attack proposes; the framework counts and judges."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import ClassVar, Generic, Self, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from querybench.methods.oracle import Oracle
+from querybench.methods.randomness import Noise
+from querybench.methods.threat import Threat
+from querybench.methods.vocabulary import Access, Goal, Norm
+from querybench.models.errors import QuerybenchError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Traits:
+    """What an attack supports and what it needs."""
+
+    norms: tuple[Norm, ...] = ("l2", "linf")
+    goals: tuple[Goal, ...] = ("untargeted", "targeted")
+    access: Access = "scores"
+    bounded: bool = True  # False for an attack that has no radius and is judged by the distance it reaches
+    networks: tuple[str, ...] = ()  # the roles of its own networks, such as "surrogate"
+    starts_adversarial: tuple[Goal, ...] = ()  # the goals for which it sets out from an image that already meets them
+
+
+@dataclass(frozen=True, kw_only=True)
+class Batch:
+    """All that an attack may use. Its images come and go between steps, so each is at a step of its own."""
+
+    clean: Tensor
+    classes: Tensor  # the true class if untargeted, the wanted class if targeted
+    origin: Tensor  # where to set out from: `clean`, unless the attack starts adversarial
+    steps: Tensor  # how many each image has completed
+    threat: Threat
+    oracle: Oracle
+    noise: Noise
+    networks: Mapping[str, nn.Module]
+
+    def is_adversarial(self, predicted: Tensor) -> Tensor:
+        return self.threat.is_adversarial(predicted, self.classes.view(-1, *[1] * (predicted.ndim - 1)))
+
+    def advance(self, images: Tensor, gradient: Tensor, step_size: Tensor | float) -> Tensor:
+        """Take the steepest step along `gradient`, and return to the ball and to [0, 1]."""
+        return self.threat.project(images + step_size * self.threat.steepest(gradient), self.clean)
+
+    def full(self, value: float, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
+        return self.clean.new_full((len(self.clean), *shape), value, dtype=dtype)
+
+
+@dataclass(kw_only=True)
+class State:
+    """What an attack remembers between steps. Every field of a subclass is a tensor with one row for each image."""
+
+    current: Tensor  # the iterate, which is the result once the attack claims success
+
+    def select(self, rows: Tensor) -> Self:
+        return replace(self, **{name: tensor[rows] for name, tensor in vars(self).items()})
+
+    def join(self, other: Self) -> Self:
+        return replace(self, **{name: torch.cat([tensor, vars(other)[name]]) for name, tensor in vars(self).items()})
+
+
+StateT = TypeVar("StateT", bound=State)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attack(ABC, Generic[StateT]):
+    """A subclass is a frozen dataclass whose fields are its settings. All of them go into the record."""
+
+    name: ClassVar[str]
+    traits: ClassVar[Traits] = Traits()
+    version: ClassVar[int] = 1  # Raise it whenever the outcomes change, so that old records are not reused.
+
+    @classmethod
+    def as_published(cls, dataset: str, threat: Threat) -> Self:
+        """The attack with the settings of the published tables."""
+        return cls()
+
+    @abstractmethod
+    def start(self, batch: Batch) -> StateT: ...
+
+    @abstractmethod
+    def step(self, batch: Batch, state: StateT) -> Tensor:
+        """Update `state`, and return a mask of the images for which `state.current` is claimed as a success."""
+
+    def check_usable(self, threat: Threat, networks: Collection[str], *, has_starts: bool) -> None:
+        traits = self.traits
+        if threat.norm not in traits.norms or threat.goal not in traits.goals:
+            raise QuerybenchError(
+                f"{self.name} has no {threat.goal} {threat.norm} form. "
+                f"It supports {' and '.join(traits.goals)} attacks in {' and '.join(traits.norms)}."
+            )
+        if traits.bounded and math.isinf(threat.epsilon):
+            raise QuerybenchError(f"{self.name} needs a radius. Give the threat an epsilon.")
+        if missing := [role for role in traits.networks if role not in networks]:
+            raise QuerybenchError(f"{self.name} needs a network of its own. Give it a {' and a '.join(missing)}.")
+        if threat.goal in traits.starts_adversarial and not has_starts:
+            raise QuerybenchError(f"{self.name} sets out from images that already meet the goal. Give it starts.")

@@ -1,0 +1,1 @@
+"""One module for each attack. Each registers itself when it is imported."""

@@ -1,0 +1,33 @@
+"""Arithmetic on images, whose last three dimensions are channels, height and width."""
+
+import math
+
+import torch
+from torch import Tensor
+
+PIXELS = (-3, -2, -1)
+
+
+def per_image(values: Tensor) -> Tensor:
+    """Shape one value for each image so that it broadcasts over the pixels."""
+    return values[..., None, None, None]
+
+
+def pixel_count(images: Tensor) -> int:
+    return math.prod(images.shape[-3:])
+
+
+def length(images: Tensor) -> Tensor:
+    lengths: Tensor = torch.linalg.vector_norm(images, dim=PIXELS)
+    return lengths
+
+
+def unit(images: Tensor) -> Tensor:
+    """Scale each image to an ℓ₂ length of 1. Zero stays zero."""
+    lengths = length(images)
+    return images / per_image(lengths.where(lengths > 0, 1))
+
+
+def unit_rms(images: Tensor) -> Tensor:
+    """Scale each image so that its pixels have a root mean square of 1."""
+    return unit(images).mul_(math.sqrt(pixel_count(images)))

@@ -1,0 +1,29 @@
+"""Random draws that depend on the seed and the image, and not on the batch that the image is in."""
+
+import hashlib
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+
+def seeded_generator(seed: int, purpose: str, number: int, device: torch.device | str = "cpu") -> torch.Generator:
+    """A stream of its own for each seed, purpose and image (or class) number."""
+    digest = hashlib.sha256(f"{seed} {purpose} {number}".encode()).digest()
+    return torch.Generator(device).manual_seed(int.from_bytes(digest[:8]))
+
+
+class Noise:
+    """Draws for the images of one batch, each from its own generator."""
+
+    def __init__(self, generators: Sequence[torch.Generator], image_shape: torch.Size) -> None:
+        self._generators = generators
+        self._image_shape = image_shape
+
+    def normal(self, *counts: int, where: Tensor | None = None) -> Tensor:
+        """Standard normal noise of shape (batch, *counts, C, H, W). Rows outside `where` draw nothing and are zero."""
+        rows = range(len(self._generators)) if where is None else where.nonzero().flatten().tolist()
+        noise = torch.zeros(len(self._generators), *counts, *self._image_shape, device=self._generators[0].device)
+        for row in rows:
+            noise[row].normal_(generator=self._generators[row])
+        return noise
