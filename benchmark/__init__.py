@@ -1,0 +1,1 @@
+"""The published tables as pytest cases: cells, the runner, records, verdicts and reports."""

@@ -1,0 +1,90 @@
+"""The published tables. A cell is a named configuration and the figures that were published for it."""
+
+import csv
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import cast
+
+from querybench.methods.vocabulary import Goal, Norm
+
+PUBLISHED_FIGURES = Path(__file__).parent / "published" / "simulator_attack.csv"
+PUBLISHED_IMAGES = 1_000
+PUBLISHED_BUDGET = 10_000
+EPSILON: dict[Norm, float] = {"l2": 4.6, "linf": 8 / 255}
+
+TITLES = {
+    "table3": "Table 3: untargeted attacks on CIFAR-10 and CIFAR-100",
+    "table4": "Table 4: targeted attacks on CIFAR-10 and CIFAR-100",
+    "cifar10": "CIFAR-10",
+    "cifar100": "CIFAR-100",
+    "l2": "ℓ₂",
+    "linf": "ℓ∞",
+    "nes": "NES",
+    "rgf": "RGF",
+    "prgf": "P-RGF",
+    "meta": "Meta Attack",
+    "bandits": "Bandits",
+    "simulator": "Simulator Attack",
+    "simulator_m3": "Simulator Attack (m=3)",
+    "pyramidnet272": "PyramidNet-272",
+    "gdas": "GDAS",
+    "wrn28": "WRN-28",
+    "wrn40": "WRN-40",
+}
+
+
+@dataclass(frozen=True)
+class Published:
+    success_rate: float  # per cent
+    mean_queries: int  # this and the median are over the successes
+    median_queries: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cell:
+    table: str
+    dataset: str
+    norm: Norm
+    goal: Goal
+    attack: str
+    target: str
+    published: Published
+
+    @property
+    def words(self) -> tuple[str, ...]:
+        return self.table, self.dataset, self.norm, self.goal, self.attack, self.target
+
+    @property
+    def name(self) -> str:
+        return "-".join(self.words)
+
+    @property
+    def attack_title(self) -> str:
+        beside_m3 = (self.table, self.attack) == ("table4", "simulator")
+        return f"{TITLES[self.attack]} (m=5)" if beside_m3 else TITLES[self.attack]
+
+
+@cache
+def all_cells() -> tuple[Cell, ...]:
+    """Every cell, in the order of the paper."""
+    with PUBLISHED_FIGURES.open(encoding="utf-8", newline="") as file:
+        return tuple(
+            Cell(
+                table=row["table"],
+                dataset=row["dataset"],
+                norm=cast(Norm, row["norm"]),
+                goal=cast(Goal, row["goal"]),
+                attack=row["attack"],
+                target=row["target"],
+                published=Published(float(row["success_rate"]), int(row["avg_queries"]), int(row["median_queries"])),
+            )
+            for row in csv.DictReader(file)
+        )
+
+
+def tables() -> dict[str, list[Cell]]:
+    grouped: dict[str, list[Cell]] = {}
+    for cell in all_cells():
+        grouped.setdefault(cell.table, []).append(cell)
+    return grouped

@@ -1,0 +1,72 @@
+"""The figures of a cell, each with a 95 % interval."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import stats
+
+from querybench.benchmark.records import Outcome
+
+CONFIDENCE = 0.95
+# Below this no interval of order statistics reaches 95 %, and the spread says too little for the mean's.
+MIN_FOR_INTERVAL = 6
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    interval: tuple[float, float] | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Figures:
+    images: int
+    queries: list[int]  # of the successes, as are all means and medians
+    success_rate: Estimate  # per cent
+    mean_queries: Estimate | None
+    median_queries: Estimate | None
+    mean_calls: float | None
+
+
+def success_rate(successes: int, images: int) -> Estimate:
+    """With the Clopper-Pearson interval."""
+    low, high = stats.binomtest(successes, images).proportion_ci(CONFIDENCE)
+    return Estimate(100 * successes / images, (100 * low, 100 * high))
+
+
+def relative_spread(counts: Sequence[int]) -> float:
+    return float(np.std(counts, ddof=1) / np.mean(counts)) if any(counts) else 0.0
+
+
+def mean(counts: Sequence[int]) -> Estimate:
+    """With a t interval for the logarithm of the mean, which suits the long right tail of query counts."""
+    value = float(np.mean(counts))
+    if len(counts) < MIN_FOR_INTERVAL:
+        return Estimate(value, None)
+    quantile = stats.t.ppf((1 + CONFIDENCE) / 2, len(counts) - 1)
+    factor = math.exp(quantile * relative_spread(counts) / math.sqrt(len(counts)))
+    return Estimate(value, (value / factor, value * factor))
+
+
+def median(counts: Sequence[int]) -> Estimate:
+    """With an interval between two order statistics, which assumes nothing about the distribution."""
+    ordered, value = sorted(counts), float(np.median(counts))
+    if len(counts) < MIN_FOR_INTERVAL:
+        return Estimate(value, None)
+    rank = int(stats.binom.ppf((1 - CONFIDENCE) / 2, len(counts), 0.5))
+    return Estimate(value, (ordered[rank - 1], ordered[-rank]))
+
+
+def summarise(outcomes: Sequence[Outcome]) -> Figures:
+    successes = [outcome for outcome in outcomes if outcome.success]
+    queries = [outcome.queries for outcome in successes]
+    return Figures(
+        images=len(outcomes),
+        queries=queries,
+        success_rate=success_rate(len(successes), len(outcomes)),
+        mean_queries=mean(queries) if successes else None,
+        median_queries=median(queries) if successes else None,
+        mean_calls=float(np.mean([outcome.calls for outcome in successes])) if successes else None,
+    )

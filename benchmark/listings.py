@@ -1,0 +1,43 @@
+"""The tables that `querybench list` prints."""
+
+from collections.abc import Callable
+
+from tabulate import tabulate
+
+from querybench.benchmark.cells import all_cells
+
+
+def list_cells() -> str:
+    from querybench.methods.registry import all_attacks
+
+    implemented = all_attacks()
+    rows = [
+        (cell.name, *vars(cell.published).values(), "" if cell.attack in implemented else "not implemented yet")
+        for cell in all_cells()
+    ]
+    return tabulate(rows, ("Cell", "Published success %", "Avg. queries", "Median queries", ""))
+
+
+def list_attacks() -> str:
+    from querybench.methods.registry import all_attacks
+
+    traits = {name: attack.traits for name, attack in all_attacks().items()}
+    rows = [
+        (name, " ".join(trait.norms), " ".join(trait.goals), trait.access, " ".join(trait.networks))
+        for name, trait in traits.items()
+    ]
+    return tabulate(rows, ("Attack", "Norms", "Goals", "Sees", "Own networks"))
+
+
+def list_models() -> str:
+    from querybench.models.registry import all_models
+
+    rows = [
+        (name, model.clean_accuracy, model.licence, "yes" if model.weights.on_disk() else "", model.weights.source)
+        for name, model in all_models().items()
+    ]
+    table = tabulate(rows, ("Model", "Accuracy %", "Licence", "On disk", "Source"), floatfmt=".2f")
+    return f"{table}\n\nAny pretrained timm model is timm:NAME."
+
+
+LISTINGS: dict[str, Callable[[], str]] = {"cells": list_cells, "attacks": list_attacks, "models": list_models}

@@ -1,0 +1,30 @@
+"""The pytest plugin. PyTorch is imported only once a cell has been selected."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import pytest
+
+from querybench.benchmark.cells import Cell
+from querybench.benchmark.plugin.options import pytest_addoption
+from querybench.benchmark.plugin.selection import cell_of, pytest_collection_modifyitems
+
+__all__ = ["pytest_addoption", "pytest_collection_finish", "pytest_collection_modifyitems", "reproduce"]
+
+RUN_PLUGIN = "querybench-run"
+
+
+def pytest_collection_finish(session: pytest.Session) -> None:
+    cells = [cell for item in session.items if (cell := cell_of(item))]
+    if cells and not session.config.option.collectonly:
+        from querybench.benchmark.plugin.run import CellRun
+
+        session.config.pluginmanager.register(CellRun(session.config, cells), RUN_PLUGIN)
+
+
+@pytest.fixture
+def reproduce(request: pytest.FixtureRequest) -> Callable[[Cell], None]:
+    """Run a cell into its record. Fails if verification does, or if the authors' own setting gives other figures."""
+    run: Any = request.config.pluginmanager.get_plugin(RUN_PLUGIN)
+    return partial(run.reproduce, request=request)

@@ -1,0 +1,42 @@
+"""The plugin's command-line options."""
+
+from pathlib import Path
+
+import pytest
+
+from querybench.benchmark.arguments import positive_integer
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add = parser.getgroup("querybench", "cells of the published tables").addoption
+    add(
+        "--preset",
+        type=str.lower,
+        choices=["quick", "paper"],
+        help="Default: paper if there is a CUDA GPU and all that the cells need is on disk, otherwise quick.",
+    )
+    add(
+        "--images",
+        type=positive_integer,
+        metavar="N",
+        help="Attack the first N images that each target gets right. Default: 1000, or for quick the 20 bundled ones.",
+    )
+    add(
+        "--max-queries",
+        type=positive_integer,
+        metavar="N",
+        help="The budget for each image. Default: 10000, or for quick 1000 (2000 if targeted).",
+    )
+    add("--seed", type=int, default=0, metavar="N", help="The seed of every random draw. Default: 0.")
+    add("--device", help="cpu, cuda or cuda:N. Default: cuda if there is one.")
+    add("--reports", type=Path, default="reports", metavar="DIR", help="Where records and tables go. Default: reports.")
+    add(
+        "--as-released",
+        action="store_true",
+        help="Freeze the Simulator, as the released code does. It affects only the Simulator Attack's cells.",
+    )
+    add(
+        "--fail-indicative",
+        action="store_true",
+        help="Also fail a cell that differs on 'same architecture' weights, and not only on the authors' own.",
+    )

@@ -1,0 +1,107 @@
+"""Runs the selected cells within one pytest session."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import pytest
+
+from querybench.benchmark.cells import Cell
+from querybench.benchmark.devices import choose_device
+from querybench.benchmark.planning import Planner
+from querybench.benchmark.plugin.display import Display
+from querybench.benchmark.presets import choose_preset
+from querybench.benchmark.recording import complete
+from querybench.benchmark.records import Record
+from querybench.benchmark.reports.render import render_reports
+from querybench.benchmark.results import Result
+from querybench.benchmark.store import RecordStore
+from querybench.benchmark.supplies import Supplies
+from querybench.methods.registry import all_attacks
+from querybench.models.errors import USER_ERRORS, UnavailableError, explain
+
+
+@contextmanager
+def _as_usage_error() -> Iterator[None]:
+    try:
+        yield
+    except USER_ERRORS as error:
+        raise pytest.UsageError(explain(error)) from error
+
+
+class CellRun:
+    def __init__(self, config: pytest.Config, cells: list[Cell]) -> None:
+        self._options = options = config.option
+        self._cells = cells
+        self._reports = config.invocation_params.dir / options.reports.expanduser()
+        self._store = RecordStore(self._reports)
+        self._display = Display(config, len(cells))
+        self._results: list[Result] = []
+        self._skipped: dict[Cell, str] = {}
+        with _as_usage_error():
+            device = choose_device(options.device)
+            implemented = [cell for cell in cells if cell.attack in all_attacks()]
+            preset, self._why_preset = choose_preset(options.preset, implemented, device, options.images)
+        self._planner = Planner(
+            preset=preset,
+            supplies=Supplies(preset, device, self._display.notice),
+            device=device,
+            images=options.images or preset.images,
+            budget=options.max_queries,
+            seed=options.seed,
+        )
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self) -> None:
+        """Load everything first, so that a bad file gives one message now and not one for each cell, hours later."""
+        self._display.header(self._planner, self._why_preset)
+        with _as_usage_error():
+            for cell in self._cells:
+                with suppress(UnavailableError):
+                    self._planner.gather(cell)
+            self._store.folder.mkdir(parents=True, exist_ok=True)
+            self._store.records()
+
+    def reproduce(self, cell: Cell, request: pytest.FixtureRequest) -> None:
+        try:
+            result = Result.of(cell, self._record(cell, request))
+        except UnavailableError as error:
+            self._skipped[cell] = str(error)
+            self._display.cell_line(cell, "skipped")
+            pytest.skip(str(error))
+        except USER_ERRORS as error:
+            self._display.cell_line(cell, "stopped")
+            raise pytest.fail.Exception(explain(error), pytrace=False) from None
+        self._results.append(result)
+        if result.rejected:
+            first = result.rejected[0]
+            example = f"Image {first.image}: {first.rejection}."
+            pytest.fail(f"Claimed successes failed verification: {len(result.rejected)}. {example}", pytrace=False)
+        if result.verdict.word == "differs" and (self._options.fail_indicative or not result.verdict.indicative):
+            pytest.fail(f"Against the published figures this cell {result.verdict}.", pytrace=False)
+
+    def _record(self, cell: Cell, request: pytest.FixtureRequest) -> Record:
+        plan = self._planner.plan(cell)
+        with self._store.open(plan.experiment) as draft:
+            if record := draft.finished():
+                self._display.cell_line(cell, "already recorded")
+                return record
+            with self._display.progress(cell, len(plan.job.images)) as advance:
+                benchmark = request.getfixturevalue("benchmark")
+                finished: Record = benchmark.pedantic(complete, (plan, draft, advance), rounds=1, iterations=1)
+        self._display.cell_line(cell, f"{finished.seconds:.1f} s")
+        return finished
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if self._results:
+            try:
+                self._display.written = render_reports(self._reports)
+            except USER_ERRORS as error:
+                self._display.problem = explain(error)
+        elif len(self._skipped) == len(self._cells):
+            self._display.problem = "Every selected cell skipped, so nothing was measured."
+        if self._display.problem and session.exitstatus == pytest.ExitCode.OK:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_terminal_summary(self) -> None:
+        self._display.closing(self._results, self._skipped)

@@ -1,0 +1,65 @@
+"""Makes `-k` match the words of a cell whole, where pytest would match any part of its name."""
+
+import re
+from collections.abc import Generator
+
+import pytest
+
+from querybench.benchmark.cells import Cell, all_cells
+
+# What pytest's expression scanner takes for one name.
+NAME = re.compile(r"[\w:+\-.\[\]\\/]+")
+OPERATORS = ("and", "or", "not")
+
+
+def cell_of(item: pytest.Item) -> Cell | None:
+    cell = item.callspec.params.get("cell") if hasattr(item, "callspec") else None
+    return cell if isinstance(cell, Cell) and "reproduce" in getattr(item, "fixturenames", ()) else None
+
+
+def _delimited(word: str) -> str:
+    return f":{word}:"
+
+
+def _refusal(problem: str) -> pytest.UsageError:
+    columns = zip(*(cell.words for cell in all_cells()), strict=True)
+    listing = "".join(f"\n  {' '.join(dict.fromkeys(column))}" for column in columns)
+    return pytest.UsageError(f"{problem} Join these whole words with and, or, not:{listing}")
+
+
+def _whole_words(expression: str, *, only_cells: bool) -> str:
+    known = {word for cell in all_cells() for word in cell.words}
+
+    def rewrite(match: re.Match[str]) -> str:
+        name = match[0].lower()
+        if name in OPERATORS:
+            return name
+        if known.issuperset(words := name.split("-")):
+            return f"({' and '.join(map(_delimited, words))})"
+        if only_cells:
+            raise _refusal(f"No cell has the word {match[0]!r}.")
+        return match[0]
+
+    return NAME.sub(rewrite, expression)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> Generator[None]:
+    cells = {item: cell for item in items if (cell := cell_of(item))}
+    expression = config.option.keyword
+    if not cells or not expression:
+        return (yield)
+    for item, cell in cells.items():
+        item.extra_keyword_matches.update(map(_delimited, cell.words))
+    config.option.keyword = _whole_words(expression, only_cells=len(cells) == len(items))
+    try:
+        yield
+    except pytest.UsageError as error:
+        if "'-k'" not in str(error):
+            raise
+        # pytest's own message would quote the rewritten expression.
+        raise _refusal(f"-k {expression!r} is not an expression.") from error
+    finally:
+        config.option.keyword = expression
+    if not items:
+        raise _refusal(f"-k {expression!r} selects no cell.")

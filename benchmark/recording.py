@@ -1,0 +1,38 @@
+"""Runs a plan into its record, leaving out the images that an earlier run finished."""
+
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+from querybench.benchmark.devices import describe_environment
+from querybench.benchmark.planning import Plan
+from querybench.benchmark.records import Outcome, Record
+from querybench.benchmark.runner import run_attack
+from querybench.benchmark.store import Draft
+
+
+def complete(plan: Plan, draft: Draft, advance: Callable[[int], object]) -> Record:
+    """`advance` is told how many more images are finished."""
+    done = {outcome.image for part in draft.parts() for outcome in part.outcomes}
+    advance(len(done))
+    environment = describe_environment(plan.job.device)
+    since = time.perf_counter()
+
+    def keep(outcomes: list[Outcome]) -> None:
+        nonlocal since
+        seconds = time.perf_counter() - since
+        since += seconds
+        draft.add(
+            Record(
+                experiment=plan.experiment,
+                environments=[environment],
+                finished_at=datetime.now(UTC),
+                seconds=seconds,
+                screening_calls=plan.screening_calls,
+                outcomes=outcomes,
+            )
+        )
+        advance(len(outcomes))
+
+    run_attack(plan.job, skip=done, on_finished=keep)
+    return draft.finish(plan.job.images.ids.tolist())

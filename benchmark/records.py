@@ -1,0 +1,105 @@
+"""What is kept of a run. `docs/records.md` describes the format."""
+
+import hashlib
+import json
+from enum import StrEnum
+from typing import Final
+
+from pydantic import AwareDatetime, BaseModel, Field, JsonValue
+
+from querybench.methods.vocabulary import Counting, Goal, Norm
+
+FORMAT_VERSION: Final = 1
+
+
+class Grade(StrEnum):
+    """How close an ingredient is to the one behind the published figure, best first."""
+
+    ORIGINAL = "original"
+    SAME_ARCHITECTURE = "same architecture"
+    STAND_IN = "stand-in"
+
+    @property
+    def rank(self) -> int:
+        return list(Grade).index(self)
+
+
+class Ingredient(BaseModel, frozen=True):
+    """A model or a set of images."""
+
+    name: str
+    grade: Grade
+    checksum: str
+    preprocessing: dict[str, JsonValue] | None = None
+    # The rest describes the ingredient and does not decide the result.
+    title: str
+    source: str
+    clean_accuracy: float | None = None
+
+
+class Protocol(BaseModel, frozen=True):
+    """What cells must share to stand in one table."""
+
+    preset: str
+    image_source: str
+    images: int  # asked for; the target may get fewer right
+    budget: int
+    counting: Counting
+    seed: int
+    device_kind: str
+
+
+class Experiment(BaseModel, frozen=True):
+    """All that decides the outcomes."""
+
+    cell: str
+    protocol: Protocol
+    norm: Norm
+    goal: Goal
+    epsilon: float | None
+    attack: str
+    attack_version: int
+    settings: dict[str, JsonValue]
+    runner_version: int
+    ingredients: dict[str, Ingredient]  # by role: target, images, surrogate, starts
+
+    @property
+    def key(self) -> str:
+        deciding = self.model_dump(
+            mode="json", exclude={"ingredients": {"__all__": {"title", "source", "clean_accuracy"}}}
+        )
+        return f"{self.cell}-{hashlib.sha256(json.dumps(deciding, sort_keys=True).encode()).hexdigest()[:16]}"
+
+    @property
+    def grade(self) -> Grade:
+        return max((ingredient.grade for ingredient in self.ingredients.values()), key=lambda grade: grade.rank)
+
+
+class Outcome(BaseModel, frozen=True):
+    image: int  # position in the test set
+    label: int
+    wanted: int | None
+    success: bool
+    queries: int
+    calls: int
+    steps: int
+    verification_calls: int = 0
+    distance: float | None = None  # this and the next are known for successes only
+    survives_8_bits: bool | None = None
+    rejection: str | None = None  # why a claimed success was not accepted
+
+
+class Environment(BaseModel, frozen=True):
+    device: str
+    batch_size: int
+    versions: dict[str, str]
+
+
+class Record(BaseModel, frozen=True):
+    format: int = FORMAT_VERSION
+    experiment: Experiment
+    environments: list[Environment]  # several if the run was resumed elsewhere
+    finished_at: AwareDatetime
+    seconds: float
+    screening_calls: int
+    outcomes: list[Outcome] = Field(min_length=1)

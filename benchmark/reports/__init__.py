@@ -1,0 +1,1 @@
+"""Markdown and LaTeX pages, as a pure function of the records."""

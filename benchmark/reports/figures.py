@@ -1,0 +1,65 @@
+"""How figures are written, in the terminal and on every page."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from operator import attrgetter
+
+from querybench.benchmark.cells import Published
+from querybench.benchmark.estimates import Estimate, Figures
+from querybench.benchmark.results import Result
+
+NOTHING = "–"
+
+
+def count(value: float) -> str:
+    """Rounded half up, as in the paper."""
+    return str(math.floor(value + 0.5))
+
+
+def percentage(value: float) -> str:
+    return f"{value:.1f}".removesuffix(".0")
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str  # as a verdict gives it
+    title: str
+    estimate: Callable[[Figures], Estimate | None]
+    published_value: Callable[[Published], float]
+    write: Callable[[float], str]
+
+    def ours(self, figures: Figures) -> str:
+        estimate = self.estimate(figures)
+        return self.write(estimate.value) if estimate else NOTHING
+
+    def interval(self, figures: Figures) -> str:
+        estimate = self.estimate(figures)
+        return "–".join(map(self.write, estimate.interval)) if estimate and estimate.interval else NOTHING
+
+    def published(self, published: Published) -> str:
+        return self.write(self.published_value(published))
+
+
+METRICS = (
+    Metric("success rate", "Success %", attrgetter("success_rate"), attrgetter("success_rate"), percentage),
+    Metric("mean", "Avg. queries", attrgetter("mean_queries"), attrgetter("mean_queries"), count),
+    Metric("median", "Median queries", attrgetter("median_queries"), attrgetter("median_queries"), count),
+)
+COMPARISON_HEADERS = ("Cell", "Images", *(metric.title for metric in METRICS), "Avg. calls", "Verdict")
+
+
+def verdict_text(result: Result) -> str:
+    failed = f"{len(result.rejected)} FAILED VERIFICATION; " if result.rejected else ""
+    return f"{failed}{result.verdict}"
+
+
+def comparison_row(result: Result) -> list[str]:
+    figures = result.figures
+    return [
+        result.cell.name,
+        str(figures.images),
+        *(f"{metric.ours(figures)} ({metric.published(result.cell.published)})" for metric in METRICS),
+        NOTHING if figures.mean_calls is None else count(figures.mean_calls),
+        verdict_text(result),
+    ]

@@ -1,0 +1,77 @@
+"""The two output formats. Every value that reaches a page is escaped, so text stays text."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import jinja2
+from tabulate import tabulate
+
+LATEX_CHARACTERS = str.maketrans(
+    {character: f"\\{character}" for character in "&%$#_{}"}
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "[": "{[}",
+        "]": "{]}",
+        "–": "--",
+        "†": r"\textsuperscript{\dag}",
+        "ℓ": r"\ensuremath{\ell}",
+        "₂": r"\ensuremath{_2}",
+        "∞": r"\ensuremath{_\infty}",
+    }
+)
+# An underscore inside a word is already plain text.
+MARKDOWN_SPECIALS = re.compile(r"[\\`*\[\]<>|&~#$]|(?<![^\W_])_|_(?![^\W_])")
+
+
+class Markup(str):
+    """Text that is already in the output format."""
+
+
+def escape_markdown(text: str) -> str:
+    return MARKDOWN_SPECIALS.sub(r"\\\g<0>", " ".join(text.split()))
+
+
+def escape_latex(text: str) -> str:
+    # pdflatex stops at most other characters, so those are spelt as their code points.
+    spelt = re.sub(r"[^ -~–†ℓ₂∞]", lambda match: f"U+{ord(match[0]):04X}", " ".join(text.split()))
+    return spelt.translate(LATEX_CHARACTERS)
+
+
+@dataclass(frozen=True)
+class Format:
+    suffix: str
+    escape: Callable[[str], str]
+    table_style: str
+
+    def render(self, template: str, **context: object) -> str:
+        environment = jinja2.Environment(
+            loader=jinja2.PackageLoader("querybench.benchmark.reports"),
+            # LaTeX is full of Jinja's usual braces.
+            block_start_string="<%",
+            block_end_string="%>",
+            variable_start_string="<<",
+            variable_end_string=">>",
+            comment_start_string="<#",
+            comment_end_string="#>",
+            trim_blocks=True,
+            lstrip_blocks=True,
+            keep_trailing_newline=True,
+            undefined=jinja2.StrictUndefined,
+            finalize=lambda value: value if isinstance(value, Markup) else self.escape(str(value)),
+        )
+        return environment.get_template(f"{template}.{self.suffix}.jinja").render(table=self._table, **context)
+
+    def _table(self, headers: Sequence[str], rows: Sequence[Sequence[str]]) -> Markup:
+        head, *body = [[self.escape(value) for value in row] for row in (headers, *rows)]
+        text = tabulate(body, head, tablefmt=self.table_style, disable_numparse=True)
+        # tabulate's own longtable style would escape the values a second time.
+        return Markup(text.replace("{tabular}", "{longtable}"))
+
+
+FORMATS = (Format("md", escape_markdown, "github"), Format("tex", escape_latex, "latex_raw"))

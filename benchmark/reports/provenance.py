@@ -1,0 +1,53 @@
+"""What a section was run on."""
+
+from querybench.benchmark.cells import TITLES
+from querybench.benchmark.records import Ingredient
+from querybench.benchmark.reports.figures import NOTHING
+from querybench.benchmark.reports.sections import Section
+
+INGREDIENT_HEADERS = ("Dataset", "Role", "Used", "Name", "Grade", "Clean accuracy %", "Checksum")
+CHECKSUM_LENGTH = len("sha256:") + 12
+
+
+def ingredient_rows(section: Section) -> list[tuple[str, ...]]:
+    rows = []
+    for cell, result in section.results.items():
+        target = TITLES[cell.target]
+        roles = {"target": f"target {target}", "images": f"images for {target}", "starts": f"starts for {target}"}
+        for role, ingredient in result.record.experiment.ingredients.items():
+            rows.append((TITLES[cell.dataset], roles.get(role, role), *_describe(ingredient)))
+    return sorted(set(rows), key=lambda row: (row[0], not row[1].startswith(("target", "surrogate")), row))
+
+
+def _describe(ingredient: Ingredient) -> tuple[str, ...]:
+    accuracy = NOTHING if ingredient.clean_accuracy is None else f"{ingredient.clean_accuracy:.2f}"
+    return ingredient.title, ingredient.name, ingredient.grade.value, accuracy, ingredient.checksum[:CHECKSUM_LENGTH]
+
+
+def notes(section: Section) -> list[str]:
+    records = [result.record for result in section.results.values()]
+    outcomes = [outcome for record in records for outcome in record.outcomes]
+    rejected = sum(len(result.rejected) for result in section.results.values())
+    environments = {
+        f"{environment.device} ({', '.join(' '.join(package) for package in environment.versions.items())})"
+        for record in records
+        for environment in record.environments
+    }
+    lines = [
+        f"Verification confirmed {sum(outcome.success for outcome in outcomes):,} successes and rejected {rejected:,}. "
+        f"Rounded to 8 bits, {sum(bool(outcome.survives_8_bits) for outcome in outcomes):,} are still adversarial and "
+        "in the ball.",
+        f"The attacks made {sum(outcome.calls for outcome in outcomes):,} calls in "
+        f"{sum(record.seconds for record in records):,.0f} s. Apart from those, screening made "
+        f"{sum(record.screening_calls for record in records):,} and verification "
+        f"{sum(outcome.verification_calls for outcome in outcomes):,}.",
+        f"Run on {'; '.join(sorted(environments))}.",
+    ]
+    if any(record.experiment.settings.get("free_check") is False for record in records):
+        lines.append("NES pays 51 queries a step on CIFAR-100 in ℓ∞, as its published medians imply, and 50 elsewhere.")
+    if section.superseded:
+        lines.append(
+            f"Records not shown: {section.superseded}, of the same cells on other weights, images or settings. "
+            "Each cell shows its best grade, and within that its latest run."
+        )
+    return lines

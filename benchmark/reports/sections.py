@@ -1,0 +1,70 @@
+"""Sorts a table's records into sections, one for each protocol."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from querybench.benchmark.cells import PUBLISHED_BUDGET, PUBLISHED_IMAGES, Cell
+from querybench.benchmark.records import Grade, Protocol, Record
+from querybench.benchmark.results import Result
+
+
+@dataclass(frozen=True)
+class Section:
+    protocol: Protocol
+    cells: list[Cell]  # all of the table's
+    results: dict[Cell, Result]  # in the paper's order
+    superseded: int  # records of the same cells on other weights, images or settings
+
+    @property
+    def judged(self) -> list[Result]:
+        return [result for result in self.results.values() if result.verdict.word in ("agrees", "differs")]
+
+    @property
+    def heading(self) -> str:
+        protocol = self.protocol
+        stand_ins = sum(result.record.experiment.grade is Grade.STAND_IN for result in self.results.values())
+        caveats = {
+            "stand-ins": stand_ins == len(self.results),
+            "some stand-ins": 0 < stand_ins < len(self.results),
+            "smaller sample": protocol.images < PUBLISHED_IMAGES,
+            "cut budget": protocol.budget < PUBLISHED_BUDGET,
+            "raised budget": protocol.budget > PUBLISHED_BUDGET,
+        }
+        present = ", ".join(caveat for caveat, applies in caveats.items() if applies)
+        warning = "" if self.judged else ": not comparable with the paper"
+        return f"{protocol.preset.capitalize()} preset{f' ({present})' if present else ''}{warning}"
+
+    @property
+    def description(self) -> str:
+        protocol = self.protocol
+        verdicts = Counter(result.verdict.word for result in self.results.values())
+        return (
+            f"Up to {protocol.images:,} images from the {protocol.image_source}, a budget of {protocol.budget:,} "
+            f"queries, {protocol.counting} counting, seed {protocol.seed}, on {protocol.device_kind.upper()}. "
+            f"The paper has {PUBLISHED_IMAGES:,} images and {PUBLISHED_BUDGET:,} queries. "
+            f"Cells run: {len(self.results)} of {len(self.cells)} "
+            f"({', '.join(f'{word}: {number}' for word, number in sorted(verdicts.items()))})."
+        )
+
+
+def sections_of(cells: list[Cell], records: list[Record]) -> list[Section]:
+    """Sections with verdicts come first, and then those with more images and queries."""
+    names = {cell.name for cell in cells}
+    by_protocol: dict[Protocol, list[Record]] = {}
+    for record in records:
+        if record.experiment.cell in names:
+            by_protocol.setdefault(record.experiment.protocol, []).append(record)
+    sections = [_section(protocol, cells, group) for protocol, group in by_protocol.items()]
+    return sorted(sections, key=_fullest_first)
+
+
+def _section(protocol: Protocol, cells: list[Cell], records: list[Record]) -> Section:
+    best_last = sorted(records, key=lambda record: (-record.experiment.grade.rank, record.finished_at))
+    best = {record.experiment.cell: record for record in best_last}
+    results = {cell: Result.of(cell, best[cell.name]) for cell in cells if cell.name in best}
+    return Section(protocol, cells, results, superseded=len(records) - len(results))
+
+
+def _fullest_first(section: Section) -> tuple[bool, int, bool, str]:
+    protocol = section.protocol
+    return not section.judged, -protocol.images * protocol.budget, protocol.preset != "paper", str(protocol)

@@ -1,0 +1,147 @@
+"""The attack loop. Finished images leave the batch and waiting ones take their place."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from querybench.benchmark.devices import BATCH_SIZES, true_float32
+from querybench.benchmark.records import Outcome
+from querybench.benchmark.verification import CALLS_PER_CLAIM, Judgement, judge
+from querybench.methods.attack import Attack, Batch, State
+from querybench.methods.oracle import Ledger, Oracle
+from querybench.methods.randomness import Noise, seeded_generator
+from querybench.methods.target import Target
+from querybench.methods.threat import Threat
+from querybench.methods.vocabulary import Counting
+from querybench.models.datasets.images import Images, to_unit_range
+from querybench.models.errors import QuerybenchError
+
+# Raise this whenever a change to the loop, the oracle or verification alters outcomes.
+RUNNER_VERSION = 1
+MAX_FREE_STEPS = 1_000  # in a row; an attack that never spends would never end
+
+
+def wanted_classes(labels: Tensor, classes: int) -> Tensor:
+    return (labels + 1) % classes
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    attack: Attack[Any]
+    threat: Threat
+    classifier: Callable[[Tensor], Tensor]  # pixels in [0, 1] to logits, on `device`
+    classes: int
+    images: Images  # all classified correctly
+    budget: int
+    counting: Counting = "strict"
+    seed: int = 0
+    networks: Mapping[str, nn.Module] = field(default_factory=dict)
+    starts: Tensor | None = None  # one for each image, if the attack starts adversarial
+    device: torch.device = torch.device("cpu")  # noqa: RUF009 (a device is immutable)
+    batch_size: int | None = None
+
+
+def run_attack(
+    job: Job, *, skip: Collection[int] = (), on_finished: Callable[[list[Outcome]], None] | None = None
+) -> list[Outcome]:
+    """Attack every image whose id is not in `skip`. Outcomes are reported, and returned, in the order they finish."""
+    job.attack.check_usable(job.threat, job.networks, has_starts=job.starts is not None)
+    waiting = [row for row, image in enumerate(job.images.ids.tolist()) if image not in skip]
+    outcomes: list[Outcome] = []
+    with torch.no_grad(), true_float32(job.device):
+        loop = _Loop(job, waiting)
+        while loop.refill():
+            finished = loop.step()
+            outcomes += finished
+            if finished and on_finished:
+                on_finished(finished)
+    return outcomes
+
+
+class _Loop:
+    """A row is a position in the job's images. `_rows` lists those in the batch, in the order of `_state`."""
+
+    _state: State
+
+    def __init__(self, job: Job, waiting: list[int]) -> None:
+        self._job = job
+        self._batch_size = job.batch_size or BATCH_SIZES[job.device.type]
+        self._target = Target(job.classifier, self._batch_size)
+        self._ledger = Ledger.open(len(job.images), job.budget, job.counting, job.device)
+        self._clean = to_unit_range(job.images.pixels.to(job.device))
+        starts_adversarial = job.threat.goal in job.attack.traits.starts_adversarial
+        self._origins = job.starts.to(job.device) if starts_adversarial and job.starts is not None else self._clean
+        labels = job.images.labels.to(job.device)
+        self._classes = wanted_classes(labels, job.classes) if job.threat.targeted else labels
+        self._steps, self._free_steps = torch.zeros_like(labels), torch.zeros_like(labels)
+        self._generators = [
+            seeded_generator(job.seed, "attack", image, job.device) for image in job.images.ids.tolist()
+        ]
+        self._waiting = torch.tensor(waiting, dtype=torch.long, device=job.device)
+        self._rows = self._waiting[:0]
+
+    def refill(self) -> bool:
+        """Start waiting images in the free places, and say whether any image is left to attack."""
+        room = self._batch_size - len(self._rows)
+        joining, self._waiting = self._waiting[:room], self._waiting[room:]
+        if len(joining):
+            state = self._job.attack.start(self._batch(joining))
+            self._state = self._state.join(state) if len(self._rows) else state
+            self._rows = torch.cat([self._rows, joining])
+        return len(self._rows) > 0
+
+    def step(self) -> list[Outcome]:
+        rows = self._rows
+        spent_before = self._ledger.spent[rows]
+        claimed = self._job.attack.step(self._batch(rows), self._state)
+        self._steps[rows] += 1
+        self._free_steps[rows] = (self._free_steps[rows] + 1) * (self._ledger.spent[rows] == spent_before)
+        if (self._free_steps[rows] > MAX_FREE_STEPS).any():
+            raise QuerybenchError(f"{self._job.attack.name} took {MAX_FREE_STEPS:,} steps without a query. Fix it.")
+
+        exhausted = self._ledger.exhausted[rows]
+        claimed = claimed & ~exhausted
+        staying = ~(claimed | exhausted)
+        if staying.all():
+            return []
+        outcomes = [self._outcome(row, None) for row in rows[exhausted].tolist()]
+        if claimed.any():
+            judged = rows[claimed]
+            results = self._state.current[claimed]
+            judgements = judge(self._target, self._job.threat, results, self._clean[judged], self._classes[judged])
+            outcomes += map(self._outcome, judged.tolist(), judgements)
+        self._rows, self._state = rows[staying], self._state.select(staying)
+        return outcomes
+
+    def _batch(self, rows: Tensor) -> Batch:
+        # Indexing copies, so nothing that an attack does to its batch can reach what it is judged against.
+        job = self._job
+        return Batch(
+            clean=self._clean[rows],
+            classes=self._classes[rows],
+            origin=self._origins[rows],
+            steps=self._steps[rows],
+            threat=job.threat,
+            oracle=Oracle(self._target, job.classes, self._ledger, rows, job.attack.traits.access),
+            noise=Noise([self._generators[row] for row in rows.tolist()], self._clean.shape[1:]),
+            networks=job.networks,
+        )
+
+    def _outcome(self, row: int, judgement: Judgement | None) -> Outcome:
+        accepted = judgement if judgement and judgement.rejection is None else None
+        return Outcome(
+            image=int(self._job.images.ids[row]),
+            label=int(self._job.images.labels[row]),
+            wanted=int(self._classes[row]) if self._job.threat.targeted else None,
+            success=accepted is not None,
+            queries=int(self._ledger.queries[row]),
+            calls=int(self._ledger.calls[row]),
+            steps=int(self._steps[row]),
+            verification_calls=CALLS_PER_CLAIM if judgement else 0,
+            distance=accepted.distance if accepted else None,
+            survives_8_bits=accepted.survives_8_bits if accepted else None,
+            rejection=judgement.rejection if judgement else None,
+        )

@@ -1,0 +1,68 @@
+"""Finds images of the wanted classes, for targeted attacks that set out from one. As in the paper, this is free."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from querybench.methods.randomness import seeded_generator
+from querybench.methods.target import Target
+from querybench.models.datasets.images import Images, to_unit_range
+from querybench.models.errors import QuerybenchError
+
+BLEND_ROUNDS, BLENDS_PER_ROUND = 200, 64
+CONFIDENT = 0.8  # A start on the edge of its class would leave it at the first step.
+
+
+@dataclass(frozen=True)
+class Starts:
+    pixels: Tensor
+    blended: int  # how many are blends and not real images of their class
+
+
+def find_starts(target: Target, pool: Images, ids: Tensor, wanted: Tensor, seed: int, device: torch.device) -> Starts:
+    """For each image, a random one of `pool` that is in the wanted class and is classified as such.
+
+    Where the pool has none, a blend of its images stands in.
+    """
+    pixels = to_unit_range(pool.pixels)
+    correct = target(pixels.to(device)).argmax(-1).cpu() == pool.labels
+    choices = {label: pixels[correct & (pool.labels == label)] for label in wanted.unique().tolist()}
+    absent = [label for label, images in choices.items() if not len(images)]
+    for label in absent:
+        choices[label] = _blend_into(label, target, pixels, seeded_generator(seed, "blend", label), device)[None]
+    starts = [
+        choices[label][torch.randint(len(choices[label]), (), generator=seeded_generator(seed, "start", image))]
+        for image, label in zip(ids.tolist(), wanted.tolist(), strict=True)
+    ]
+    return Starts(torch.stack(starts), blended=sum(label in absent for label in wanted.tolist()))
+
+
+def _blend_into(label: int, target: Target, pool: Tensor, generator: torch.Generator, device: torch.device) -> Tensor:
+    """Keep blending augmented images into the best so far, until the target is confident of `label`."""
+    best = pool[0]
+    for _ in range(BLEND_ROUNDS):
+        coarse_masks = torch.rand(BLENDS_PER_ROUND, 1, 4, 4, generator=generator) ** 3
+        masks = functional.interpolate(coarse_masks, best.shape[-2:], mode="bilinear")
+        blends = torch.cat([best[None], torch.lerp(best, _augmented(pool, generator), masks).clamp(0, 1)])
+        log_probabilities = target(blends.to(device)).log_softmax(-1).cpu()
+        winner = log_probabilities[:, label].argmax()
+        best = blends[winner]
+        if log_probabilities[winner, label].exp() >= CONFIDENT:
+            break
+    if log_probabilities[winner].argmax() != label:
+        raise QuerybenchError(
+            f"The target puts no image or blend of images in class {label}, so the targeted attack has nowhere to "
+            "start. Train the target for longer, or use more images with --images."
+        )
+    return best
+
+
+def _augmented(pool: Tensor, generator: torch.Generator) -> Tensor:
+    images = pool[torch.randint(len(pool), (BLENDS_PER_ROUND,), generator=generator)]
+    down, right, turns = torch.randint(pool.shape[-1], (3,), generator=generator).tolist()
+    images = images.roll((down, right), (-2, -1)).flip([[], [-1], [-2], [-2, -1]][turns % 4])
+    contrast = 0.5 + 1.5 * torch.rand(BLENDS_PER_ROUND, 1, 1, 1, generator=generator)
+    tint = torch.rand(BLENDS_PER_ROUND, pool.shape[1], 1, 1, generator=generator)
+    return (images - images.mean((-2, -1), keepdim=True)) * contrast + tint

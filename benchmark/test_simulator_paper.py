@@ -1,0 +1,12 @@
+"""The tables of Ma, Chen and Yong, "Simulating Unknown Target Models for Query-Efficient Black-box Attacks"."""
+
+from collections.abc import Callable
+
+import pytest
+
+from querybench.benchmark.cells import Cell, all_cells
+
+
+@pytest.mark.parametrize("cell", all_cells(), ids=lambda cell: cell.name)
+def test_cell(cell: Cell, reproduce: Callable[[Cell], None]) -> None:
+    reproduce(cell)

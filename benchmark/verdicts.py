@@ -1,0 +1,84 @@
+"""Whether a cell agrees with the published figures. `docs/reports.md` states the tests.
+
+A published figure is one run on about 1,000 images, so each test allows for its noise as well as ours.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from scipy import stats
+
+from querybench.benchmark.cells import PUBLISHED_BUDGET, PUBLISHED_IMAGES, Published
+from querybench.benchmark.estimates import Figures, relative_spread
+from querybench.benchmark.records import Experiment, Grade
+
+LEVEL = 0.001  # of each test: low, because a paper has hundreds of cells
+MIN_IMAGES = 100
+MIN_SUCCESSES = 30  # on either side, for the tests of the mean and the median
+# A published count is rounded, and one step of NES or RGF was charged as 50 or as 51.
+ROUNDING, STEP_ALLOWANCE = 0.5, 1 / 50
+
+
+@dataclass(frozen=True)
+class Verdict:
+    word: Literal["agrees", "differs", "too few images", "no verdict"]
+    reasons: tuple[str, ...] = ()
+    indicative: bool = False
+
+    def __str__(self) -> str:
+        reasons = f": {', '.join(self.reasons)}" if self.reasons else ""
+        return f"{self.word}{reasons}{' (indicative)' if self.indicative else ''}"
+
+
+def give_verdict(experiment: Experiment, figures: Figures, published: Published) -> Verdict:
+    budget = experiment.protocol.budget
+    obstacles = {
+        "stand-in": experiment.grade is Grade.STAND_IN,
+        "cut budget": budget < PUBLISHED_BUDGET,
+        "raised budget": budget > PUBLISHED_BUDGET,
+    }
+    if any(obstacles.values()):
+        return Verdict("no verdict", tuple(name for name, present in obstacles.items() if present))
+    if figures.images < MIN_IMAGES:
+        return Verdict("too few images")
+    indicative = experiment.grade is not Grade.ORIGINAL
+    if reasons := differences(figures, published):
+        return Verdict("differs", reasons, indicative)
+    if len(figures.queries) < MIN_SUCCESSES <= _successes(published):
+        return Verdict("too few images")
+    return Verdict("agrees", indicative=indicative)
+
+
+def differences(figures: Figures, published: Published) -> tuple[str, ...]:
+    ours, theirs = len(figures.queries), _successes(published)
+    table = [[ours, figures.images - ours], [theirs, PUBLISHED_IMAGES - theirs]]
+    differing = {"success rate": stats.fisher_exact(table).pvalue < LEVEL}
+    if min(ours, theirs) >= MIN_SUCCESSES:
+        noise = stats.t.ppf(1 - LEVEL / 2, ours - 1) * math.sqrt(1 / ours + 1 / theirs)
+        differing["mean"] = _mean_differs(figures.queries, published.mean_queries, noise)
+        differing["median"] = _median_differs(figures.queries, published.median_queries, noise)
+    return tuple(name for name, differs in differing.items() if differs)
+
+
+def _successes(published: Published) -> int:
+    return round(published.success_rate / 100 * PUBLISHED_IMAGES)
+
+
+def _allowed_range(published: int) -> tuple[float, float]:
+    return (published - ROUNDING) / (1 + STEP_ALLOWANCE), (published + ROUNDING) * (1 + STEP_ALLOWANCE)
+
+
+def _mean_differs(queries: list[int], published: int, noise: float) -> bool:
+    # The paper gives no spread, so ours is taken for both samples.
+    low, high = _allowed_range(published)
+    factor = math.exp(noise * relative_spread(queries))
+    return not low / factor <= np.mean(queries) <= high * factor
+
+
+def _median_differs(queries: list[int], published: int, noise: float) -> bool:
+    # A sign test. Counts equal to the published median fall on neither side, which allows for steps of 50.
+    low, high = _allowed_range(published)
+    counts = np.array(queries)
+    return bool(max(np.mean(counts < low), np.mean(counts > high)) > (1 + noise) / 2)
