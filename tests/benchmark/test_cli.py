@@ -1,0 +1,52 @@
+import subprocess
+import sys
+
+import pytest
+
+from querybench.benchmark import cli
+from querybench.models.registry import get_model
+
+
+def test_list_shows_cells_attacks_and_models(capsys):
+    assert cli.main(["list"]) == 0
+    lines = {line.split()[0]: line.split()[1:] for line in capsys.readouterr().out.splitlines() if line}
+    assert lines["table3-cifar10-l2-untargeted-bandits-wrn28"] == ["100", "107", "80"]
+    assert lines["prgf"] == ["l2", "linf", "untargeted", "scores", "surrogate"]
+    assert lines["pytorchcv:wrn28_10_cifar10"][:2] == ["97.61", "MIT"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["train", "wrn28"], "querybench list models"),
+        (["train", "wrn28_cifar10.authors"], "no training recipe"),
+        (["train", "wrn10_cifar10", "--steps", "99999999"], "only shorten"),
+        (["train", "wrn10_cifar10", "--device", "tpu"], "--device cpu"),
+        (["train", "wrn10_cifar10"], "Could not download"),
+        (["report", "--reports", "nowhere"], "no records"),
+    ],
+)
+def test_bad_input_gives_one_line_with_the_fix(arguments, message, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert cli.main(arguments) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert not [path for path in tmp_path.rglob("*") if path.is_file() and path.suffix != ".lock"]
+
+
+def test_long_training_needs_consent(small_cifar10, monkeypatch, capsys):
+    monkeypatch.setattr(cli, "LONG_TRAINING_SECONDS", 0)
+    command = ["train", "resnet8_cifar10", "--steps", "6", "--device", "cpu"]
+    assert cli.main(command) == 1
+    assert "Pass --yes" in capsys.readouterr().err
+    assert not get_model("resnet8_cifar10").weights.on_disk()
+    assert cli.main([*command, "--yes"]) == 0
+    assert "6 of 60 steps" in capsys.readouterr().out
+
+
+def test_reports_and_collection_do_not_load_pytorch():
+    modules = "querybench.benchmark.cli, querybench.benchmark.reports.render, querybench.benchmark.plugin"
+    assert (
+        subprocess.run([sys.executable, "-c", f"import sys, {modules}; sys.exit('torch' in sys.modules)"]).returncode
+        == 0
+    )

@@ -1,0 +1,161 @@
+"""The choice of preset, weights and images, and what names a record."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from querybench.benchmark.cells import all_cells
+from querybench.benchmark.planning import Planner
+from querybench.benchmark.presets import PAPER, QUICK, choose_preset
+from querybench.benchmark.records import Grade
+from querybench.benchmark.screening import first_correct
+from querybench.benchmark.starts import find_starts
+from querybench.benchmark.supplies import Supplies
+from querybench.methods.attacks.bandits import Bandits
+from querybench.methods.target import Target
+from querybench.models.datasets import DATASETS, samples
+from querybench.models.errors import QuerybenchError, UnavailableError
+from querybench.models.registry import get_model
+from querybench.models.training.trained_weights import TrainingReport, save_trained
+from tests.doubles import Linear, images_for
+
+CPU, GPU = torch.device("cpu"), torch.device("cuda")
+CELLS = {cell.name: cell for cell in all_cells()}
+BANDITS = CELLS["table3-cifar10-l2-untargeted-bandits-gdas"]
+PRGF = CELLS["table3-cifar10-l2-untargeted-prgf-gdas"]
+
+
+def planner(preset=QUICK, notify=print, **changes):
+    defaults = {"images": 5, "budget": None, "seed": 0}
+    return Planner(preset=preset, supplies=Supplies(preset, CPU, notify), device=CPU, **defaults | changes)
+
+
+def put_trained(name, steps=10, predicts=0):
+    model = get_model(name)
+    tensors = model.build().state_dict()
+    *_, output_bias = tensors.values()
+    output_bias[predicts] = 1e9
+    report = TrainingReport(steps=steps, recipe_steps=10, recipe="", training_set="", clean_accuracy=10)
+    save_trained(model.weights.path_for(steps), tensors, report)
+
+
+def put_authors(name):
+    model = get_model(f"{name}.authors")
+    model.weights.path.parent.mkdir(parents=True)
+    tensors = model.build().state_dict()
+    tensors["classifier.bias"][0] = 1e9
+    torch.save({"state_dict": tensors}, model.weights.path)
+
+
+def test_a_gpu_with_an_empty_cache_gets_quick_and_nothing_is_downloaded(tmp_path):
+    preset, why = choose_preset(None, [BANDITS], GPU, None)
+    assert (preset, why) == (QUICK, "the paper preset needs CIFAR-10, which is not on disk")
+    assert not list(tmp_path.iterdir())
+
+
+def test_paper_is_the_default_only_with_a_gpu_and_all_that_the_selected_cells_need(small_cifar10):
+    assert "gdas" in choose_preset(None, [BANDITS], GPU, None)[1]
+    put_trained("gdas_cifar10")
+    assert choose_preset(None, [BANDITS], GPU, None)[0] is PAPER
+    assert choose_preset(None, [BANDITS], CPU, None)[0] is QUICK
+    assert "resnet110" in choose_preset(None, [BANDITS, PRGF], GPU, None)[1]
+    assert choose_preset("paper", [PRGF], CPU, None)[0] is PAPER
+
+
+def test_the_best_weights_come_first():
+    def first():
+        best = next(candidate for candidate in PAPER.candidates("resnet110", "cifar10") if candidate.obtainable)
+        return best.model.name, best.grade
+
+    public = ("pytorchcv:resnet110_cifar10", Grade.SAME_ARCHITECTURE)
+    assert first() == public
+    put_trained("resnet110_cifar10", steps=3)
+    assert first() == public
+    put_trained("resnet110_cifar10")
+    assert first() == ("resnet110_cifar10", Grade.SAME_ARCHITECTURE)
+    authors = get_model("resnet110_cifar10.authors").weights.path
+    authors.parent.mkdir(parents=True)
+    authors.touch()
+    assert first() == ("resnet110_cifar10.authors", Grade.ORIGINAL)
+    assert PAPER.candidates("wrn40", "cifar10")[-1].grade is Grade.STAND_IN
+
+
+def test_a_cell_is_graded_by_its_weakest_ingredient_and_nothing_is_swapped_silently(small_cifar10):
+    put_authors("gdas_cifar10")
+    assert planner(PAPER).plan(BANDITS).experiment.grade is Grade.SAME_ARCHITECTURE
+
+    path = samples.authors_sample_path(small_cifar10)
+    path.parent.mkdir(parents=True)
+    np.savez(path, images=np.zeros((1000, 3, 32, 32), "f4"), labels=np.zeros(1000), image_id=np.arange(1000))
+    assert planner(PAPER).plan(BANDITS).experiment.grade is Grade.ORIGINAL
+
+    put_trained("resnet110_cifar10", steps=3)
+    notices = []
+    experiment = planner(PAPER, notices.append).plan(PRGF).experiment
+    assert experiment.grade is Grade.STAND_IN
+    assert experiment.ingredients["surrogate"].title == "ResNet-110, trained for 3 of 10 steps"
+    assert "Could not download" in notices[0]
+    assert "resnet110_cifar10 (stand-in) is used" in notices[0]
+
+
+def test_missing_weights_name_the_command_that_makes_them():
+    with pytest.raises(UnavailableError, match="Run `querybench train gdas_cifar10`"):
+        planner(PAPER).plan(BANDITS)
+
+
+def test_quick_leaves_the_bundled_images_only_when_more_are_asked_for(small_cifar10):
+    sources = [planner(images=images).gather(BANDITS)[1].name for images in (20, 21)]
+    assert sources == ["bundled images", "test set"]
+
+
+def test_whatever_decides_the_result_changes_the_records_name(small_cifar10, monkeypatch):
+    monkeypatch.setattr("querybench.benchmark.screening.CHUNK", 10)
+
+    def key(**changes):
+        return planner(PAPER, **{"images": 1} | changes).plan(BANDITS).experiment.key
+
+    put_trained("gdas_cifar10")
+    keys = [key(), key(images=2), key(budget=77), key(seed=1)]
+    assert key() == keys[0]
+
+    put_trained("gdas_cifar10")  # The same name, with other weights.
+    keys.append(key())
+
+    load = type(small_cifar10).load
+    monkeypatch.setattr(type(small_cifar10), "load", lambda *what: replace(load(*what), pixels=load(*what).pixels ^ 1))
+    keys.append(key())
+
+    published = Bandits.as_published
+    monkeypatch.setattr(Bandits, "as_published", lambda *what: replace(published(*what), exploration=0.2))
+    keys.append(key())
+
+    monkeypatch.setattr(Bandits, "version", Bandits.version + 1)
+    keys.append(key())
+    assert len(set(keys)) == 8
+
+
+def test_screening_keeps_the_first_correct_images():
+    classifier = Linear()
+    images = images_for(classifier, 300)
+    images.labels[::2] += 1
+    assert first_correct(Target(classifier, 7), images, 60, CPU).ids.tolist() == list(range(101, 221, 2))
+    with pytest.raises(QuerybenchError, match="none of 150 images"):
+        first_correct(Target(classifier, 7), images[::2], 5, CPU)
+
+
+def test_starts_are_in_the_wanted_class_and_do_not_depend_on_the_other_images():
+    target = Target(get_model("wrn10_cifar10.bundled").load().classifier, 64)
+    pool, classes = samples.bundled_sample(DATASETS["cifar10"]), torch.arange(10)
+    starts = find_starts(target, pool, classes, classes, 0, CPU)
+    assert torch.equal(target(starts.pixels).argmax(1), classes)
+    assert 2 <= starts.blended < 6, "no bundled image is a bird or a deer"
+    assert 0 <= starts.pixels.min() <= starts.pixels.max() <= 1
+    assert torch.equal(find_starts(target, pool, classes[4:], classes[4:], 0, CPU).pixels, starts.pixels[4:])
+
+
+def test_a_class_that_the_target_never_gives_is_reported():
+    target = Target(lambda pixels: torch.eye(3)[:1].expand(len(pixels), 3), 64)
+    with pytest.raises(QuerybenchError, match="class 2"):
+        find_starts(target, images_for(Linear(), 5), torch.tensor([0]), torch.tensor([2]), 0, CPU)

@@ -1,0 +1,163 @@
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+
+from querybench.benchmark import cli
+from querybench.benchmark.store import RecordStore
+from querybench.benchmark.verdicts import Verdict
+from querybench.methods.attacks.bandits import Bandits
+from querybench.models.classifier import Classifier
+from querybench.models.registry import get_model
+
+ONE_CELL = "table3 and cifar10 and l2 and bandits and wrn28"
+SMALL = ("--images=2", "--max-queries=100")
+
+
+def text(result):
+    return "\n".join([*result.outlines, *result.errlines])
+
+
+@pytest.mark.parametrize(
+    ("selection", "cells"),
+    [
+        ("cifar10 and linf", 44),
+        ("CIFAR10 AND Linf", 44),
+        ("not cifar10", 88),
+        ("rgf", 16),
+        ("targeted", 80),
+        ("simulator", 32),
+        ("(nes or rgf) and not table4 and gdas", 8),
+        ("table3-cifar10-l2-untargeted-bandits-wrn28", 1),
+    ],
+)
+def test_k_matches_whole_words(run_cells, selection, cells):
+    assert sum("test_cell[" in line for line in run_cells(selection, "--collect-only", "-q").outlines) == cells
+
+
+@pytest.mark.parametrize(
+    ("selection", "problem"),
+    [
+        ("cifar", "No cell has the word 'cifar'"),
+        ("nes or bandit", "No cell has the word 'bandit'"),
+        ("rgf and targeted", "selects no cell"),
+        ("cifar10 linf", "is not an expression"),
+        ("cifar10,linf", "is not an expression"),
+    ],
+)
+def test_a_k_that_selects_nothing_lists_the_words(run_cells, selection, problem):
+    result = run_cells(selection)
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    assert problem in text(result)
+    assert "pyramidnet272 gdas wrn28 wrn40" in text(result)
+
+
+def test_cells_run_offline_and_write_records_and_reports(run_cells):
+    result = run_cells("cifar10 and linf and wrn28", *SMALL, "--benchmark-json=times.json")
+    result.assert_outcomes(passed=6, skipped=5, deselected=165)
+    result.stdout.fnmatch_lines(
+        [
+            "querybench: preset quick on cpu, because*",
+            "querybench: For the paper preset: pytest * --preset paper",
+            "table3-cifar10-linf-untargeted-nes-wrn28 * 2 *(74.2)*no verdict: stand-in, cut budget",
+            "querybench: 2 skipped. Meta Attack is not implemented yet.",
+        ]
+    )
+    assert [len(record.outcomes) for record in RecordStore(Path("reports")).records()] == [2] * 6
+    assert [timed["stats"]["rounds"] for timed in json.loads(Path("times.json").read_text())["benchmarks"]] == [1] * 6
+
+    written = {path: path.read_bytes() for path in Path("reports").glob("*.*")}
+    assert {path.name for path in written} == {
+        f"{page}.{suffix}" for page in ("table3", "table4", "summary") for suffix in ("md", "tex")
+    }
+    for path in written:
+        path.unlink()
+    assert cli.main(["report"]) == 0
+    assert {path: path.read_bytes() for path in written} == written
+
+
+def test_a_finished_cell_is_reused_and_a_smaller_run_never_overwrites_it(run_cells, monkeypatch):
+    run_cells(ONE_CELL, *SMALL)
+    (path,) = RecordStore(Path("reports")).paths()
+    first = path.read_bytes()
+    run_cells(ONE_CELL, "--images=1", "--max-queries=100")
+    monkeypatch.delattr(Bandits, "step")
+    result = run_cells(ONE_CELL, *SMALL)
+    assert result.ret == 0
+    assert "already recorded" in text(result)
+    assert (len(RecordStore(Path("reports")).paths()), path.read_bytes()) == (2, first)
+
+
+def test_the_paper_preset_runs_on_weights_from_the_train_command(run_cells, small_cifar10, monkeypatch):
+    model = get_model("gdas_cifar10")
+    smaller = replace(model.weights.recipe, batch_size=4)
+    monkeypatch.setitem(vars(model), "weights", replace(model.weights, recipe=smaller))
+    assert cli.main(["train", "gdas_cifar10", "--steps", "2", "--device", "cpu"]) == 0
+    result = run_cells(
+        "table3 and cifar10 and l2 and bandits and (gdas or wrn28)", "--preset=paper", "--images=2", "--max-queries=4"
+    )
+    result.assert_outcomes(passed=1, skipped=1, deselected=174)
+    assert "querybench train wrn28_cifar10" in text(result)
+    assert "GDAS, trained for 2 of" in Path("reports/table3.md").read_text(encoding="utf-8")
+
+
+def test_a_run_in_which_every_cell_skips_fails(run_cells):
+    result = run_cells("meta and gdas")
+    assert result.ret == pytest.ExitCode.TESTS_FAILED
+    assert "Every selected cell skipped" in text(result)
+
+
+def test_a_dishonest_attack_fails_its_cell_every_time(run_cells, monkeypatch):
+    monkeypatch.setattr(Bandits, "step", lambda self, batch, state: batch.full(True, dtype=torch.bool))
+    for _ in range(2):
+        result = run_cells(ONE_CELL, *SMALL)
+        assert result.ret == pytest.ExitCode.TESTS_FAILED
+        assert "failed verification: 2" in text(result)
+
+
+def test_nan_from_the_target_stops_the_cell_and_records_nothing(run_cells, monkeypatch):
+    monkeypatch.setattr(Classifier, "forward", lambda self, pixels: torch.full((len(pixels), 10), torch.nan))
+    result = run_cells(ONE_CELL, *SMALL)
+    assert result.ret == pytest.ExitCode.TESTS_FAILED
+    assert "target returned NaN" in text(result)
+    assert ".py:" not in text(result).split("FAILURES")[1].split("short test summary")[0], "no traceback"
+    assert not RecordStore(Path("reports")).paths()
+
+
+@pytest.mark.parametrize(
+    ("indicative", "options", "fails"), [(False, [], True), (True, [], False), (True, ["--fail-indicative"], True)]
+)
+def test_a_difference_fails_the_cell_only_on_original_weights(run_cells, monkeypatch, indicative, options, fails):
+    monkeypatch.setattr(
+        "querybench.benchmark.results.give_verdict", lambda *_: Verdict("differs", ("mean",), indicative)
+    )
+    assert run_cells(ONE_CELL, *SMALL, *options).ret == fails
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        ("--images=0", "whole number"),
+        ("--images=10001", "Lower --images"),
+        ("--max-queries=1e4", "whole number"),
+        ("--device=cuda:99", "Use --device cpu"),
+        ("--preset=full", "invalid choice"),
+        (f"--reports={__file__}", "Check that the path"),
+    ],
+)
+def test_an_impossible_option_gives_one_message(run_cells, option, message):
+    result = run_cells("cifar10 and bandits", option)
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    assert text(result).count(message) == 1
+    assert "Traceback" not in text(result)
+
+
+def test_a_damaged_checkpoint_gives_one_message_before_any_cell_runs(run_cells):
+    path = get_model("gdas_cifar10.authors").weights.path
+    path.parent.mkdir(parents=True)
+    path.write_text("<html>")
+    result = run_cells("cifar10 and gdas", "--preset=paper")
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    assert text(result).count("is truncated") == 1

@@ -1,0 +1,95 @@
+import shutil
+import subprocess
+
+import pytest
+
+from querybench.benchmark.cells import Published, all_cells, tables
+from querybench.benchmark.records import Grade
+from querybench.benchmark.reports.figures import count
+from querybench.benchmark.reports.render import pages
+from tests.doubles import make_record, outcomes_of
+
+CELLS = {cell.name: cell for cell in all_cells()}
+CELL = CELLS["table3-cifar10-l2-untargeted-bandits-wrn28"]
+AWKWARD = "a|b *c* <i>d</i> $e$ 50% \\input{f} #g_ &\n[h] 日本"
+
+
+def rows(page, first_text):
+    lines = [[value.strip() for value in line.split("|")[1:-1]] for line in page.splitlines() if line.startswith("|")]
+    start = next(number for number, line in enumerate(lines) if first_text in line)
+    return lines[start:]
+
+
+def test_the_published_figures_are_complete():
+    assert {name: len(cells) for name, cells in tables().items()} == {"table3": 96, "table4": 80}
+    assert CELL.published == Published(100, 107, 80)
+    # The layout relies on every row having the same targets in the same order.
+    assert [cell.target for cell in all_cells()] == ["pyramidnet272", "gdas", "wrn28", "wrn40"] * 44
+
+
+def test_each_figure_stands_in_its_column_above_the_published_one():
+    page = pages([make_record(CELL, outcomes_of([20, 80, 400] * 100))])["table3.md"]
+    header, *_ = rows(page, "Dataset")
+    ours, interval, paper, verdict, *_ = (dict(zip(header, row, strict=True)) for row in rows(page, "Bandits")[:4])
+    columns = [f"{metric}<br>WRN-28" for metric in ("Success %", "Avg. queries", "Median queries")]
+    assert [ours[column] for column in columns] == ["**100**", "**167**", "**80**"]
+    assert [interval[column] for column in columns] == ["98.8–100", "149–187", "80–80"]
+    assert [paper[column] for column in columns] == ["100", "107", "80"]
+    assert [verdict[column] for column in columns] == ["", "differs", ""]
+    assert ours["Success %<br>GDAS"] == "not run"
+
+
+def test_halves_round_up():
+    assert [count(value) for value in (52.5, 53.5, 53.49)] == ["53", "54", "53"]
+
+
+def test_stand_ins_and_cut_budgets_are_labelled_on_every_page():
+    rendered = pages([make_record(CELL, outcomes_of([20] * 10), grade=Grade.STAND_IN, preset="quick", budget=1000)])
+    for name in ("table3.md", "table3.tex", "summary.md", "summary.tex"):
+        assert "Quick preset (stand-ins, smaller sample, cut budget): not comparable with the paper" in rendered[name]
+    assert "**20†**" in rendered["table3.md"]
+    assert "No cell of this table has been run" in rendered["table4.md"]
+
+
+def test_protocols_are_kept_apart_with_the_fullest_first_whatever_the_order_of_the_records():
+    records = [make_record(CELL, outcomes_of([images] * images)) for images in (5, 1000, 200)]
+    page = pages(records)["table3.md"]
+    assert pages(records[::-1]) == pages(records)
+    assert page.index("**1000**") < page.index("Up to 200") < page.index("**200**") < page.index("Up to 5 ")
+
+
+def test_a_cell_shows_its_best_grade_and_then_its_latest_run():
+    records = [
+        make_record(CELL, outcomes_of([11]), day=1),
+        make_record(CELL, outcomes_of([22]), day=2),
+        make_record(CELL, outcomes_of([33]), day=3, grade=Grade.STAND_IN),
+    ]
+    page = pages(records)["table3.md"]
+    assert ["**11**" in page, "**22**" in page, "**33" in page] == [False, True, False]
+    assert "Records not shown: 2" in page
+
+
+def test_failed_verification_is_visible():
+    outcomes = outcomes_of([5], failures=1)
+    outcomes[1] = outcomes[1].model_copy(update={"rejection": "it is outside the ball"})
+    rendered = pages([make_record(CELL, outcomes)])
+    assert "INVALID" in rendered["table3.md"]
+    assert "1 FAILED VERIFICATION" in rendered["summary.md"]
+
+
+def test_text_stays_text():
+    rendered = pages([make_record(CELL, outcomes_of([5]), title=AWKWARD)])
+    assert r"a\|b \*c\* \<i\>d\</i\> \$e\$ 50% \\input{f} \#g\_ \& \[h\] 日本" in rendered["table3.md"]
+    assert r"\$e\$ 50\% \textbackslash{}input\{f\} \#g\_ \&" in rendered["table3.tex"]
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
+@pytest.mark.parametrize("name", ["table3.tex", "table4.tex", "summary.tex"])
+def test_latex_compiles_and_fits_the_page(name, tmp_path):
+    outcomes = outcomes_of(range(1000, 10_000, 90), failures=11)
+    records = [make_record(cell, outcomes, title=AWKWARD, grade=Grade.SAME_ARCHITECTURE) for cell in all_cells()[3:]]
+    (tmp_path / name).write_text(pages(records)[name], encoding="utf-8")
+    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", name]
+    compiled = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
+    assert compiled.returncode == 0, compiled.stdout
+    assert "Overfull \\hbox" not in compiled.stdout

@@ -1,0 +1,45 @@
+import threading
+from dataclasses import replace
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
+
+import pooch
+import pytest
+
+from querybench.models.datasets import DATASETS
+from tests.doubles import write_cifar
+
+
+@pytest.fixture(autouse=True)
+def empty_cache(tmp_path, monkeypatch):
+    """No test sees the user's data or weights, and downloads come from loopback or fail."""
+    monkeypatch.setenv("QUERYBENCH_DATA", str(tmp_path / "data"))
+    monkeypatch.setenv("QUERYBENCH_WEIGHTS", str(tmp_path / "weights"))
+    fetch = pooch.HTTPDownloader.__call__
+
+    def fetch_from_loopback(self, url, *arguments):
+        if not url.startswith("http://127.0.0.1:"):
+            raise ConnectionError(url)
+        return fetch(self, url, *arguments)
+
+    monkeypatch.setattr(pooch.HTTPDownloader, "__call__", fetch_from_loopback)
+
+
+@pytest.fixture
+def server(tmp_path):
+    folder = tmp_path / "served"
+    folder.mkdir()
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)) as running:
+        threading.Thread(target=running.serve_forever, args=(0.01,), daemon=True).start()
+        yield SimpleNamespace(folder=folder, url=f"http://127.0.0.1:{running.server_port}")
+        running.shutdown()
+
+
+@pytest.fixture
+def small_cifar10(monkeypatch):
+    """A CIFAR-10 of a few hundred synthetic images, on disk and in the registry."""
+    dataset = replace(DATASETS["cifar10"], sizes={"train": 640, "test": 200})
+    monkeypatch.setitem(DATASETS, "cifar10", dataset)
+    write_cifar(dataset, dataset.folder)
+    return dataset

@@ -1,0 +1,106 @@
+"""Small classifiers, datasets and records for the tests."""
+
+import pickle
+from datetime import UTC, datetime
+
+import numpy as np
+import torch
+
+from querybench.benchmark.records import Environment, Experiment, Grade, Ingredient, Outcome, Protocol, Record
+from querybench.benchmark.runner import Job, wanted_classes
+from querybench.methods.registry import get_attack
+from querybench.methods.threat import Threat
+from querybench.models.datasets.images import Images
+
+SHAPE = (3, 5, 5)
+EPSILON = {"l2": 1.0, "linf": 0.12}
+
+
+class Linear(torch.nn.Module):
+    """Its output does not depend on the batch, as it uses no matrix product. It counts the images it sees."""
+
+    def __init__(self, classes=3, seed=0, scale=1.0):
+        super().__init__()
+        self.weight = scale * torch.randn(classes, *SHAPE, generator=torch.Generator().manual_seed(seed))
+        self.seen = 0
+
+    def forward(self, pixels):
+        self.seen += len(pixels)
+        return ((pixels[:, None] - 0.5) * self.weight).flatten(2).sum(-1)
+
+
+def images_for(classifier, count, seed=1):
+    # A fifth of the pixels sit at 0 or 1, where a missing clip shows.
+    pixels = (1.25 * torch.rand(count, *SHAPE, generator=torch.Generator().manual_seed(seed)) - 0.125).clamp(0, 1)
+    return Images(pixels, classifier(pixels).argmax(1), 100 + torch.arange(count))
+
+
+def make_job(attack, norm="l2", goal="untargeted", *, classifier=None, count=12, epsilon=None, **changes):
+    classifier = classifier or Linear()
+    threat = Threat(norm, goal, epsilon or EPSILON[norm])
+    if isinstance(attack, str):
+        attack = get_attack(attack).as_published("cifar10", threat)
+    images, pool = images_for(classifier, count), images_for(classifier, 200, seed=2)
+    classes = classifier(pool.pixels[:1]).shape[1]
+    starts = None
+    if goal == "targeted":
+        starts = torch.stack(
+            [pool.pixels[pool.labels == wanted][0] for wanted in wanted_classes(images.labels, classes)]
+        )
+    defaults = {
+        "images": images,
+        "budget": 1500 if goal in attack.traits.starts_adversarial else 400,
+        "counting": "paper",
+        "networks": {role: Linear(classes, seed=9) for role in attack.traits.networks},
+        "starts": starts,
+    }
+    return Job(attack=attack, threat=threat, classifier=classifier, classes=classes, **defaults | changes)
+
+
+def by_image(outcomes):
+    return sorted(outcomes, key=lambda outcome: outcome.image)
+
+
+def write_cifar(dataset, folder, splits=("train", "test")):
+    """Write noise in the official layout. An image's brightness gives away its label, so it can be learnt."""
+    folder.mkdir(parents=True, exist_ok=True)
+    random = np.random.default_rng(0)
+    for split in splits:
+        for name in dataset.files[split]:
+            labels = random.integers(dataset.classes, size=dataset.sizes[split] // len(dataset.files[split]))
+            pixels = random.integers(20, size=(len(labels), 3072), dtype=np.uint8) + np.uint8(
+                23 * (labels[:, None] % 10)
+            )
+            (folder / name).write_bytes(pickle.dumps({"data": pixels, dataset.label_key: labels.tolist()}, protocol=4))
+
+
+def outcomes_of(queries, failures=0):
+    counts = [(True, int(count)) for count in queries] + [(False, 10_000)] * failures
+    return [
+        Outcome(image=image, label=0, wanted=None, success=success, queries=count, calls=count + 1, steps=1)
+        for image, (success, count) in enumerate(counts)
+    ]
+
+
+def make_record(cell, outcomes, *, grade=Grade.ORIGINAL, title="A network", checksum="sha256:00", day=1, **protocol):
+    defaults = {"preset": "paper", "image_source": "test set", "images": len(outcomes), "budget": 10_000}
+    target = Ingredient(name="net", grade=grade, checksum=checksum, title=title, source="here", clean_accuracy=90)
+    return Record(
+        experiment=Experiment(
+            cell=cell.name,
+            protocol=Protocol(**defaults | protocol, counting="paper", seed=0, device_kind="cpu"),
+            norm=cell.norm,
+            goal=cell.goal,
+            epsilon=4.6,
+            attack=cell.attack,
+            attack_version=1,
+            settings={},
+            runner_version=1,
+            ingredients={"target": target},
+        ),
+        environments=[Environment(device="CPU", batch_size=1, versions={"torch": "2"})],
+        finished_at=datetime(2026, 1, day, tzinfo=UTC),
+        seconds=1,
+        screening_calls=1,
+        outcomes=outcomes,
+    )

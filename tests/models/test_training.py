@@ -1,0 +1,119 @@
+from dataclasses import replace
+from functools import partial
+
+import pytest
+import torch
+from filelock import FileLock
+from safetensors.torch import load_file
+
+from querybench.models.architectures.wrn import WideResNet
+from querybench.models.errors import QuerybenchError, UnavailableError
+from querybench.models.registry import get_model
+from querybench.models.training import loop, supervised
+from querybench.models.training.recipe import OneCycle, Recipe, StepDecay
+from querybench.models.training.supervised import augment, train
+from querybench.models.training.trained_weights import Trained
+
+CPU = torch.device("cpu")
+RECIPE = Recipe(epochs=4, schedule=OneCycle(), weight_decay=0, batch_size=32, max_shift=1)
+
+
+def tiny_model(name="tiny", **changes):
+    build = partial(WideResNet, 10, depth=10, widen=0.5, dropout=0.1, stem_stride=4)
+    return replace(
+        get_model("wrn10_cifar10"), name=name, build=build, weights=Trained(name, replace(RECIPE, **changes))
+    )
+
+
+@pytest.fixture
+def interrupt(monkeypatch):
+    """Train for 25 steps, with a checkpoint after each, and then stop as Ctrl-C would."""
+
+    def run(model):
+        steps = iter(range(25))
+
+        def counted(pixels, max_shift):
+            if next(steps, None) is None:
+                raise KeyboardInterrupt
+            return augment(pixels, max_shift)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+            patch.setattr(supervised, "augment", counted)
+            with pytest.raises(KeyboardInterrupt):
+                train(model, CPU, steps=30)
+
+    return run
+
+
+def test_training_learns_and_the_weights_load(small_cifar10):
+    model, before = tiny_model(), torch.get_rng_state()
+    with pytest.raises(UnavailableError, match="querybench train tiny"):
+        model.load()
+    train(model, CPU)
+    assert model.load().clean_accuracy > 50
+    assert model.weights.shortfall() is None
+    assert torch.equal(before, torch.get_rng_state())
+
+
+def test_resumed_training_gives_the_same_weights_and_repeats_no_step(small_cifar10, interrupt, monkeypatch):
+    straight = load_file(train(tiny_model("straight"), CPU, steps=30))
+    interrupt(tiny_model())
+    steps = []
+    monkeypatch.setattr(supervised, "augment", lambda *arguments: steps.append(1) or augment(*arguments))
+    path = train(tiny_model(), CPU, steps=30)
+    torch.testing.assert_close(load_file(path), straight, atol=0, rtol=0)
+    assert len(steps) == 5
+    assert not path.with_suffix(".checkpoint").exists()
+
+
+def test_a_checkpoint_of_another_recipe_is_not_resumed(small_cifar10, interrupt):
+    interrupt(tiny_model())
+    with pytest.raises(QuerybenchError, match="another recipe"):
+        train(tiny_model(learning_rate=0.01), CPU, steps=30)
+
+
+def test_brief_training_is_labelled_and_never_replaces_longer_training(small_cifar10):
+    model = tiny_model()
+    longer = train(model, CPU, steps=10).read_bytes()
+    train(model, CPU, steps=9)
+    assert model.weights.shortfall() == "trained for 10 of 80 steps"
+    assert model.weights.path_for(10).read_bytes() == longer
+
+
+def test_divergence_stops_training_and_writes_no_weights(small_cifar10):
+    model = tiny_model(learning_rate=1e30)
+    with pytest.raises(QuerybenchError, match="diverged"):
+        train(model, CPU)
+    assert not model.weights.on_disk()
+
+
+def test_two_trainings_of_one_model_do_not_share_a_checkpoint(small_cifar10):
+    model = tiny_model()
+    with (
+        FileLock(model.weights.path_for(3).with_suffix(".lock")),
+        pytest.raises(QuerybenchError, match="Another process"),
+    ):
+        train(model, CPU, steps=3)
+
+
+def test_truncated_weights_are_refused(small_cifar10):
+    model = tiny_model()
+    path = train(model, CPU, steps=1)
+    path.write_bytes(path.read_bytes()[:-10])
+    with pytest.raises(QuerybenchError, match=r"damaged.*querybench train tiny"):
+        model.load()
+
+
+def test_augmentation_shifts_and_mirrors_each_image_on_its_own():
+    dot = torch.zeros(500, 3, 8, 8, dtype=torch.uint8)
+    dot[:, :, 3, 1] = 1
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(0)
+        positions = augment(dot, 1)[:, 0].nonzero()[:, 1:]
+    assert set(map(tuple, positions.tolist())) == {(row, column) for row in (2, 3, 4) for column in (0, 1, 2, 5, 6, 7)}
+
+
+def test_schedules():
+    assert [StepDecay((81, 122), 0.1)(epoch, 164) for epoch in (80.9, 81, 122)] == pytest.approx([1, 0.1, 0.01])
+    assert [OneCycle()(epoch, 10) for epoch in (0, 2, 6, 10)] == pytest.approx([0, 1, 0.5, 0])
