@@ -37,20 +37,22 @@ class Preprocessing:
 
 # Most public CIFAR checkpoints use these constants, for CIFAR-100 too.
 CIFAR_PREPROCESSING = Preprocessing(mean=(0.4914, 0.4822, 0.4465), std=(0.2023, 0.1994, 0.2010))
+NO_PREPROCESSING = Preprocessing(mean=(0.0,), std=(1.0,))
 
 
 class Classifier(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, network: nn.Module, preprocessing: Preprocessing) -> None:
+    def __init__(self, network: nn.Module, preprocessing: Preprocessing, *, channels_last: bool = True) -> None:
         super().__init__()
-        self.network = network.to(memory_format=torch.channels_last)
+        self.layout = torch.channels_last if channels_last else torch.contiguous_format
+        self.network = network.to(memory_format=torch.channels_last) if channels_last else network
         self.register_buffer("mean", torch.tensor(preprocessing.mean).view(-1, 1, 1), persistent=False)
         self.register_buffer("std", torch.tensor(preprocessing.std).view(-1, 1, 1), persistent=False)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        logits: Tensor = self.network(((pixels - self.mean) / self.std).contiguous(memory_format=torch.channels_last))
+        logits: Tensor = self.network((pixels - self.mean).div_(self.std).contiguous(memory_format=self.layout))
         return logits
 
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from querybench.models import zoo
 from querybench.models.classifier import Classifier, Preprocessing
 from querybench.models.errors import QuerybenchError, unknown_name
-from querybench.models.weights import Checkpoint, Weights
+from querybench.models.weights import Checkpoint, Weights, build_seeded
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,21 +25,25 @@ class Model:
     weights: Weights
     licence: str
     clean_accuracy: float | None = None  # per cent on the test set, as its source states it
+    is_classifier: bool = True  # False for an attack's own network, such as a Simulator
+
+    def untrained(self) -> Classifier:
+        # Attacks run copies of their own networks under vmap, which rejects the faster channels-last layout.
+        return Classifier(build_seeded(self.build), self.preprocessing, channels_last=self.is_classifier)
 
     def load(self, device: torch.device | str = "cpu") -> "LoadedModel":
         checkpoint = self.weights.read()
-        with torch.random.fork_rng([]):  # Initial weights would advance the caller's generator.
-            network = self.build()
-        self._check_fit(network, checkpoint)
-        network.load_state_dict(checkpoint.tensors, strict=False)
+        classifier = self.untrained()
+        self.check_fit(classifier.network, checkpoint)
+        classifier.network.load_state_dict(checkpoint.tensors, strict=False)
         return LoadedModel(
             model=self,
-            classifier=Classifier(network, self.preprocessing).to(device).eval().requires_grad_(False),
+            classifier=classifier.to(device).eval().requires_grad_(False),
             checksum=checkpoint.checksum,
             clean_accuracy=self.clean_accuracy if checkpoint.clean_accuracy is None else checkpoint.clean_accuracy,
         )
 
-    def _check_fit(self, network: nn.Module, checkpoint: Checkpoint) -> None:
+    def check_fit(self, network: nn.Module, checkpoint: Checkpoint) -> None:
         def shapes(tensors: dict[str, Tensor]) -> dict[str, object]:
             # Checkpoints from before PyTorch 0.4.1 lack this counter, and evaluation does not use it.
             kept = (key for key in tensors if not key.endswith("num_batches_tracked"))

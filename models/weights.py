@@ -5,15 +5,27 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from querybench.models.downloads import download
 from querybench.models.errors import QuerybenchError, UnavailableError
 from querybench.models.storage import file_checksum, weights_folder
+from querybench.models.tensors import tensor_checksum
 
 AUTHORS_FILES = "https://cloud.tsinghua.edu.cn/d/a11beb12358b416199b9/"
+
+# Training scripts often save their parsed options, or an accuracy as a NumPy number, beside the weights.
+_NUMPY_SCALAR = np.float64(0).__reduce__()[0]
+PLAIN_DATA: list[Any] = [
+    argparse.Namespace,
+    np.dtype,
+    *(type(np.dtype(kind)) for kind in ("f4", "f8", "i4", "i8")),
+    *((_NUMPY_SCALAR, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")),
+]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,8 +66,7 @@ class Weights(ABC):
 def read_torch_file(path: Path, fix: str, rename: Callable[[str], str | None] = str) -> Checkpoint:
     """Read a state dict, bare or under "state_dict". `rename` maps its keys to ours, or to None to drop them."""
     try:
-        # Training scripts often save their parsed options beside the weights.
-        with torch.serialization.safe_globals([argparse.Namespace]):
+        with torch.serialization.safe_globals(PLAIN_DATA):
             contents = torch.load(path, map_location="cpu", weights_only=True)
         stored = contents.get("state_dict", contents)
         tensors = {name: tensor for key, tensor in stored.items() if (name := rename(key.replace("module.", "")))}
@@ -70,23 +81,51 @@ def read_torch_file(path: Path, fix: str, rename: Callable[[str], str | None] = 
 class AuthorsFile(Weights):
     """A checkpoint of the Simulator Attack's authors, which has to be downloaded by hand."""
 
-    relative_path: str
+    pattern: str  # its path in their folder train_pytorch_model; * stands for settings in the file's name
+    rename: Callable[[str], str | None] = str
 
     source = AUTHORS_FILES
 
     @property
-    def path(self) -> Path:
-        return weights_folder() / "authors" / self.relative_path
+    def folder(self) -> Path:
+        return weights_folder() / "authors" / "train_pytorch_model"
+
+    @property
+    def fix(self) -> str:
+        return f"Download the authors' files from {self.source} and import them with `querybench prepare --from DIR`."
 
     def on_disk(self) -> bool:
-        return self.path.exists()
+        return any(self.folder.glob(self.pattern))
 
     def read(self) -> Checkpoint:
-        fix = f"Download the authors' file from {self.source} and save it as {self.path}."
-        if not self.on_disk():
-            raise UnavailableError(fix)
-        # GDAS uses its auxiliary head only in training.
-        return read_torch_file(self.path, fix, lambda key: None if key.startswith("auxiliary_head.") else key)
+        match sorted(self.folder.glob(self.pattern)):
+            case []:
+                raise UnavailableError(self.fix)
+            case [path]:
+                return read_torch_file(path, f"Delete it. {self.fix}", self.rename)
+            case paths:
+                raise QuerybenchError(f"Several files fit one model: {', '.join(map(str, paths))}. Keep only one.")
+
+
+def build_seeded(build: Callable[[], nn.Module]) -> nn.Module:
+    """The same initial weights every time, without advancing the caller's generator."""
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(0)
+        return build()
+
+
+@dataclass(frozen=True)
+class Untrained(Weights):
+    build: Callable[[], nn.Module]
+
+    source = "seeded initial weights"
+
+    def on_disk(self) -> bool:
+        return True
+
+    def read(self) -> Checkpoint:
+        tensors = build_seeded(self.build).state_dict()
+        return Checkpoint(tensors=tensors, checksum=tensor_checksum(tensors.values()), origin=self.source, fix="")
 
 
 @dataclass(frozen=True)

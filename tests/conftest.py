@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pooch
 import pytest
+import requests
 
 from querybench.models.datasets import DATASETS
 from tests.doubles import write_cifar
@@ -20,7 +21,7 @@ def empty_cache(tmp_path, monkeypatch):
 
     def fetch_from_loopback(self, url, *arguments):
         if not url.startswith("http://127.0.0.1:"):
-            raise ConnectionError(url)
+            raise requests.ConnectionError(url)
         return fetch(self, url, *arguments)
 
     monkeypatch.setattr(pooch.HTTPDownloader, "__call__", fetch_from_loopback)

@@ -11,6 +11,7 @@ from querybench.benchmark.runner import Job, wanted_classes
 from querybench.methods.registry import get_attack
 from querybench.methods.threat import Threat
 from querybench.models.datasets.images import Images
+from querybench.models.registry import get_model
 
 SHAPE = (3, 5, 5)
 EPSILON = {"l2": 1.0, "linf": 0.12}
@@ -21,12 +22,25 @@ class Linear(torch.nn.Module):
 
     def __init__(self, classes=3, seed=0, scale=1.0):
         super().__init__()
-        self.weight = scale * torch.randn(classes, *SHAPE, generator=torch.Generator().manual_seed(seed))
+        weight = scale * torch.randn(classes, *SHAPE, generator=torch.Generator().manual_seed(seed))
+        self.weight = torch.nn.Parameter(weight, requires_grad=False)
         self.seen = 0
 
     def forward(self, pixels):
         self.seen += len(pixels)
         return ((pixels[:, None] - 0.5) * self.weight).flatten(2).sum(-1)
+
+
+class PixelMap(torch.nn.Module):
+    """Stands in for an auto-encoder. It predicts `scale` times a fixed pattern until it is fine-tuned."""
+
+    def __init__(self, scale=0.0):
+        super().__init__()
+        self.offset = torch.nn.Parameter(Linear(1, seed=5, scale=scale).weight[0], requires_grad=False)
+        self.slope = torch.nn.Parameter(torch.zeros(SHAPE), requires_grad=False)
+
+    def forward(self, pixels):
+        return self.offset + self.slope * pixels
 
 
 def images_for(classifier, count, seed=1):
@@ -47,14 +61,26 @@ def make_job(attack, norm="l2", goal="untargeted", *, classifier=None, count=12,
         starts = torch.stack(
             [pool.pixels[pool.labels == wanted][0] for wanted in wanted_classes(images.labels, classes)]
         )
+    # Enough for most images. Where most steps are free, a large budget only costs time.
+    budget = 1500 if goal in attack.traits.starts_adversarial else 60 if hasattr(attack, "warm_up") else 400
     defaults = {
         "images": images,
-        "budget": 1500 if goal in attack.traits.starts_adversarial else 400,
+        "budget": budget,
         "counting": "paper",
-        "networks": {role: Linear(classes, seed=9) for role in attack.traits.networks},
+        "networks": {
+            role: PixelMap() if role == "autoencoder" else Linear(classes, seed=9) for role in attack.traits.networks
+        },
         "starts": starts,
     }
     return Job(attack=attack, threat=threat, classifier=classifier, classes=classes, **defaults | changes)
+
+
+def authors_path(name):
+    """Where the authors' file of a model belongs. Its folder is made."""
+    weights = get_model(name).weights
+    path = weights.folder / weights.pattern
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
 
 
 def by_image(outcomes):
@@ -88,7 +114,7 @@ def make_record(cell, outcomes, *, grade=Grade.ORIGINAL, title="A network", chec
     return Record(
         experiment=Experiment(
             cell=cell.name,
-            protocol=Protocol(**defaults | protocol, counting="paper", seed=0, device_kind="cpu"),
+            protocol=Protocol(**defaults | protocol, counting=cell.counting, seed=0, device_kind="cpu"),
             norm=cell.norm,
             goal=cell.goal,
             epsilon=4.6,

@@ -99,3 +99,7 @@ class GDAS(nn.Module):
             older, newer = newer, cell(older, newer)
         logits: Tensor = self.classifier(newer.mean((2, 3)))
         return logits
+
+
+def gdas_key(key: str) -> str | None:
+    return None if key.startswith("auxiliary_head.") else key

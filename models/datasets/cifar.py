@@ -1,10 +1,10 @@
 """CIFAR-10 and CIFAR-100 (Krizhevsky, 2009) in the layout of the official Python archives."""
 
+import math
 import pickle
 import tarfile
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
 import numpy as np
@@ -47,6 +47,10 @@ class Cifar:
     def folder(self) -> Path:
         return data_folder() / self.folder_name
 
+    @property
+    def bytes(self) -> int:
+        return sum(self.sizes.values()) * math.prod(IMAGE_SHAPE)
+
     def on_disk(self) -> bool:
         return self.folder.is_dir()
 
@@ -88,13 +92,12 @@ class Cifar:
                 return
             by_hand = f"unpack it yourself as {self.folder} (QUERYBENCH_DATA names the parent folder)"
             download(self.url, archive, self.checksum, by_hand=by_hand)
-            with (
-                staged(self.folder) as draft,
-                TemporaryDirectory(dir=draft.parent) as unpacked,
-                tarfile.open(archive) as contents,
-            ):
-                contents.extractall(unpacked, filter="data")
-                Path(unpacked, self.folder_name).rename(draft)
+            with staged(self.folder) as draft, tarfile.open(archive) as contents:
+                draft.mkdir()
+                # By file name alone, so that no member can land outside the folder.
+                for member in contents:
+                    if file := contents.extractfile(member):
+                        (draft / Path(member.name).name).write_bytes(file.read())
 
 
 CIFAR10 = Cifar(

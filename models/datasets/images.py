@@ -25,6 +25,9 @@ class Images:
     def __getitem__(self, rows: Tensor | slice) -> "Images":
         return Images(self.pixels[rows], self.labels[rows], self.ids[rows])
 
+    def to(self, device: torch.device) -> "Images":
+        return Images(self.pixels.to(device), self.labels.to(device), self.ids.to(device))
+
     @cached_property
     def checksum(self) -> str:
         return tensor_checksum([self.pixels, self.labels, self.ids])

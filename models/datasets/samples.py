@@ -33,8 +33,8 @@ def authors_sample_path(dataset: Cifar) -> Path:
     return data_folder() / "attacked_images" / dataset.title / f"{dataset.title}_images.npz"
 
 
-def authors_sample(dataset: Cifar) -> Images:
-    path = authors_sample_path(dataset)
+def authors_sample(dataset: Cifar, path: Path | None = None) -> Images:
+    path = path or authors_sample_path(dataset)
 
     def refusal(cause: str) -> QuerybenchError:
         return QuerybenchError(

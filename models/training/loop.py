@@ -3,65 +3,59 @@
 import math
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from tqdm import tqdm
 
 from querybench.models.errors import QuerybenchError
 from querybench.models.storage import staged
 
 CHECKPOINT_SECONDS = 60.0
-# The duration is estimated from these steps. The first two are slow, as they set up kernels and buffers.
-TIMED_FROM, TIMED_UNTIL = 2, 5
 
 
-def fit(
-    module: nn.Module,
-    optimiser: torch.optim.Optimizer,
-    *,
-    steps: int,
-    loss_at: Callable[[int], Tensor],
-    learning_rate_at: Callable[[int], float],
-    checkpoint: Path,
-    identity: str,
-    title: str,
-    approve: Callable[[float], None] | None = None,
-) -> None:
-    """Minimise `loss_at(step)`, going on from `checkpoint` if there is one.
+@dataclass(frozen=True, kw_only=True)
+class Lesson:
+    optimiser: torch.optim.Optimizer
+    backward_at: Callable[[int], float]  # leaves a step's gradients on the parameters, and returns its loss
+    learning_rate_at: Callable[[int], float]
+
+
+def fit(module: nn.Module, lesson: Lesson, steps: int, *, checkpoint: Path, identity: str, title: str) -> None:
+    """Take `steps` steps, going on from `checkpoint` if there is one. `identity` stands for the recipe and the data.
 
     PyTorch's own generator is seeded from the step and restored afterwards. Augmentation and dropout therefore draw
-    the same numbers whether or not training was interrupted. `identity` stands for the recipe and the data.
-    `approve` gets an early estimate of the seconds left, and may raise to stop.
+    the same numbers whether or not training was interrupted.
     """
-    device = next(module.parameters()).device
+    device, optimiser = next(module.parameters()).device, lesson.optimiser
     first = _resume(module, optimiser, checkpoint, identity) if checkpoint.exists() else 0
-    saved_at = timed_from = time.monotonic()
+    saved_at = time.monotonic()
     module.train()
     with (
         torch.random.fork_rng([device] if device.type == "cuda" else []),
         tqdm(range(first, steps), title, total=steps, initial=first, unit="step", mininterval=1) as progress,
     ):
         for step in progress:
-            if step == first + TIMED_FROM:
-                timed_from = time.monotonic()
-            if step == first + TIMED_UNTIL and approve:
-                with progress.external_write_mode():
-                    approve((time.monotonic() - timed_from) / (TIMED_UNTIL - TIMED_FROM) * (steps - step))
             _seed(step, device)
             for group in optimiser.param_groups:
-                group["lr"] = learning_rate_at(step)
-            loss = loss_at(step)
-            if not math.isfinite(value := loss.item()):
-                raise QuerybenchError(
-                    f"Training {title} diverged at step {step}: the loss is {value}. Lower the recipe's learning rate."
-                )
+                group["lr"] = lesson.learning_rate_at(step)
             optimiser.zero_grad()
-            loss.backward()
+            loss = lesson.backward_at(step)
             optimiser.step()
-            progress.set_postfix(loss=f"{value:.3f}", refresh=False)
-            if time.monotonic() - saved_at >= CHECKPOINT_SECONDS and _is_finite(module):
+            progress.set_postfix(loss=f"{loss:.4f}", refresh=False)
+            saving = time.monotonic() - saved_at >= CHECKPOINT_SECONDS
+            if not math.isfinite(loss) or ((saving or step == steps - 1) and not _is_finite(module)):
+                kept = (
+                    f" Its last good checkpoint is {checkpoint}; move it away before you start again."
+                    if checkpoint.exists()
+                    else ""
+                )
+                raise QuerybenchError(
+                    f"Training {title} diverged at step {step}. Lower the recipe's learning rate.{kept}"
+                )
+            if saving:
                 _save(module, optimiser, checkpoint, identity, step + 1)
                 saved_at = time.monotonic()
     module.eval()

@@ -23,7 +23,11 @@ class TrainingReport(BaseModel, frozen=True):
     recipe_steps: int
     recipe: str
     training_set: str  # checksum
-    clean_accuracy: float  # per cent, on the whole test set
+    clean_accuracy: float | None  # per cent, on the whole test set; classifiers only
+    # The rest is for networks that learn from a pool. Their shapes do not tell them apart, so they carry their name.
+    trained_for: str | None = None
+    pool: dict[str, str] = {}  # checksums, by name
+    stand_in_pool: bool = False
 
 
 def save_trained(path: Path, tensors: dict[str, Tensor], report: TrainingReport) -> None:
@@ -39,8 +43,10 @@ def read_report(path: Path, fix: str) -> TrainingReport:
         raise QuerybenchError(f"{path} is damaged or was not written by this version of querybench. {fix}") from error
 
 
-def _read(path: Path, fix: str) -> Checkpoint:
+def _read(path: Path, name: str, fix: str) -> Checkpoint:
     report = read_report(path, fix)
+    if report.trained_for not in (None, name):
+        raise QuerybenchError(f"{path} holds {report.trained_for}, not {name}. {fix}")
     return Checkpoint(
         tensors=load_file(path),
         checksum=file_checksum(path),
@@ -75,14 +81,15 @@ class Trained(Weights):
     def read(self) -> Checkpoint:
         if (path := self._longest()) is None:
             raise UnavailableError(f"{self.name} has not been trained. Run `querybench train {self.name}`.")
-        return _read(path, self._repair)
+        return _read(path, self.name, self._repair)
 
     def shortfall(self) -> str | None:
         if (path := self._longest()) is None:
             return None
         report = read_report(path, self._repair)
-        cut_short = report.steps < report.recipe_steps
-        return f"trained for {report.steps:,} of {report.recipe_steps:,} steps" if cut_short else None
+        if report.steps < report.recipe_steps:
+            return f"trained for {report.steps:,} of {report.recipe_steps:,} steps"
+        return f"trained on a pool with stand-ins ({', '.join(report.pool)})" if report.stand_in_pool else None
 
 
 @dataclass(frozen=True)
@@ -104,4 +111,4 @@ class Bundled(Weights):
 
     def read(self) -> Checkpoint:
         self.verify(self.path, self.fix)
-        return _read(self.path, self.fix)
+        return _read(self.path, self.name, self.fix)

@@ -4,6 +4,7 @@ pytorchcv builds the networks and lists the files. Its loader is not used, becau
 """
 
 import zipfile
+import zlib
 from functools import partial
 from pathlib import Path
 
@@ -34,7 +35,7 @@ class ZippedFile(PublicFile):
             try:
                 with zipfile.ZipFile(archive) as contents:
                     draft.write_bytes(contents.read(self.path.name))
-            except (zipfile.BadZipFile, KeyError) as error:
+            except (zipfile.BadZipFile, zlib.error, EOFError, KeyError) as error:
                 raise damaged from error
             if file_checksum(draft, "sha1") != self.checksum:
                 raise damaged

@@ -6,17 +6,21 @@ from functools import partial
 
 from torch import nn
 
+from querybench.models.architectures.autoencoder import autoencoder
 from querybench.models.architectures.gdas import GDAS
+from querybench.models.architectures.patchnet import PatchNet
+from querybench.models.architectures.plain import alexnet, vgg
 from querybench.models.architectures.pyramidnet import PyramidNet
 from querybench.models.architectures.resnet import cifar_resnet
 from querybench.models.architectures.wrn import WideResNet
 from querybench.models.classifier import CIFAR_PREPROCESSING
-from querybench.models.datasets.cifar import CIFAR10, CIFAR100
+from querybench.models.datasets.cifar import CIFAR10, CIFAR100, Cifar
 from querybench.models.registry import Model, register_model
-from querybench.models.training.recipe import OneCycle, Recipe
+from querybench.models.training.recipe import AutoencoderRecipe, ClassifierRecipe, OneCycle, Recipe, SimulatorRecipe
 from querybench.models.training.trained_weights import Bundled, Trained
+from querybench.models.weights import Untrained
 
-RECIPE = Recipe(
+RECIPE = ClassifierRecipe(
     epochs=12,
     schedule=OneCycle(),
     learning_rate=0.2,
@@ -25,41 +29,89 @@ RECIPE = Recipe(
     max_shift=2,
     stored_as_half=True,
 )
+POOL = ("resnet8", "vgg5", "small_alexnet")
+SIMULATOR_RECIPE = SimulatorRecipe(
+    pool=POOL, norm="l2", goal="untargeted", steps=600, tasks_per_step=8, pairs=20, attack_steps=(20, 100)
+)
 
-NETWORKS: dict[str, tuple[str, Callable[..., nn.Module]]] = {
-    "wrn10": ("WRN-10-2", partial(WideResNet, depth=10, widen=2)),
-    "resnet8": ("ResNet-8, double width", partial(cifar_resnet, depth=8, width=32)),
-    "pyramidnet11": ("PyramidNet-11", partial(PyramidNet, depth=11, alpha=48)),
-    "gdas4": ("GDAS, 4 cells", partial(GDAS, cells=4, width=16, reductions=(0, 2))),
-    "wrn16": ("WRN-16-1.5", partial(WideResNet, depth=16, widen=1.5)),
+# Halving the image in the stem quarters the work, which is what makes the first five quick.
+CLASSIFIERS: dict[str, tuple[str, Callable[[int], nn.Module], Recipe]] = {
+    "wrn10": ("WRN-10-2", partial(WideResNet, depth=10, widen=2, stem_stride=2), RECIPE),
+    "wrn16": ("WRN-16-1.5", partial(WideResNet, depth=16, widen=1.5, stem_stride=2), RECIPE),
+    "pyramidnet11": ("PyramidNet-11", partial(PyramidNet, depth=11, alpha=48, stem_stride=2), RECIPE),
+    "gdas4": ("GDAS, 4 cells", partial(GDAS, cells=4, width=16, reductions=(0, 2), stem_stride=2), RECIPE),
+    "resnet8": ("ResNet-8, double width", partial(cifar_resnet, depth=8, width=32, stem_stride=2), RECIPE),
+    "vgg5": (
+        "VGG-5",
+        partial(vgg, layers=(8, "M", 24, "M", 48, "M", 96, "M", "M")),
+        replace(RECIPE, epochs=5, learning_rate=0.1),
+    ),
+    "small_alexnet": (
+        "AlexNet, quarter width",
+        partial(alexnet, widths=(16, 48, 96, 64, 64)),
+        replace(RECIPE, epochs=5, learning_rate=0.04),
+    ),
 }
 
 # The SHA-256 and the test accuracy of each bundled file.
-BUNDLED_FILES: dict[str, tuple[str, float]] = {
+BUNDLED_FILES: dict[str, tuple[str, float | None]] = {
+    "gdas4_cifar10": ("7929b7b8fb1f3925f8f064e7b6d577780df78fa413b6808ca23f49bfd30ca0d0", 83.39),
+    "pyramidnet11_cifar10": ("165256ca8a37468ff85cffb2ea558712ff88f247f7c8a2cf6a413de9375e8316", 79.79),
     "resnet8_cifar10": ("d54cf012216d2130ccb16b07fe13f0af7237b56647a7287f962d09c6dede1863", 85.45),
+    "small_alexnet_cifar10": ("57fdbaaa829cccc436e5c047a40b40989d867af04d8431c77f09f11b4249c75d", 60.45),
+    "small_autoencoder_cifar10": ("7875277f0d45420f49c0998228b025bb9e586e1737984e12070a9059f1c683a1", None),
+    "small_simulator_linf_cifar10": ("f4119a144161c24cf78df8aa4627b97f64c14ee7b68bffeea5ac3a97efef4d2a", None),
+    "vgg5_cifar10": ("be070d568ec55f94a0e81aec31d7d0612a27099baa8a20850e20b78fae8fe13a", 75.12),
     "wrn10_cifar10": ("33623e0d5ca3c778ac0dc423ca849dab2f3ce808b08637a3dfbe836e03f0dfeb", 85.1),
 }
 
+
+def _register(short_name: str, title: str, dataset: Cifar, build: Callable[[], nn.Module], recipe: Recipe) -> Model:
+    name = f"{short_name}_{dataset.name}"
+    model = Model(
+        name=name,
+        title=title,
+        dataset=dataset.name,
+        build=build,
+        preprocessing=CIFAR_PREPROCESSING,
+        weights=Trained(name, recipe),
+        licence="MIT",
+        is_classifier=not recipe.pool,
+    )
+    register_model(model)
+    checksum, clean_accuracy = BUNDLED_FILES.get(name, (None, None))
+    weights = Bundled(name, f"sha256:{checksum}")
+    register_model(replace(model, name=f"{name}.bundled", weights=weights, clean_accuracy=clean_accuracy))
+    return model
+
+
 for dataset in (CIFAR10, CIFAR100):
-    for short_name, (title, network) in NETWORKS.items():
-        name = f"{short_name}_{dataset.name}"
-        model = Model(
-            name=name,
-            title=title,
-            dataset=dataset.name,
-            # Halving the image in the stem quarters the work, which is what makes these models quick.
-            build=partial(network, dataset.classes, stem_stride=2),
-            preprocessing=CIFAR_PREPROCESSING,
-            weights=Trained(name, RECIPE),
-            licence="MIT",
-        )
-        register_model(model)
-        checksum, clean_accuracy = BUNDLED_FILES.get(name, (None, None))
-        register_model(
-            replace(
-                model,
-                name=f"{name}.bundled",
-                weights=Bundled(name, f"sha256:{checksum}"),
-                clean_accuracy=clean_accuracy,
-            )
-        )
+    for short_name, (title, network, recipe) in CLASSIFIERS.items():
+        _register(short_name, title, dataset, partial(network, dataset.classes), recipe)
+    for norm in ("l2", "linf"):
+        title = f"small Simulator, {norm}, one for both goals"
+        simulator = partial(PatchNet, dataset.classes)
+        _register(f"small_simulator_{norm}", title, dataset, simulator, replace(SIMULATOR_RECIPE, norm=norm))
+    _register(
+        "small_autoencoder",
+        "small auto-encoder",
+        dataset,
+        partial(autoencoder, widths=(8, 16, 16, 32)),
+        AutoencoderRecipe(pool=POOL, steps=200, images_per_task=64),
+    )
+
+vanilla = _register(
+    "small_vanilla_simulator",
+    "small vanilla Simulator",
+    CIFAR10,
+    partial(PatchNet, CIFAR10.classes),
+    replace(SIMULATOR_RECIPE, inner_steps=0, weight_decay=1e-4),
+)
+register_model(
+    replace(
+        vanilla,
+        name="small_random_simulator_cifar10",
+        title="small untrained Simulator",
+        weights=Untrained(vanilla.build),
+    )
+)

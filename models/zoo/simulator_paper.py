@@ -1,4 +1,4 @@
-"""The CIFAR targets and the surrogate of the Simulator Attack paper.
+"""The CIFAR networks of the Simulator Attack paper: its targets, its pool and the attacks' own networks.
 
 `NAME.authors` loads the authors' checkpoint, and `NAME` the result of `querybench train NAME`.
 """
@@ -9,77 +9,149 @@ from functools import partial
 
 from torch import nn
 
-from querybench.models.architectures.gdas import GDAS
+from querybench.models.architectures.autoencoder import autoencoder, autoencoder_key
+from querybench.models.architectures.densenet import densenet
+from querybench.models.architectures.gdas import GDAS, gdas_key
+from querybench.models.architectures.plain import VGG19, alexnet, vgg
+from querybench.models.architectures.preresnet import preresnet
 from querybench.models.architectures.pyramidnet import PyramidNet
 from querybench.models.architectures.resnet import cifar_resnet
+from querybench.models.architectures.torchvision_cifar import resnet34, resnet34_key, resnext29, resnext29_key
 from querybench.models.architectures.wrn import WideResNet
-from querybench.models.classifier import CIFAR_PREPROCESSING, Preprocessing
-from querybench.models.datasets.cifar import CIFAR10, CIFAR100
+from querybench.models.classifier import CIFAR_PREPROCESSING, NO_PREPROCESSING, Preprocessing
+from querybench.models.datasets.cifar import CIFAR10, CIFAR100, Cifar
 from querybench.models.registry import Model, register_model
-from querybench.models.training.recipe import CosineDecay, Recipe, StepDecay
+from querybench.models.training.recipe import (
+    AutoencoderRecipe,
+    ClassifierRecipe,
+    CosineDecay,
+    Recipe,
+    SimulatorRecipe,
+    StepDecay,
+)
 from querybench.models.training.trained_weights import Trained
-from querybench.models.weights import AuthorsFile
+from querybench.models.weights import AuthorsFile, Untrained
 
-# Table 14 of the paper.
-WRN_RECIPE = Recipe(epochs=200, schedule=StepDecay((60, 120, 160), 0.2), weight_decay=5e-4)
-RESNET_RECIPE = Recipe(epochs=164, schedule=StepDecay((81, 122), 0.1), weight_decay=1e-4)
+# The schedules and weight decays of the paper's Table 14.
+WRN_RECIPE = ClassifierRecipe(epochs=200, schedule=StepDecay((60, 120, 160), 0.2), weight_decay=5e-4)
+SHORT_RECIPE = ClassifierRecipe(epochs=164, schedule=StepDecay((81, 122), 0.1), weight_decay=1e-4)
+LONG_RECIPE = ClassifierRecipe(epochs=300, schedule=StepDecay((150, 225), 0.1), weight_decay=1e-4)
+
+RESNET_DEPTHS = (20, 32, 44, 50, 56, 110, 1202)
+POOL = (
+    *("alexnet", "vgg19", "preresnet110", "densenet100", "densenet190", "resnext29_8x64d", "resnext29_16x64d"),
+    *(f"resnet{depth}" for depth in RESNET_DEPTHS),
+)
 
 
-def _register(
+def _register(model: Model, authors_file: AuthorsFile | None = None) -> None:
+    register_model(model)
+    if authors_file:
+        register_model(replace(model, name=f"{model.name}.authors", weights=authors_file, licence="unknown"))
+
+
+def _describe(short_name: str, title: str, dataset: Cifar, build: Callable[[], nn.Module], recipe: Recipe) -> Model:
+    name = f"{short_name}_{dataset.name}"
+    return Model(
+        name=name,
+        title=title,
+        dataset=dataset.name,
+        build=build,
+        preprocessing=NO_PREPROCESSING,
+        weights=Trained(name, recipe),
+        licence="MIT",
+    )
+
+
+def _classifier(
     short_name: str,
     title: str,
+    authors_folder: str,
     network: Callable[[int], nn.Module],
     recipe: Recipe,
     *,
-    authors_folder: str,
     preprocessing: Preprocessing = CIFAR_PREPROCESSING,
+    rename: Callable[[str], str | None] = str,
 ) -> None:
     for dataset in (CIFAR10, CIFAR100):
-        name = f"{short_name}_{dataset.name}"
-        model = Model(
-            name=name,
-            title=title,
-            dataset=dataset.name,
-            build=partial(network, dataset.classes),
-            preprocessing=preprocessing,
-            weights=Trained(name, recipe),
-            licence="MIT",
-        )
-        register_model(model)
-        path = f"train_pytorch_model/real_image_model/{dataset.title}-pretrained/{authors_folder}/checkpoint.pth.tar"
-        register_model(replace(model, name=f"{name}.authors", weights=AuthorsFile(path), licence="unknown"))
+        model = _describe(short_name, title, dataset, partial(network, dataset.classes), recipe)
+        pattern = f"real_image_model/{dataset.title}-pretrained/{authors_folder}/checkpoint.pth.tar"
+        _register(replace(model, preprocessing=preprocessing), AuthorsFile(pattern, rename))
 
 
-_register(
-    "wrn28",
-    "WRN-28-10",
-    partial(WideResNet, depth=28, widen=10, dropout=0.3),
-    WRN_RECIPE,
-    authors_folder="WRN-28-10-drop",
-)
-_register(
-    "wrn40",
-    "WRN-40-10",
-    partial(WideResNet, depth=40, widen=10, dropout=0.3),
-    WRN_RECIPE,
-    authors_folder="WRN-40-10-drop",
-)
-_register("resnet110", "ResNet-110", partial(cifar_resnet, depth=110), RESNET_RECIPE, authors_folder="resnet-110")
-
-# The paper gives no recipe for the last two, so these are our choice.
-_register(
+for depth in (28, 40):
+    wrn = partial(WideResNet, depth=depth, widen=10, dropout=0.3)
+    _classifier(f"wrn{depth}", f"WRN-{depth}-10", f"WRN-{depth}-10-drop", wrn, WRN_RECIPE)
+# The paper gives no recipe for these two targets, so theirs are our choice.
+_classifier(
     "pyramidnet272",
     "PyramidNet-272",
+    "pyramidnet272",
     partial(PyramidNet, depth=272, alpha=200),
-    Recipe(epochs=300, schedule=StepDecay((150, 225), 0.1), weight_decay=1e-4),
-    authors_folder="pyramidnet272",
+    LONG_RECIPE,
     preprocessing=Preprocessing(mean=(0.49139968, 0.48215841, 0.44653091), std=(0.24703223, 0.24348513, 0.26158784)),
 )
-_register(
+_classifier(
     "gdas",
     "GDAS",
+    "gdas",
     partial(GDAS, cells=20, width=36, reductions=(6, 13)),
-    Recipe(epochs=300, schedule=CosineDecay(), learning_rate=0.025, weight_decay=3e-4, batch_size=96),
-    authors_folder="gdas",
-    preprocessing=Preprocessing(mean=(125.3 / 255, 123.0 / 255, 113.9 / 255), std=(63.0 / 255, 62.1 / 255, 66.7 / 255)),
+    ClassifierRecipe(epochs=300, schedule=CosineDecay(), learning_rate=0.025, weight_decay=3e-4, batch_size=96),
+    preprocessing=Preprocessing(mean=(125.3 / 255, 123 / 255, 113.9 / 255), std=(63 / 255, 62.1 / 255, 66.7 / 255)),
+    rename=gdas_key,
+)
+
+for depth in RESNET_DEPTHS:
+    _classifier(
+        f"resnet{depth}", f"ResNet-{depth}", f"resnet-{depth}", partial(cifar_resnet, depth=depth), SHORT_RECIPE
+    )
+_classifier("preresnet110", "PreResNet-110", "preresnet-110", partial(preresnet, depth=110), SHORT_RECIPE)
+_classifier("alexnet", "AlexNet", "alexnet", alexnet, replace(SHORT_RECIPE, weight_decay=5e-4))
+_classifier("vgg19", "VGG-19", "vgg19_bn", partial(vgg, layers=VGG19), replace(SHORT_RECIPE, weight_decay=5e-4))
+for depth, growth, folder in ((100, 12, "densenet-bc-100-12"), (190, 40, "densenet-bc-L190-k40")):
+    dense = partial(densenet, depth=depth, growth=growth)
+    _classifier(f"densenet{depth}", f"DenseNet-BC-{depth}-{growth}", folder, dense, LONG_RECIPE)
+for cardinality in (8, 16):
+    _classifier(
+        f"resnext29_{cardinality}x64d",
+        f"ResNeXt-29 {cardinality}x64d",
+        f"resnext-{cardinality}x64d",
+        partial(resnext29, cardinality=cardinality),
+        replace(LONG_RECIPE, weight_decay=5e-4),
+        rename=resnext29_key,
+    )
+
+for dataset in (CIFAR10, CIFAR100):
+    for norm in ("l2", "linf"):
+        for goal in ("untargeted", "targeted"):
+            authors_goal = "targeted_attack_random" if goal == "targeted" else "untargeted_attack"
+            recipe = SimulatorRecipe(pool=POOL, norm=norm, goal=goal)
+            title = f"Simulator (ResNet-34), {norm}, {goal}"
+            # The pattern's end leaves out the "@without_resnet" Simulators, which are for the defended targets.
+            pattern = (
+                f"meta_simulator/2Q_DISTILLATION@{dataset.title}@TRAIN_I_TEST_II@model_resnet34@loss_mse"
+                f"@dataloss_cw_{norm}_{authors_goal}@*inner_lr_0.01.pth.tar"
+            )
+            model = _describe(f"simulator_{norm}_{goal}", title, dataset, partial(resnet34, dataset.classes), recipe)
+            _register(replace(model, is_classifier=False), AuthorsFile(pattern, resnet34_key))
+    model = _describe("autoencoder", "Meta Attack's auto-encoder", dataset, autoencoder, AutoencoderRecipe(pool=POOL))
+    _register(
+        replace(model, is_classifier=False),
+        AuthorsFile(f"meta_grad_regression/{dataset.title}.pth.tar", autoencoder_key),
+    )
+
+# The controls of Table 2. The vanilla Simulator sees as many tasks as a meta-trained one.
+vanilla = _describe(
+    "vanilla_simulator",
+    "vanilla Simulator (ResNet-34)",
+    CIFAR10,
+    partial(resnet34, CIFAR10.classes),
+    SimulatorRecipe(
+        pool=POOL, norm="l2", goal="untargeted", steps=90_000, tasks_per_step=1, inner_steps=0, weight_decay=1e-4
+    ),
+)
+vanilla = replace(vanilla, is_classifier=False)
+_register(vanilla)
+_register(
+    replace(vanilla, name="random_simulator_cifar10", title="untrained ResNet-34", weights=Untrained(vanilla.build))
 )

@@ -7,6 +7,7 @@ import gzip
 import json
 import math
 import zlib
+from argparse import Namespace
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ import pytest
 import torch
 
 from querybench.models.registry import get_model
+from tests.doubles import authors_path
 
 LAYOUTS = json.loads(gzip.decompress(Path(__file__).with_name("authors_layouts.json.gz").read_bytes()))
 INPUT = torch.from_numpy(np.random.RandomState(0).rand(2, 3, 32, 32))
@@ -30,9 +32,12 @@ def fill(key, shape):
 
 @pytest.mark.parametrize("name", LAYOUTS)
 def test_the_network_reproduces_the_authors_outputs(name):
-    shapes = {key: shape for key, shape in LAYOUTS[name]["shapes"].items() if not key.startswith("auxiliary_head")}
-    network = get_model(f"{name}_cifar10.authors").build().double().eval()
-    network.load_state_dict({key: fill(key, shape) for key, shape in shapes.items()})
+    ours = {"vgg19_bn": "vgg19", "simulator_resnet34": "simulator_l2_untargeted"}.get(name, name)
+    model = get_model(f"{ours}_cifar10.authors")
+    network, rename = model.build().double().eval(), model.weights.rename
+    network.load_state_dict(
+        {rename(key): fill(key, shape) for key, shape in LAYOUTS[name]["shapes"].items() if rename(key)}
+    )
     with torch.no_grad():
         np.testing.assert_allclose(network(INPUT), LAYOUTS[name]["outputs"], rtol=1e-6, atol=1e-8)
 
@@ -49,3 +54,57 @@ def test_a_file_in_the_authors_format_loads_behind_its_preprocessing(name, folde
     expected = np.array(LAYOUTS[name]["outputs"])
     outputs = model.load().classifier(INPUT.float() * std + mean)
     np.testing.assert_allclose(outputs, expected, atol=1e-4 * np.abs(expected).max())
+
+
+def save_authors_file(tmp_path, name, tensors):
+    path = tmp_path / "weights/authors/train_pytorch_model" / name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    torch.save({"epoch": 3, "state_dict": tensors}, path)
+
+
+def test_an_authors_simulator_loads_only_for_the_setting_in_its_name(tmp_path):
+    layout = LAYOUTS["simulator_resnet34"]
+    save_authors_file(
+        tmp_path,
+        "meta_simulator/2Q_DISTILLATION@CIFAR-10@TRAIN_I_TEST_II@model_resnet34@loss_mse@dataloss_cw_l2_untargeted_attack"
+        "@epoch_3@inner_lr_0.01.pth.tar",
+        {f"network.{key}": fill(key, shape).float() for key, shape in layout["shapes"].items()},
+    )
+    outputs = get_model("simulator_l2_untargeted_cifar10.authors").load().classifier(INPUT.float())
+    np.testing.assert_allclose(outputs, layout["outputs"], atol=1e-4)
+    for other in ("linf_untargeted_cifar10", "l2_targeted_cifar10", "l2_untargeted_cifar100"):
+        assert not get_model(f"simulator_{other}.authors").weights.on_disk()
+
+
+def test_the_authors_autoencoder_parameters_are_taken_in_layer_order(tmp_path):
+    model = get_model("autoencoder_cifar10.authors")
+    numbered = [torch.full_like(parameter, number) for number, parameter in enumerate(model.build().parameters())]
+    tensors = {f"net.vars.{number}": tensor for number, tensor in enumerate(numbered)} | {
+        "net.vars_bn.0": torch.ones(32)
+    }
+    save_authors_file(tmp_path, "meta_grad_regression/CIFAR-10.pth.tar", tensors)
+    assert [parameter.unique().item() for parameter in model.load().classifier.parameters()] == list(range(30))
+
+
+@pytest.mark.parametrize(
+    ("name", "grey"),
+    [
+        ("wrn28_cifar100", [0.0425, 0.0893, 0.2662]),
+        ("resnet110_cifar10", [0.0425, 0.0893, 0.2662]),
+        ("pyramidnet272_cifar100", [0.0348, 0.0733, 0.2044]),
+        ("gdas_cifar10", [0.0349, 0.0725, 0.2039]),
+        ("simulator_l2_targeted_cifar10", [0.5]),
+    ],
+)
+def test_each_network_normalises_mid_grey_as_the_authors_do(name, grey):
+    preprocessing = get_model(f"{name}.authors").preprocessing
+    assert (0.5 - np.array(preprocessing.mean)) / preprocessing.std == pytest.approx(grey, abs=1e-4)
+
+
+def test_options_and_numpy_numbers_beside_the_weights_do_no_harm():
+    model = get_model("alexnet_cifar10.authors")
+    tensors = model.build().state_dict()
+    torch.save(
+        {"state_dict": tensors, "best_acc": np.float64(77.2), "args": Namespace(lr=0.1)}, authors_path(model.name)
+    )
+    torch.testing.assert_close(model.load().classifier.network.state_dict(), tensors, check_stride=False)

@@ -14,11 +14,13 @@ from querybench.models.datasets.samples import bundled_sample
 from querybench.models.errors import QuerybenchError, UnavailableError
 from querybench.models.registry import all_models, get_model
 from querybench.models.storage import BUNDLED, file_checksum, weights_folder
+from tests.doubles import authors_path
 
 BUNDLED_MODELS = [name for name in all_models() if name.endswith(".bundled")]
+BUNDLED_CLASSIFIERS = [name for name in BUNDLED_MODELS if get_model(name).is_classifier]
 
 
-@pytest.mark.parametrize("name", BUNDLED_MODELS)
+@pytest.mark.parametrize("name", BUNDLED_CLASSIFIERS)
 def test_a_bundled_model_classifies_real_images_and_matches_its_card(name):
     model = get_model(name)
     loaded, dataset = model.load(), DATASETS[model.dataset]
@@ -32,7 +34,7 @@ def test_a_bundled_model_classifies_real_images_and_matches_its_card(name):
 
 
 def test_the_quick_weights_keep_to_their_share():
-    assert len(BUNDLED_MODELS) == 10
+    assert len(BUNDLED_MODELS) == 21
     assert sum(get_model(name).weights.path.stat().st_size for name in BUNDLED_MODELS) < 8_000_000
 
 
@@ -73,7 +75,7 @@ def save_truncated(path):
 @pytest.mark.parametrize(
     ("write", "message"),
     [
-        (lambda path: None, "Download the authors' file"),
+        (lambda path: None, "Download the authors' files"),
         (save_truncated, "truncated"),
         (lambda path: path.write_text("<html>"), "no PyTorch checkpoint"),
         (lambda path: torch.save({"state_dict": Touches()}, path), "would have to run"),
@@ -83,11 +85,10 @@ def save_truncated(path):
 )
 def test_a_bad_checkpoint_is_refused_with_the_fix(write, message):
     model = get_model("resnet110_cifar10.authors")
-    model.weights.path.parent.mkdir(parents=True)
-    write(model.weights.path)
+    write(authors_path(model.name))
     with pytest.raises(QuerybenchError, match=message) as caught:
         model.load()
-    assert "save it as" in str(caught.value)
+    assert "querybench prepare --from" in str(caught.value)
     assert not (weights_folder() / "ran").exists()
 
 

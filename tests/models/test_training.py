@@ -10,12 +10,13 @@ from querybench.models.architectures.wrn import WideResNet
 from querybench.models.errors import QuerybenchError, UnavailableError
 from querybench.models.registry import get_model
 from querybench.models.training import loop, supervised
-from querybench.models.training.recipe import OneCycle, Recipe, StepDecay
-from querybench.models.training.supervised import augment, train
+from querybench.models.training.recipe import ClassifierRecipe, OneCycle, StepDecay
+from querybench.models.training.supervised import augment, teach_classifier
 from querybench.models.training.trained_weights import Trained
+from querybench.models.training.trainer import Training
 
 CPU = torch.device("cpu")
-RECIPE = Recipe(epochs=4, schedule=OneCycle(), weight_decay=0, batch_size=32, max_shift=1)
+RECIPE = ClassifierRecipe(epochs=4, schedule=OneCycle(), weight_decay=0, batch_size=32, max_shift=1)
 
 
 def tiny_model(name="tiny", **changes):
@@ -23,6 +24,12 @@ def tiny_model(name="tiny", **changes):
     return replace(
         get_model("wrn10_cifar10"), name=name, build=build, weights=Trained(name, replace(RECIPE, **changes))
     )
+
+
+def train(model, device, steps=None):
+    training = Training.of(model, steps)
+    training.run(teach_classifier, device)
+    return training.destination
 
 
 @pytest.fixture
@@ -73,6 +80,12 @@ def test_a_checkpoint_of_another_recipe_is_not_resumed(small_cifar10, interrupt)
         train(tiny_model(learning_rate=0.01), CPU, steps=30)
 
 
+def test_weights_from_another_recipe_do_not_pass_for_finished_training(small_cifar10):
+    train(tiny_model(), CPU, steps=1)
+    with pytest.raises(QuerybenchError, match="another recipe"):
+        train(tiny_model(learning_rate=0.01), CPU, steps=1)
+
+
 def test_brief_training_is_labelled_and_never_replaces_longer_training(small_cifar10):
     model = tiny_model()
     longer = train(model, CPU, steps=10).read_bytes()
@@ -81,11 +94,15 @@ def test_brief_training_is_labelled_and_never_replaces_longer_training(small_cif
     assert model.weights.path_for(10).read_bytes() == longer
 
 
-def test_divergence_stops_training_and_writes_no_weights(small_cifar10):
-    model = tiny_model(learning_rate=1e30)
-    with pytest.raises(QuerybenchError, match="diverged"):
+def test_divergence_stops_training_and_keeps_the_last_good_checkpoint(small_cifar10, monkeypatch):
+    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+    model = tiny_model(schedule=StepDecay((1,), 1e38))
+    with pytest.raises(QuerybenchError, match=r"diverged.*last good checkpoint"):
         train(model, CPU)
     assert not model.weights.on_disk()
+    kept = torch.load(model.weights.path_for(80).with_suffix(".checkpoint"))
+    assert kept["step"] >= 20
+    assert all(tensor.isfinite().all() for tensor in kept["module"].values())
 
 
 def test_two_trainings_of_one_model_do_not_share_a_checkpoint(small_cifar10):

@@ -1,0 +1,52 @@
+"""torchvision's ResNet and ResNeXt with a stem for 32 × 32 images, and the maps from the authors' keys to theirs."""
+
+import re
+
+from torch import nn
+from torchvision.models.resnet import BasicBlock, Bottleneck, ResNet
+
+
+def _with_cifar_stem(network: nn.Module) -> nn.Module:
+    network.conv1 = nn.Conv2d(3, 64, 3, 1, 1, bias=False)
+    network.maxpool = nn.Identity()
+    return network
+
+
+def resnet34(classes: int) -> nn.Module:
+    """The Simulator, with the authors' initial weights."""
+    network = _with_cifar_stem(ResNet(BasicBlock, [3, 4, 6, 3], classes))
+    nn.init.kaiming_normal_(network.get_parameter("conv1.weight"), mode="fan_out")
+    nn.init.normal_(network.get_parameter("fc.weight"), std=0.01)
+    nn.init.ones_(network.get_parameter("fc.bias"))
+    return network
+
+
+def resnet34_key(key: str) -> str:
+    return key.removeprefix("network.").replace("shortcut.", "downsample.").replace("linear.", "fc.")
+
+
+def resnext29(classes: int, *, cardinality: int) -> nn.Module:
+    network = _with_cifar_stem(ResNet(Bottleneck, [3, 3, 3, 1], groups=cardinality, width_per_group=64))
+    network.layer4, network.fc = nn.Identity(), nn.Linear(1024, classes)
+    return network
+
+
+RESNEXT_PARTS = {
+    "conv_1_3x3": "conv1",
+    "bn_1": "bn1",
+    "conv_reduce": "conv1",
+    "bn_reduce": "bn1",
+    "conv_conv": "conv2",
+    "bn": "bn2",
+    "conv_expand": "conv3",
+    "bn_expand": "bn3",
+    "shortcut": "downsample",
+    "shortcut_conv": "0",
+    "shortcut_bn": "1",
+    "classifier": "fc",
+}
+
+
+def resnext29_key(key: str) -> str:
+    key = re.sub(r"stage_(\d)\.stage_\d_bottleneck_", r"layer\1.", key)
+    return ".".join(RESNEXT_PARTS.get(part, part) for part in key.split("."))

@@ -1,0 +1,119 @@
+"""Trains a registry model into its weights file, whatever its recipe."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from filelock import FileLock, Timeout
+from torch import nn
+
+from querybench.models.classifier import Classifier, accuracy
+from querybench.models.datasets import DATASETS
+from querybench.models.datasets.images import Images
+from querybench.models.errors import QuerybenchError
+from querybench.models.registry import LoadedModel, Model
+from querybench.models.training.loop import Lesson, fit
+from querybench.models.training.recipe import ClassifierRecipe
+from querybench.models.training.trained_weights import Trained, TrainingReport, read_report, save_trained
+
+
+@dataclass(frozen=True, kw_only=True)
+class Course:
+    """What a recipe has to work with. All of it is on the training device."""
+
+    student: Classifier
+    images: Images
+    classes: int
+    pool: Sequence[nn.Module]
+    steps: int
+
+
+@dataclass(frozen=True)
+class Training:
+    model: Model
+    weights: Trained
+    dataset: str
+    steps: int
+    recipe_steps: int
+
+    @classmethod
+    def of(cls, model: Model, steps: int | None = None) -> "Training":
+        """With `steps`, the recipe's schedule is squeezed into that many."""
+        if not isinstance(model.weights, Trained) or model.dataset is None:
+            raise QuerybenchError(
+                f"{model.name} has no training recipe. `querybench list models` shows which models do."
+            )
+        recipe_steps = model.weights.recipe.total_steps(DATASETS[model.dataset].sizes["train"])
+        if steps is not None and steps > recipe_steps:
+            raise QuerybenchError(
+                f"The recipe of {model.name} has {recipe_steps:,} steps. --steps can only shorten it."
+            )
+        return cls(model, model.weights, model.dataset, steps or recipe_steps, recipe_steps)
+
+    @property
+    def destination(self) -> Path:
+        return self.weights.path_for(self.steps)
+
+    def is_finished(self, pool: Sequence[Model]) -> bool:
+        if not self.destination.exists():
+            return False
+        report = read_report(self.destination, "Delete it and train again.")
+        if (report.recipe, list(report.pool)) != (repr(self.weights.recipe), [member.name for member in pool]):
+            raise QuerybenchError(f"{self.destination} comes from another recipe or pool. Move it away to train again.")
+        return True
+
+    def run(
+        self,
+        teach: Callable[[Any, Course], Lesson],
+        device: torch.device,
+        pool: Sequence[LoadedModel] = (),
+        *,
+        stand_in_pool: bool = False,
+    ) -> None:
+        try:
+            lock = FileLock(self.destination.with_suffix(".lock")).acquire(blocking=False)
+        except Timeout as error:
+            raise QuerybenchError(f"Another process is training {self.model.name}. Wait for it, or stop it.") from error
+        with lock:
+            if not self.is_finished([member.model for member in pool]):
+                self._train(teach, device, pool, stand_in_pool)
+
+    def _train(
+        self, teach: Callable[[Any, Course], Lesson], device: torch.device, pool: Sequence[LoadedModel], stand_in: bool
+    ) -> None:
+        recipe, dataset = self.weights.recipe, DATASETS[self.dataset]
+        images = dataset.load("train")
+        test_set = dataset.load("test") if isinstance(recipe, ClassifierRecipe) else None
+        pool_checksums = {member.model.name: member.checksum for member in pool}
+        student = self.model.untrained().to(device)
+        course = Course(
+            student=student,
+            images=images.to(device),
+            classes=dataset.classes,
+            pool=[member.classifier for member in pool],
+            steps=self.steps,
+        )
+        checkpoint = self.destination.with_suffix(".checkpoint")
+        identity = f"{recipe} {images.checksum} {pool_checksums}"
+        fit(student, teach(recipe, course), self.steps, checkpoint=checkpoint, identity=identity, title=self.model.name)
+
+        stored_type = torch.float16 if recipe.stored_as_half else torch.float32
+        tensors = {
+            key: tensor.to("cpu", stored_type if tensor.is_floating_point() else tensor.dtype).contiguous()
+            for key, tensor in student.network.state_dict().items()
+        }
+        student.network.load_state_dict(tensors)  # The accuracy must be that of the rounded weights.
+        report = TrainingReport(
+            steps=self.steps,
+            recipe_steps=self.recipe_steps,
+            recipe=repr(recipe),
+            training_set=images.checksum,
+            clean_accuracy=accuracy(student, test_set, device) if test_set else None,
+            trained_for=self.model.name if recipe.pool else None,
+            pool=pool_checksums,
+            stand_in_pool=stand_in,
+        )
+        save_trained(self.destination, tensors, report)
+        checkpoint.unlink(missing_ok=True)
