@@ -1,10 +1,11 @@
 """The interface that every attack implements. The attack proposes; the framework counts and judges."""
 
 import math
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from typing import ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -80,6 +81,14 @@ class Attack(ABC, Generic[StateT]):
     def as_published(cls, dataset: str, threat: Threat) -> Self:
         """The attack with the settings of the published tables."""
         return cls()
+
+    def as_released(self) -> "Attack[Any]":
+        """The attack that the authors' code computes, where that is not the one in their paper."""
+        return self
+
+    def capacity(self, networks: Mapping[str, nn.Module]) -> int:
+        """How many images fit in memory at once, for an attack whose state is large."""
+        return sys.maxsize
 
     @abstractmethod
     def start(self, batch: Batch) -> StateT: ...

@@ -4,6 +4,7 @@ import math
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 PIXELS = (-3, -2, -1)
 
@@ -31,3 +32,13 @@ def unit(images: Tensor) -> Tensor:
 def unit_rms(images: Tensor) -> Tensor:
     """Scale each image so that its pixels have a root mean square of 1."""
     return unit(images).mul_(math.sqrt(pixel_count(images)))
+
+
+def standardised(images: Tensor) -> Tensor:
+    """Divide each image by the standard deviation of its pixels. Zero stays zero."""
+    deviations = images.std(PIXELS, correction=0)
+    return images / per_image(deviations.where(deviations > 0, 1))
+
+
+def unit_logits(logits: Tensor) -> Tensor:
+    return functional.normalize(logits, dim=-1)

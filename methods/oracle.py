@@ -18,7 +18,7 @@ class Ledger:
     counting: Counting
     queries: Tensor  # by the paper's rule
     calls: Tensor  # every image that the target looked at
-    exhausted: Tensor  # a request was refused, so the image has failed
+    exhausted: Tensor  # a request was refused or the attack gave up, so the image has failed
 
     @classmethod
     def open(cls, images: int, budget: int, counting: Counting, device: torch.device) -> "Ledger":
@@ -49,7 +49,7 @@ class Oracle:
     """
 
     def __init__(self, target: Target, classes: int, ledger: Ledger, rows: Tensor, access: Access) -> None:
-        self._target, self._classes, self._ledger, self._rows, self._access = target, classes, ledger, rows, access
+        self._target, self.classes, self._ledger, self._rows, self._access = target, classes, ledger, rows, access
 
     @property
     def counting(self) -> Counting:
@@ -75,13 +75,17 @@ class Oracle:
         """Pay one query for the answer to a free check, which the attack goes on to use."""
         self._ledger.spend(self._rows, where, queries=1, calls=0)
 
+    def give_up(self, where: Tensor) -> None:
+        """End these images as failures, whatever is left of their budget."""
+        self._ledger.exhausted[self._rows] |= where
+
     def _ask(self, points: Tensor, where: Tensor | None, free: bool) -> Tensor:
         if len(points) != len(self._rows):
             raise QuerybenchError(f"The attack sent {len(points)} rows for a batch of {len(self._rows)}. Use `where`.")
         probes = points.shape[1:-3]
         wanted = torch.ones_like(self._rows, dtype=torch.bool) if where is None else where
         granted = self._ledger.spend(self._rows, wanted, queries=0 if free else probes.numel(), calls=probes.numel())
-        logits = points.new_zeros(len(points), *probes, self._classes)
+        logits = points.new_zeros(len(points), *probes, self.classes)
         if granted.any():
-            logits[granted] = self._target(points[granted].flatten(end_dim=-4)).view(-1, *probes, self._classes)
+            logits[granted] = self._target(points[granted].flatten(end_dim=-4)).view(-1, *probes, self.classes)
         return logits

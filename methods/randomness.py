@@ -27,3 +27,10 @@ class Noise:
         for row in rows:
             noise[row].normal_(generator=self._generators[row])
         return noise
+
+    def integers(self, least: int, most: int, *, where: Tensor) -> Tensor:
+        """One whole number for each image, with both ends included. Rows outside `where` draw nothing and are zero."""
+        numbers = torch.zeros_like(where, dtype=torch.long)
+        for row in where.nonzero().flatten().tolist():
+            numbers[row].random_(least, most + 1, generator=self._generators[row])
+        return numbers

@@ -7,3 +7,5 @@ Goal = Literal["untargeted", "targeted"]
 # Under "paper" the budget is on queries, and some success checks are free. Under "strict" it is on calls.
 Counting = Literal["paper", "strict"]
 Access = Literal["scores", "labels"]
+
+PUBLISHED_EPSILON: dict[Norm, float] = {"l2": 4.6, "linf": 8 / 255}

@@ -47,21 +47,30 @@ class Bandits(Attack[BanditsState]):
         return BanditsState(current=batch.origin, corrections=torch.zeros_like(batch.clean))
 
     def step(self, batch: Batch, state: BanditsState) -> Tensor:
+        exploration, probes = self.draw_probes(batch, state)
+        logits = batch.oracle.scores(probes)
+        self.move(batch, state, exploration, logits)
+        return self.check(batch, state, self.suspects_success(batch, logits))
+
+    def draw_probes(self, batch: Batch, state: BanditsState) -> tuple[Tensor, Tensor]:
         prior = state.corrections if batch.threat.norm == "l2" else state.corrections.tanh()
         exploration = batch.noise.normal() * (self.exploration / math.sqrt(pixel_count(prior)))
         directions = unit(torch.stack([prior + exploration, prior - exploration], 1))
-        logits = batch.oracle.scores(state.current[:, None] + self.probe_length * directions)
+        return exploration, state.current[:, None] + self.probe_length * directions
 
-        ahead, behind = batch.threat.margin(logits, batch.classes).unbind(1)
+    def margins(self, batch: Batch, logits: Tensor) -> Tensor:
+        return batch.threat.margin(logits, batch.classes)
+
+    def move(self, batch: Batch, state: BanditsState, exploration: Tensor, logits: Tensor) -> None:
+        ahead, behind = self.margins(batch, logits).unbind(1)
         slope = (ahead - behind) / (self.probe_length * self.exploration)
         state.corrections = state.corrections + self.prior_rate * per_image(slope) * exploration
         state.current = batch.advance(state.current, state.corrections, self.step_size)
 
-        checked = self._worth_checking(batch, logits)
-        return checked & batch.is_adversarial(batch.oracle.labels(state.current, where=checked, free=True))
-
-    def _worth_checking(self, batch: Batch, probe_logits: Tensor) -> Tensor:
-        if batch.oracle.counting == "paper":
-            return batch.full(True, dtype=torch.bool)
+    def suspects_success(self, batch: Batch, probe_logits: Tensor) -> Tensor:
         last_chance = batch.oracle.remaining <= PROBES
         return batch.is_adversarial(probe_logits.argmax(-1)).any(1) | last_chance
+
+    def check(self, batch: Batch, state: BanditsState, worth_paying: Tensor) -> Tensor:
+        checked = worth_paying | (batch.oracle.counting == "paper")
+        return checked & batch.is_adversarial(batch.oracle.labels(state.current, where=checked, free=True))

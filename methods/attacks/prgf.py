@@ -18,7 +18,7 @@ from torch import Tensor
 
 from querybench.methods.attack import Batch, Traits
 from querybench.methods.attacks.rgf import RGF, RGFState
-from querybench.methods.geometry import PIXELS, per_image, pixel_count, unit, unit_rms
+from querybench.methods.geometry import PIXELS, length, per_image, pixel_count, unit, unit_rms
 from querybench.methods.registry import register_attack
 from querybench.methods.threat import cross_entropy
 
@@ -58,7 +58,10 @@ class PRGF(RGF):
         with torch.enable_grad():
             images = images.detach().requires_grad_()
             loss = cross_entropy(batch.networks["surrogate"](images), batch.classes).sum()
-        return torch.autograd.grad(loss, images)[0].contiguous()
+        gradient = torch.autograd.grad(loss, images)[0].contiguous()
+        # A confident surrogate's gradient is so small that its squares would underflow.
+        largest = gradient.abs().amax(PIXELS)
+        return gradient / per_image(largest.where(largest > 0, 1))
 
     def _estimate_cosine(self, batch: Batch, state: RGFState, prior: Tensor) -> Tensor:
         due = (batch.steps % 10 == 0) | (batch.steps == 3)
@@ -66,6 +69,6 @@ class PRGF(RGF):
         slopes = self.loss_changes(batch, state, directions, state.sigma, due) / state.sigma[:, None]
         state.squared_slope = torch.where(due, slopes.square().mean(1), state.squared_slope)
 
-        everywhere = batch.full(True, dtype=torch.bool)
-        change = self.reacting_changes(batch, state, prior[:, None], everywhere, growth=2).squeeze(1)
-        return change / (state.sigma * (pixel_count(prior) * state.squared_slope).sqrt())
+        has_prior = length(prior) > 0
+        change = self.reacting_changes(batch, state, prior[:, None], has_prior, growth=2).squeeze(1)
+        return (change / (state.sigma * (pixel_count(prior) * state.squared_slope).sqrt())).where(has_prior, 0)

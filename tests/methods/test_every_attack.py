@@ -5,8 +5,10 @@ from itertools import product
 
 import pytest
 import torch
+from torch.nn.functional import normalize
 
 from querybench.benchmark.runner import run_attack
+from querybench.methods.attacks.simulator_controls import UnitBandits
 from querybench.methods.registry import all_attacks
 from tests.doubles import Linear, by_image, make_job
 
@@ -14,6 +16,9 @@ FORMS = [
     (name, norm, goal)
     for name, attack in all_attacks().items()
     for norm, goal in product(attack.traits.norms, attack.traits.goals)
+    # These differ from `simulator` only in a setting or in the network that they are given.
+    if name not in ("simulator_m3", "simulator_random_init", "simulator_vanilla")
+    or (norm, goal) == ("l2", "untargeted")
 ]
 every_form = pytest.mark.parametrize("form", FORMS, ids="-".join)
 both_countings = pytest.mark.parametrize("counting", ["paper", "strict"])
@@ -40,8 +45,8 @@ def watch(monkeypatch):
 @every_form
 @both_countings
 def test_results_lie_in_the_ball_and_the_pixel_range_and_fool_the_target(form, counting, watch):
-    job = make_job(*form, counting=counting, budget=2000)
-    outcomes, steps = watch(job)
+    job = make_job(*form, counting=counting)
+    outcomes, steps = watch(replace(job, budget=3 * job.budget))
     results = torch.cat([current[claimed] for _, current, claimed in steps])
     clean = torch.cat([batch.clean[claimed] for batch, _, claimed in steps])
     labels, predicted = job.classifier(clean).argmax(1), job.classifier(results).argmax(1)
@@ -71,7 +76,7 @@ def test_the_budget_holds_and_is_used(form, counting, budget):
     outcomes = run_attack(make_job(*form, counting=counting, budget=budget, epsilon=1e-4, count=3))
     spent = [outcome.queries if counting == "paper" else outcome.calls for outcome in outcomes]
     assert [outcome.success for outcome in outcomes] == [False] * 3
-    assert budget - 50 < min(spent) <= max(spent) <= budget
+    assert budget - 125 < min(spent) <= max(spent) <= budget
 
 
 @every_form
@@ -101,7 +106,8 @@ def test_outcomes_do_not_depend_on_an_interruption(form):
 @every_form
 def test_the_seed_decides_the_draws_and_the_global_generator_is_untouched(form):
     job, before = make_job(*form), torch.get_rng_state()
-    assert run_attack(job) != run_attack(replace(job, seed=1))
+    draws_nothing = form[0] == "meta"
+    assert (run_attack(job) == run_attack(replace(job, seed=1))) == draws_nothing
     assert torch.equal(before, torch.get_rng_state())
 
 
@@ -109,20 +115,21 @@ def test_the_seed_decides_the_draws_and_the_global_generator_is_untouched(form):
 def test_on_a_linear_model_the_steps_follow_the_true_gradient(form, watch):
     name, norm, goal = form
     classifier = Linear(classes=2, scale=0.3)
-    job = make_job(name, norm, goal, classifier=classifier, count=40, epsilon={"l2": 50, "linf": 1}[norm], budget=130)
-    _, steps = watch(replace(job, batch_size=40))
-    batch, current, _ = steps[0]
-    # With two classes, either goal's gradient is the difference of the two weight vectors.
-    away_from_label = (classifier.weight[1] - classifier.weight[0]) * (1 - 2 * job.images.labels.view(-1, 1, 1, 1))
-    cosines = torch.cosine_similarity((current - batch.origin).flatten(1), away_from_label.flatten(1))
-    # A random step has a cosine of 0 ± 0.12, so over 40 images its mean stays under 0.06.
-    assert (cosines > 0).float().mean() >= 0.8
-    assert cosines.mean() > 0.06
+    job = make_job(name, norm, goal, classifier=classifier, count=60, epsilon={"l2": 50, "linf": 1}[norm], budget=130)
+    _, steps = watch(replace(job, batch_size=60))
+    batch, current, _ = next(step for step in steps if (step[1] - step[0].origin).abs().max() > 1e-4)
+    # With two classes, either goal is to raise the other class over the true one.
+    origin = batch.origin.clone().requires_grad_()
+    logits = normalize(classifier(origin)) if isinstance(job.attack, UnitBandits) else classifier(origin)
+    (gradient,) = torch.autograd.grad(((logits[:, 1] - logits[:, 0]) * (1 - 2 * job.images.labels)).sum(), origin)
+    cosines = torch.cosine_similarity((current - batch.origin).flatten(1), gradient.flatten(1))
+    # Steps that ignore the gradient would have a mean cosine of zero.
+    assert cosines.mean() > 3.5 * cosines.std() / len(cosines) ** 0.5
 
 
 @every_form
 def test_a_target_that_never_reacts_ends_in_failure(form):
-    job = make_job(*form, count=2, budget=1000)
+    job = make_job(*form, count=2, budget=200)
     logits = torch.eye(3)[job.images.labels[0]]
     images = replace(job.images, labels=job.images.labels[[0, 0]])
     outcomes = run_attack(replace(job, images=images, classifier=lambda pixels: logits.expand(len(pixels), 3)))

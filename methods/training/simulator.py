@@ -1,0 +1,90 @@
+"""Meta-training of the Simulator: Algorithm 1 of the Simulator Attack paper.
+
+Where the released code departs from the paper, and this follows the code:
+- The meta-gradient is first order: the test loss's gradient at the adapted weights. The outer optimiser is Adam.
+- The Simulator is fitted to logits of length 1. The vanilla one is fitted to raw logits.
+- Batch norm uses batch statistics. Its stored ones come from one extra pass in each outer step.
+
+The authors store 30,000 tasks and go through them three times. Here each round of fresh tasks is drawn from until
+each has been used three times on average, so the amount of data and of training is the same.
+"""
+
+import math
+from copy import deepcopy
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from querybench.methods.geometry import unit_logits
+from querybench.methods.training.query_sequences import Task, make_tasks
+from querybench.models.training.loop import Lesson
+from querybench.models.training.recipe import SimulatorRecipe
+from querybench.models.training.trainer import Course
+
+
+def distillation_loss(simulator: nn.Module, task: Task) -> Tensor:
+    """Equation 1. The two sides of the pairs pass as separate batches, which matters to batch norm."""
+    sides = zip(task.probes.unbind(1), unit_logits(task.logits).unbind(1), strict=True)
+    return torch.stack([functional.mse_loss(simulator(probes), logits) for probes, logits in sides]).sum()
+
+
+def adapted_loss(learner: nn.Module, task: Task, recipe: SimulatorRecipe) -> Tensor:
+    """Adapt `learner` to the first half of the task, in place, and give its loss on the second."""
+    half, parameters = len(task.probes) // 2, list(learner.parameters())
+    for _ in range(recipe.inner_steps):
+        gradients = torch.autograd.grad(distillation_loss(learner, task[:half]), parameters)
+        for parameter, gradient in zip(parameters, gradients, strict=True):
+            parameter.detach().sub_(gradient, alpha=recipe.inner_rate)
+    return distillation_loss(learner, task[half:])
+
+
+def _meta_backward(simulator: nn.Module, tasks: list[Task], recipe: SimulatorRecipe) -> float:
+    learner, total = deepcopy(simulator), 0.0
+    for task in tasks:
+        learner.load_state_dict(simulator.state_dict())
+        loss = adapted_loss(learner, task, recipe) / len(tasks)
+        loss.backward()
+        total += loss.item()
+    for parameter, adapted in zip(simulator.parameters(), learner.parameters(), strict=True):
+        parameter.grad = adapted.grad
+    with torch.no_grad():
+        simulator(tasks[0].probes[recipe.pairs // 2 :, 0])
+    return total
+
+
+def _regression_backward(simulator: nn.Module, tasks: list[Task], count: int) -> float:
+    device = next(simulator.parameters()).device
+    choices = [torch.randint(size, (count,)).tolist() for size in (len(tasks), *tasks[0].logits.shape[:2])]
+    picks = [
+        (tasks[task].probes[pair, side], tasks[task].logits[pair, side])
+        for task, pair, side in zip(*choices, strict=True)
+    ]
+    probes, logits = (torch.stack(column).to(device) for column in zip(*picks, strict=True))
+    loss = functional.mse_loss(simulator(probes), logits)
+    loss.backward()
+    return loss.item()
+
+
+def teach_simulator(recipe: SimulatorRecipe, course: Course) -> Lesson:
+    tasks_needed = course.steps * recipe.tasks_per_step / recipe.uses_per_task
+    per_network = min(recipe.images_per_attack, math.ceil(tasks_needed / len(course.pool)))
+    steps_per_round = math.ceil(per_network * len(course.pool) * recipe.uses_per_task / recipe.tasks_per_step)
+    rounds: dict[int, list[Task]] = {}
+
+    def backward_at(step: int) -> float:
+        if (number := step // steps_per_round) not in rounds:
+            rounds.clear()  # A round can take gigabytes.
+            rounds[number] = make_tasks(
+                recipe, course.pool, course.images, course.classes, per_network=per_network, seed=number
+            )
+        tasks = rounds[number]
+        if not recipe.inner_steps:
+            return _regression_backward(course.student, tasks, int(recipe.workload.own))
+        chosen = torch.randint(len(tasks), (recipe.tasks_per_step,)).tolist()
+        return _meta_backward(
+            course.student, [tasks[index].to(course.images.pixels.device) for index in chosen], recipe
+        )
+
+    optimiser = torch.optim.Adam(course.student.parameters(), weight_decay=recipe.weight_decay)
+    return Lesson(optimiser=optimiser, backward_at=backward_at, learning_rate_at=lambda _: recipe.outer_rate)
