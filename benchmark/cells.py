@@ -1,19 +1,19 @@
 """The published tables. A cell is a named configuration and the figures that were published for it."""
 
 import csv
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import cast
 
-from querybench.methods.vocabulary import Goal, Norm
+from querybench.methods.vocabulary import Counting, Goal, Norm
 
 PUBLISHED_FIGURES = Path(__file__).parent / "published" / "simulator_attack.csv"
 PUBLISHED_IMAGES = 1_000
 PUBLISHED_BUDGET = 10_000
-EPSILON: dict[Norm, float] = {"l2": 4.6, "linf": 8 / 255}
 
 TITLES = {
+    "table2": "Table 2: the Simulator Attack with different Simulators",
     "table3": "Table 3: untargeted attacks on CIFAR-10 and CIFAR-100",
     "table4": "Table 4: targeted attacks on CIFAR-10 and CIFAR-100",
     "cifar10": "CIFAR-10",
@@ -27,6 +27,8 @@ TITLES = {
     "bandits": "Bandits",
     "simulator": "Simulator Attack",
     "simulator_m3": "Simulator Attack (m=3)",
+    "simulator_random_init": "Random Simulator",
+    "simulator_vanilla": "Vanilla Simulator",
     "pyramidnet272": "PyramidNet-272",
     "gdas": "GDAS",
     "wrn28": "WRN-28",
@@ -39,6 +41,7 @@ class Published:
     success_rate: float  # per cent
     mean_queries: int  # this and the median are over the successes
     median_queries: int
+    max_queries: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,20 +52,33 @@ class Cell:
     goal: Goal
     attack: str
     target: str
-    published: Published
+    published: Published | None
+    counting: Counting = "paper"
+    as_released: bool = False
 
     @property
     def words(self) -> tuple[str, ...]:
-        return self.table, self.dataset, self.norm, self.goal, self.attack, self.target
+        words = self.table, self.dataset, self.norm, self.goal, self.attack, self.target
+        return words if self.counting == "paper" else (*words, self.counting)
 
     @property
     def name(self) -> str:
-        return "-".join(self.words)
+        return "-".join(self.words) + ("-as_released" if self.as_released else "")
 
     @property
     def attack_title(self) -> str:
         beside_m3 = (self.table, self.attack) == ("table4", "simulator")
-        return f"{TITLES[self.attack]} (m=5)" if beside_m3 else TITLES[self.attack]
+        return TITLES[self.attack] + (" (m=5)" if beside_m3 else "") + (", as released" if self.as_released else "")
+
+    @property
+    def readings(self) -> tuple["Cell", ...]:
+        """The cell as the paper has it, and then as the authors' code has it where that is another attack.
+
+        Nobody knows which of the two gave the published figures.
+        """
+        as_written = replace(self, as_released=False)
+        has_two = self.published is not None and self.attack in ("simulator", "simulator_m3")
+        return (as_written, replace(self, as_released=True)) if has_two else (as_written,)
 
 
 @cache
@@ -77,7 +93,12 @@ def all_cells() -> tuple[Cell, ...]:
                 goal=cast(Goal, row["goal"]),
                 attack=row["attack"],
                 target=row["target"],
-                published=Published(float(row["success_rate"]), int(row["avg_queries"]), int(row["median_queries"])),
+                published=Published(
+                    float(row["success_rate"]),
+                    int(row["avg_queries"]),
+                    int(row["median_queries"]),
+                    int(row["max_queries"]) if row["max_queries"] else None,
+                ),
             )
             for row in csv.DictReader(file)
         )

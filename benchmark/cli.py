@@ -9,8 +9,6 @@ from querybench.benchmark.arguments import positive_integer
 from querybench.benchmark.listings import LISTINGS
 from querybench.models.errors import USER_ERRORS, QuerybenchError, explain
 
-LONG_TRAINING_SECONDS = 30 * 60
-
 
 def _list(options: argparse.Namespace) -> None:
     print("\n\n".join(listing() for name, listing in LISTINGS.items() if options.what in (name, None)))
@@ -22,24 +20,64 @@ def _report(options: argparse.Namespace) -> None:
     print(*render_reports(options.reports.expanduser()), sep="\n")
 
 
-def _ask_if_long(seconds: float) -> None:
-    if seconds <= LONG_TRAINING_SECONDS:
-        return
-    estimate = f"Training will take about {seconds / 3600:.1f} hours on this device."
-    if not sys.stdin.isatty() or input(f"{estimate} Go on? [y/N] ").strip().lower() not in ("y", "yes"):
-        raise QuerybenchError(f"{estimate} Pass --yes to go on, or shorten it with --steps.")
-
-
 def _train(options: argparse.Namespace) -> None:
+    from querybench.benchmark.consent import ask_if_long
+    from querybench.benchmark.costs import training_seconds
     from querybench.benchmark.devices import choose_device
+    from querybench.benchmark.training import choose_pool, train
     from querybench.models.registry import get_model
-    from querybench.models.training.supervised import train
     from querybench.models.training.trained_weights import read_report
+    from querybench.models.training.trainer import Training
 
-    model, device = get_model(options.model), choose_device(options.device)
-    path = train(model, device, steps=options.steps, approve=None if options.yes else _ask_if_long)
-    report = read_report(path, "Delete it and train again.")
-    print(f"{path}: {report.steps:,} of {report.recipe_steps:,} steps, test accuracy {report.clean_accuracy:.2f} %")
+    training, device = Training.of(get_model(options.model), options.steps), choose_device(options.device)
+    pool = choose_pool(training, options.pool)
+    if not training.is_finished([member.model for member in pool]):
+        if missing := [member.model.name for member in pool if not member.obtainable]:
+            raise QuerybenchError(
+                f"The pool lacks {', '.join(missing)}. Train each first, let `querybench prepare` do it, "
+                "or name other models with --pool."
+            )
+        if not options.yes:
+            ask_if_long(training_seconds(training, [member.model for member in pool], device))
+        train(training, pool, device)
+    report = read_report(training.destination, "Delete it and train again.")
+    accuracy = "" if report.clean_accuracy is None else f", test accuracy {report.clean_accuracy:.2f} %"
+    print(f"{training.destination}: {report.steps:,} of {report.recipe_steps:,} steps{accuracy}")
+
+
+def _prepare(options: argparse.Namespace) -> None:
+    from tabulate import tabulate
+
+    from querybench.benchmark.consent import ask_if_long
+    from querybench.benchmark.costs import describe_duration
+    from querybench.benchmark.devices import choose_device
+    from querybench.benchmark.importing import import_authors_files
+    from querybench.benchmark.plugin.collection import collect_cells
+    from querybench.benchmark.preparation import find_needs
+    from querybench.benchmark.presets import choose_preset
+    from querybench.models.weights import AUTHORS_FILES
+
+    cells, run = collect_cells(options.benchmark_options, claims=options.claims)
+    device = choose_device(run.device)
+    for path in import_authors_files(options.download.expanduser()) if options.download else ():
+        print(f"imported {path}")
+    preset, why = choose_preset(run.preset, cells, device, run.images)
+    needs = find_needs(cells, preset, run.images or preset.images, device)
+    print(f"Cells: {len(cells)}. Preset {preset.name} on {device}, because {why}.\n")
+    rows = [
+        (need.name, need.grade, need.size / 1e6, need.action, describe_duration(need.seconds) if need.seconds else "")
+        for need in needs
+    ]
+    print(tabulate(rows, ("Needs", "Grade", "MB as float32", "To do", "Time"), floatfmt=",.1f"), end="\n\n")
+    if preset.name == "paper":
+        print(f"The authors' own files are at {AUTHORS_FILES}. --from DIR imports a download of them.", flush=True)
+    for action in ("download", "train"):
+        pending = [need for need in needs if need.action == action]
+        if not options.yes:
+            ask_if_long(sum(need.seconds for need in pending))
+        for need in pending:
+            need.meet()
+    print("The cells are ready.")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -57,9 +95,21 @@ def _parser() -> argparse.ArgumentParser:
     training = commands.add_parser("train", help="train a model by its recipe, or go on training it")
     training.add_argument("model", help="a model whose source `querybench list models` gives as 'querybench train'")
     training.add_argument("--steps", type=positive_integer, metavar="N", help="train briefly; the result is a stand-in")
+    training.add_argument("--pool", nargs="+", default=(), metavar="MODEL", help="stand-ins for the recipe's pool")
     training.add_argument("--device", help="cpu, cuda or cuda:N (default: cuda if there is one)")
-    training.add_argument("--yes", action="store_true", help="do not ask before more than half an hour of training")
     training.set_defaults(run=_train)
+
+    prepare = commands.add_parser(
+        "prepare",
+        help="download, import or train what some cells need",
+        epilog="It also takes -k, --preset, --images and --device, as `pytest benchmark` does.",
+        allow_abbrev=False,
+    )
+    prepare.add_argument("--from", dest="download", type=Path, metavar="DIR", help="import the authors' files from DIR")
+    prepare.add_argument("--claims", action="store_true", help="select among the cells of the claims, not the tables")
+    prepare.set_defaults(run=_prepare)
+    for command in (training, prepare):
+        command.add_argument("--yes", action="store_true", help="do not ask before more than half an hour of training")
 
     report = commands.add_parser("report", help="render the tables again from the records")
     report.add_argument("--reports", type=Path, default="reports", metavar="DIR", help="default: reports")
@@ -68,7 +118,11 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
+    parser = _parser()
+    options, others = parser.parse_known_args(arguments)
+    if others and options.run is not _prepare:
+        parser.error(f"unrecognized arguments: {' '.join(others)}")
+    options.benchmark_options = others
     try:
         options.run(options)
     except BrokenPipeError:  # The reader, `head` say, has seen enough.

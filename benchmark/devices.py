@@ -1,8 +1,8 @@
-"""The choice of device, and the arithmetic that attacks run under."""
+"""The device that a run is on."""
 
 import platform
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from importlib.metadata import version
 
 import torch
@@ -25,29 +25,20 @@ def choose_device(name: str | None) -> torch.device:
     return torch.device(name)
 
 
-def describe_environment(device: torch.device) -> Environment:
+def describe_environment(device: torch.device, batch_size: int) -> Environment:
     if device.type == "cuda":
         hardware = torch.cuda.get_device_name(device)
     else:
         hardware = f"{platform.machine()} CPU, {torch.get_num_threads()} threads"
     versions = {package: version(package) for package in ("querybench", "torch", "numpy")}
     return Environment(
-        device=hardware, batch_size=BATCH_SIZES[device.type], versions={**versions, "python": platform.python_version()}
+        device=hardware, batch_size=batch_size, versions={**versions, "python": platform.python_version()}
     )
 
 
 @contextmanager
-def true_float32(device: torch.device) -> Iterator[None]:
-    """Turn off TF32, bfloat16 and autocast, and restore the caller's flags afterwards.
-
-    cuDNN uses TF32 by default. Its rounding is larger than the loss differences that the attacks measure.
-    """
-    backends = torch.backends
-    operations = (backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul, backends.mkldnn.conv)  # type: ignore[attr-defined]
-    flags: list[tuple[object, str, object]] = [(operation, "fp32_precision", "ieee") for operation in operations]
-    flags += [(backends.cudnn, "benchmark", False), (backends.cudnn, "deterministic", True)]
-    with ExitStack() as restore, torch.autocast(device.type, enabled=False):
-        for owner, flag, value in flags:
-            restore.callback(setattr, owner, flag, getattr(owner, flag))
-            setattr(owner, flag, value)
+def explaining_memory(fix: str = "Go on with a smaller --batch-size, such as 50.") -> Iterator[None]:
+    try:
         yield
+    except torch.OutOfMemoryError as error:
+        raise QuerybenchError(f"The GPU ran out of memory. {fix}") from error

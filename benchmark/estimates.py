@@ -27,6 +27,7 @@ class Figures:
     success_rate: Estimate  # per cent
     mean_queries: Estimate | None
     median_queries: Estimate | None
+    max_queries: Estimate | None
     mean_calls: float | None
 
 
@@ -68,5 +69,6 @@ def summarise(outcomes: Sequence[Outcome]) -> Figures:
         success_rate=success_rate(len(successes), len(outcomes)),
         mean_queries=mean(queries) if successes else None,
         median_queries=median(queries) if successes else None,
+        max_queries=Estimate(max(queries), None) if successes else None,
         mean_calls=float(np.mean([outcome.calls for outcome in successes])) if successes else None,
     )

@@ -1,6 +1,7 @@
 """The tables that `querybench list` prints."""
 
 from collections.abc import Callable
+from dataclasses import astuple
 
 from tabulate import tabulate
 
@@ -8,14 +9,8 @@ from querybench.benchmark.cells import all_cells
 
 
 def list_cells() -> str:
-    from querybench.methods.registry import all_attacks
-
-    implemented = all_attacks()
-    rows = [
-        (cell.name, *vars(cell.published).values(), "" if cell.attack in implemented else "not implemented yet")
-        for cell in all_cells()
-    ]
-    return tabulate(rows, ("Cell", "Published success %", "Avg. queries", "Median queries", ""))
+    rows = [(cell.name, *astuple(cell.published)) for cell in all_cells() if cell.published]
+    return tabulate(rows, ("Cell", "Published success %", "Avg. queries", "Median queries", "Max. queries"))
 
 
 def list_attacks() -> str:

@@ -3,21 +3,24 @@
 from dataclasses import asdict, dataclass
 
 import torch
+from pydantic_core import to_jsonable_python
 
-from querybench.benchmark.cells import EPSILON, PUBLISHED_IMAGES, TITLES, Cell
-from querybench.benchmark.devices import BATCH_SIZES, true_float32
+from querybench.benchmark.cells import Cell
+from querybench.benchmark.devices import explaining_memory
 from querybench.benchmark.presets import ImageSource, Preset, networks_of
 from querybench.benchmark.records import Experiment, Grade, Ingredient, Protocol
 from querybench.benchmark.runner import RUNNER_VERSION, Job, wanted_classes
 from querybench.benchmark.screening import first_correct
 from querybench.benchmark.starts import Starts, find_starts
 from querybench.benchmark.supplies import SuppliedModel, Supplies
-from querybench.methods.registry import all_attacks, get_attack
+from querybench.methods.precision import true_float32
+from querybench.methods.registry import get_attack
 from querybench.methods.target import Target
 from querybench.methods.threat import Threat
+from querybench.methods.vocabulary import PUBLISHED_EPSILON
 from querybench.models.datasets import DATASETS
 from querybench.models.datasets.images import Images
-from querybench.models.errors import QuerybenchError, UnavailableError
+from querybench.models.errors import QuerybenchError
 from querybench.models.tensors import tensor_checksum
 
 
@@ -36,11 +39,10 @@ class Planner:
     images: int
     budget: int | None  # None for the preset's
     seed: int
+    batch_size: int
 
     def gather(self, cell: Cell) -> tuple[dict[str, SuppliedModel], ImageSource, Images]:
         """Load what the cell needs. Raises UnavailableError if it cannot run yet."""
-        if cell.attack not in all_attacks():
-            raise UnavailableError(f"{TITLES[cell.attack]} is not implemented yet.")
         dataset = DATASETS[cell.dataset]
         if self.images > dataset.sizes["test"]:
             raise QuerybenchError(f"{dataset.title} has {dataset.sizes['test']:,} test images. Lower --images.")
@@ -51,18 +53,19 @@ class Planner:
     def plan(self, cell: Cell) -> Plan:
         models, source, candidates = self.gather(cell)
         classes = DATASETS[cell.dataset].classes
-        threat = Threat(cell.norm, cell.goal, EPSILON[cell.norm])
+        threat = Threat(cell.norm, cell.goal, PUBLISHED_EPSILON[cell.norm])
         attack = get_attack(cell.attack).as_published(cell.dataset, threat)
+        attack = attack.as_released() if cell.as_released else attack
         ingredients = {role: model.ingredient for role, model in models.items()}
 
-        target = Target(models["target"].classifier, BATCH_SIZES[self.device.type])
+        target = Target(models["target"].classifier, self.batch_size)
         starts = None
-        with true_float32(self.device):
+        with true_float32(self.device), explaining_memory():
             images = first_correct(target, candidates, self.images, self.device)
             ingredients["images"] = _describe_images(images, source)
             if cell.goal in attack.traits.starts_adversarial:
                 wanted = wanted_classes(images.labels, classes)
-                starts = find_starts(target, candidates[:PUBLISHED_IMAGES], images.ids, wanted, self.seed, self.device)
+                starts = find_starts(target, candidates, images.ids, wanted, self.seed, self.device)
                 ingredients["starts"] = _describe_starts(starts, source)
 
         job = Job(
@@ -72,11 +75,12 @@ class Planner:
             classes=classes,
             images=images,
             budget=self.budget or self.preset.budgets[cell.goal],
-            counting="paper",
+            counting=cell.counting,
             seed=self.seed,
             networks={role: models[role].classifier for role in attack.traits.networks},
             starts=starts.pixels if starts else None,
             device=self.device,
+            batch_size=self.batch_size,
         )
         return Plan(job=job, experiment=self._describe(cell, job, source, ingredients), screening_calls=target.calls)
 
@@ -97,7 +101,7 @@ class Planner:
             epsilon=job.threat.epsilon,
             attack=job.attack.name,
             attack_version=job.attack.version,
-            settings=asdict(job.attack),
+            settings=to_jsonable_python(asdict(job.attack)),
             runner_version=RUNNER_VERSION,
             ingredients=ingredients,
         )

@@ -2,31 +2,44 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import get_args
 
 import torch
 
 from querybench.benchmark.cells import PUBLISHED_BUDGET, PUBLISHED_IMAGES, Cell
 from querybench.benchmark.records import Grade
 from querybench.methods.registry import get_attack
-from querybench.methods.vocabulary import Goal
+from querybench.methods.vocabulary import Goal, Norm
 from querybench.models.datasets import DATASETS, samples
 from querybench.models.datasets.cifar import Cifar
 from querybench.models.datasets.images import Images
-from querybench.models.registry import Model, get_model
+from querybench.models.registry import Model, all_models, get_model
 
-NETWORK_FOR_ROLE = {"surrogate": "resnet110"}
+NETWORK_FOR_ROLE = {
+    "surrogate": "resnet110",
+    "simulator": "simulator_{norm}_{goal}",
+    "random_simulator": "random_simulator",
+    "vanilla_simulator": "vanilla_simulator",
+    "autoencoder": "autoencoder",
+}
 QUICK_STAND_INS = {
     "pyramidnet272": "pyramidnet11",
     "gdas": "gdas4",
     "wrn28": "wrn10",
     "wrn40": "wrn16",
     "resnet110": "resnet8",
+    **{f"simulator_{norm}_{goal}": f"small_simulator_{norm}" for norm in get_args(Norm) for goal in get_args(Goal)},
+    **{network: f"small_{network}" for network in ("random_simulator", "vanilla_simulator", "autoencoder")},
 }
 PUBLIC_CHECKPOINTS = {
     "pyramidnet272": ("pytorchcv:pyramidnet272_a200_bn", Grade.SAME_ARCHITECTURE),
     "wrn28": ("pytorchcv:wrn28_10", Grade.SAME_ARCHITECTURE),
     "wrn40": ("pytorchcv:wrn40_8", Grade.STAND_IN),
-    "resnet110": ("pytorchcv:resnet110", Grade.SAME_ARCHITECTURE),
+    **{f"resnet{depth}": (f"pytorchcv:resnet{depth}", Grade.SAME_ARCHITECTURE) for depth in (20, 56, 110, 1202)},
+    "preresnet110": ("pytorchcv:preresnet110", Grade.SAME_ARCHITECTURE),
+    "resnext29_16x64d": ("pytorchcv:resnext29_16x64d", Grade.SAME_ARCHITECTURE),
+    "densenet100": ("pytorchcv:densenet100_k12_bc", Grade.SAME_ARCHITECTURE),
+    "densenet190": ("pytorchcv:densenet190_k40_bc", Grade.SAME_ARCHITECTURE),
 }
 
 
@@ -47,7 +60,7 @@ class ImageSource:
     load: Callable[[Cifar], Images]
 
 
-BUNDLED_IMAGES = ImageSource("bundled images", Grade.STAND_IN, samples.bundled_sample)
+BUNDLED_IMAGES = ImageSource("bundled sample", Grade.STAND_IN, samples.bundled_sample)
 # The authors also dropped the images that a committee of five other networks gets wrong.
 TEST_SET = ImageSource("test set", Grade.SAME_ARCHITECTURE, samples.shuffled_test_set)
 AUTHORS_IMAGES = ImageSource("authors' sample", Grade.ORIGINAL, samples.authors_sample)
@@ -62,20 +75,32 @@ class Preset:
     image_source: Callable[[Cifar, int], ImageSource]
 
 
+def best_obtainable(candidates: list[Candidate]) -> Candidate:
+    """The first that is on disk or can be downloaded, or else the one that can be trained."""
+    return next((candidate for candidate in candidates if candidate.obtainable), candidates[-1])
+
+
 def _quick_candidates(network: str, dataset: str) -> list[Candidate]:
-    return [Candidate(get_model(f"{QUICK_STAND_INS[network]}_{dataset}.bundled"), Grade.STAND_IN)]
+    name = f"{QUICK_STAND_INS[network]}_{dataset}"
+    # The untrained Simulator needs no file.
+    return [Candidate(all_models().get(f"{name}.bundled") or get_model(name), Grade.STAND_IN)]
 
 
 def _paper_candidates(network: str, dataset: str) -> list[Candidate]:
-    candidates = [Candidate(get_model(f"{network}_{dataset}.authors"), Grade.ORIGINAL)]
-    if candidates[0].obtainable:
+    models, own = all_models(), get_model(f"{network}_{dataset}")
+    candidates = [Candidate(authors, Grade.ORIGINAL)] if (authors := models.get(f"{own.name}.authors")) else []
+    if any(candidate.obtainable for candidate in candidates):
         return candidates
-    if network in PUBLIC_CHECKPOINTS:
-        name, grade = PUBLIC_CHECKPOINTS[network]
-        candidates.append(Candidate(get_model(f"{name}_{dataset}"), grade))
-    trained = get_model(f"{network}_{dataset}")
-    candidates.append(Candidate(trained, Grade.STAND_IN if trained.weights.shortfall() else Grade.SAME_ARCHITECTURE))
-    return sorted(candidates, key=lambda candidate: (candidate.grade.rank, not candidate.model.weights.on_disk()))
+    name, grade = PUBLIC_CHECKPOINTS.get(network, ("", Grade.STAND_IN))
+    if public := models.get(f"{name}_{dataset}"):
+        candidates.append(Candidate(public, grade))
+    candidates.append(Candidate(own, Grade.STAND_IN if own.weights.shortfall() else Grade.SAME_ARCHITECTURE))
+    return sorted(candidates, key=_preference)
+
+
+def _preference(candidate: Candidate) -> tuple[int, bool, bool]:
+    weights = candidate.model.weights
+    return candidate.grade.rank, weights.shortfall() is not None, not weights.on_disk()
 
 
 def _quick_images(dataset: Cifar, count: int) -> ImageSource:
@@ -89,7 +114,7 @@ def _paper_images(dataset: Cifar, count: int) -> ImageSource:
 
 QUICK = Preset(
     name="quick",
-    images=samples.BUNDLED_COUNT,
+    images=10,  # The Simulator Attack takes up to 5,000 steps an image, and a run should take minutes.
     budgets={"untargeted": 1_000, "targeted": 2_000},
     candidates=_quick_candidates,
     image_source=_quick_images,
@@ -106,7 +131,9 @@ PRESETS = {preset.name: preset for preset in (QUICK, PAPER)}
 
 def networks_of(cell: Cell) -> dict[str, str]:
     """The paper's network for each role that the cell has."""
-    return {"target": cell.target} | {role: NETWORK_FOR_ROLE[role] for role in get_attack(cell.attack).traits.networks}
+    roles = get_attack(cell.attack).traits.networks
+    own = {role: NETWORK_FOR_ROLE[role].format(norm=cell.norm, goal=cell.goal) for role in roles}
+    return {"target": cell.target} | own
 
 
 def choose_preset(
@@ -128,7 +155,7 @@ def _missing_for_paper(cell: Cell, images: int) -> str | None:
     if PAPER.image_source(dataset, images) is TEST_SET and not dataset.on_disk():
         return dataset.title
     for network in networks_of(cell).values():
-        best = next((candidate for candidate in PAPER.candidates(network, cell.dataset) if candidate.obtainable), None)
-        if best is None or not best.model.weights.on_disk():
+        weights = best_obtainable(PAPER.candidates(network, cell.dataset)).model.weights
+        if not weights.on_disk() or weights.shortfall():
             return f"{network} for {dataset.title}"
     return None

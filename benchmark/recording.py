@@ -15,7 +15,7 @@ def complete(plan: Plan, draft: Draft, advance: Callable[[int], object]) -> Reco
     """`advance` is told how many more images are finished."""
     done = {outcome.image for part in draft.parts() for outcome in part.outcomes}
     advance(len(done))
-    environment = describe_environment(plan.job.device)
+    environment = describe_environment(plan.job.device, plan.job.places)
     since = time.perf_counter()
 
     def keep(outcomes: list[Outcome]) -> None:

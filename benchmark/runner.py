@@ -7,11 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from querybench.benchmark.devices import BATCH_SIZES, true_float32
+from querybench.benchmark.devices import BATCH_SIZES, explaining_memory
 from querybench.benchmark.records import Outcome
 from querybench.benchmark.verification import CALLS_PER_CLAIM, Judgement, judge
 from querybench.methods.attack import Attack, Batch, State
 from querybench.methods.oracle import Ledger, Oracle
+from querybench.methods.precision import true_float32
 from querybench.methods.randomness import Noise, seeded_generator
 from querybench.methods.target import Target
 from querybench.methods.threat import Threat
@@ -43,6 +44,15 @@ class Job:
     device: torch.device = torch.device("cpu")  # noqa: RUF009 (a device is immutable)
     batch_size: int | None = None
 
+    @property
+    def forward_batch(self) -> int:
+        return self.batch_size or BATCH_SIZES[self.device.type]
+
+    @property
+    def places(self) -> int:
+        """How many images are attacked at once."""
+        return min(self.forward_batch, self.attack.capacity(self.networks))
+
 
 def run_attack(
     job: Job, *, skip: Collection[int] = (), on_finished: Callable[[list[Outcome]], None] | None = None
@@ -51,7 +61,7 @@ def run_attack(
     job.attack.check_usable(job.threat, job.networks, has_starts=job.starts is not None)
     waiting = [row for row, image in enumerate(job.images.ids.tolist()) if image not in skip]
     outcomes: list[Outcome] = []
-    with torch.no_grad(), true_float32(job.device):
+    with torch.no_grad(), true_float32(job.device), explaining_memory():
         loop = _Loop(job, waiting)
         while loop.refill():
             finished = loop.step()
@@ -68,8 +78,8 @@ class _Loop:
 
     def __init__(self, job: Job, waiting: list[int]) -> None:
         self._job = job
-        self._batch_size = job.batch_size or BATCH_SIZES[job.device.type]
-        self._target = Target(job.classifier, self._batch_size)
+        self._target = Target(job.classifier, job.forward_batch)
+        self._places = job.places
         self._ledger = Ledger.open(len(job.images), job.budget, job.counting, job.device)
         self._clean = to_unit_range(job.images.pixels.to(job.device))
         starts_adversarial = job.threat.goal in job.attack.traits.starts_adversarial
@@ -85,7 +95,7 @@ class _Loop:
 
     def refill(self) -> bool:
         """Start waiting images in the free places, and say whether any image is left to attack."""
-        room = self._batch_size - len(self._rows)
+        room = self._places - len(self._rows)
         joining, self._waiting = self._waiting[:room], self._waiting[room:]
         if len(joining):
             state = self._job.attack.start(self._batch(joining))

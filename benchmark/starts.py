@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from querybench.benchmark.cells import PUBLISHED_IMAGES
 from querybench.methods.randomness import seeded_generator
 from querybench.methods.target import Target
 from querybench.models.datasets.images import Images, to_unit_range
@@ -24,11 +25,19 @@ class Starts:
 def find_starts(target: Target, pool: Images, ids: Tensor, wanted: Tensor, seed: int, device: torch.device) -> Starts:
     """For each image, a random one of `pool` that is in the wanted class and is classified as such.
 
-    Where the pool has none, a blend of its images stands in.
+    It comes from the first 1,000, as in the paper, or else from the rest. Failing that, a blend stands in.
     """
-    pixels = to_unit_range(pool.pixels)
-    correct = target(pixels.to(device)).argmax(-1).cpu() == pool.labels
-    choices = {label: pixels[correct & (pool.labels == label)] for label in wanted.unique().tolist()}
+
+    def correct_images(label: int) -> Tensor:
+        rows = (pool.labels == label).nonzero().flatten()
+        for part in (rows[rows < PUBLISHED_IMAGES], rows[rows >= PUBLISHED_IMAGES]):
+            images = to_unit_range(pool.pixels[part])
+            if len(images) and len(images := images[target(images.to(device)).argmax(-1).cpu() == label]):
+                break
+        return images
+
+    pixels = to_unit_range(pool.pixels[:PUBLISHED_IMAGES])
+    choices = {label: correct_images(label) for label in wanted.unique().tolist()}
     absent = [label for label, images in choices.items() if not len(images)]
     for label in absent:
         choices[label] = _blend_into(label, target, pixels, seeded_generator(seed, "blend", label), device)[None]
@@ -54,7 +63,7 @@ def _blend_into(label: int, target: Target, pool: Tensor, generator: torch.Gener
     if log_probabilities[winner].argmax() != label:
         raise QuerybenchError(
             f"The target puts no image or blend of images in class {label}, so the targeted attack has nowhere to "
-            "start. Train the target for longer, or use more images with --images."
+            "start. Train the target for longer, or leave the bundled images with --images 21 or more."
         )
     return best
 

@@ -2,11 +2,11 @@
 
 import json
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from querybench.benchmark.records import FORMAT_VERSION, Experiment, Record
 from querybench.models.errors import QuerybenchError
@@ -21,6 +21,11 @@ def read_record(path: Path) -> Record:
         return Record.model_validate(contents)
     except (ValueError, KeyError, TypeError) as error:
         raise QuerybenchError(f"{path} is damaged or is not a record. Move it away, and run its cell again.") from error
+
+
+def _record_paths(folder: Path) -> list[Path]:
+    # Hidden files are other programs' litter, such as the ._ files of macOS.
+    return sorted(folder.glob("[!.]*.json"))
 
 
 def _write_record(path: Path, record: Record) -> None:
@@ -39,7 +44,7 @@ class Draft:
         return read_record(self._path) if self._path.exists() else None
 
     def parts(self) -> list[Record]:
-        return [read_record(path) for path in sorted(self._parts.glob("*.json"))]
+        return [read_record(path) for path in _record_paths(self._parts)]
 
     def add(self, part: Record) -> None:
         _write_record(self._parts / f"{part.outcomes[0].image}.json", part)
@@ -67,8 +72,7 @@ class RecordStore:
         self.folder = reports / "records"
 
     def paths(self) -> list[Path]:
-        # Hidden files are other programs' litter, such as the ._ files of macOS.
-        return sorted(self.folder.glob("[!.]*.json"))
+        return _record_paths(self.folder)
 
     def records(self) -> list[Record]:
         return [read_record(path) for path in self.paths()]
@@ -77,7 +81,13 @@ class RecordStore:
         return FileLock(self.folder / "locks" / f"{name}.lock")
 
     @contextmanager
-    def open(self, experiment: Experiment) -> Iterator[Draft]:
+    def open(self, experiment: Experiment, on_wait: Callable[[], None]) -> Iterator[Draft]:
         """A second process that wants the same experiment waits here, and then finds it finished."""
-        with self.lock(experiment.key):
+        lock = self.lock(experiment.key)
+        try:
+            held = lock.acquire(blocking=False)
+        except Timeout:
+            on_wait()
+            held = lock.acquire()
+        with held:
             yield Draft(self.folder, experiment.key)

@@ -46,6 +46,7 @@ class Supplies:
         return cast(T, loaded)
 
     def _load_best(self, candidates: list[Candidate]) -> SuppliedModel:
+        title = f"{candidates[0].model.title} on {candidates[0].model.dataset}"
         problems: list[tuple[Candidate, str]] = []
         for candidate in candidates:
             try:
@@ -57,7 +58,8 @@ class Supplies:
                 if passed_over.obtainable:
                     self._notify(f"{problem} Until then {candidate.model.name} ({candidate.grade}) is used.")
             return supplied
-        raise UnavailableError(" Or: ".join(problem for _, problem in reversed(problems)))
+        failed_downloads = [problem for candidate, problem in problems if candidate.obtainable]
+        raise UnavailableError(" ".join([f"There are no weights for {title}.", *failed_downloads]))
 
     def _load(self, candidate: Candidate) -> SuppliedModel:
         model = candidate.model

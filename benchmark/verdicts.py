@@ -32,7 +32,7 @@ class Verdict:
         return f"{self.word}{reasons}{' (indicative)' if self.indicative else ''}"
 
 
-def give_verdict(experiment: Experiment, figures: Figures, published: Published) -> Verdict:
+def give_verdict(experiment: Experiment, figures: Figures, published: Published | None) -> Verdict:
     budget = experiment.protocol.budget
     obstacles = {
         "stand-in": experiment.grade is Grade.STAND_IN,
@@ -41,6 +41,8 @@ def give_verdict(experiment: Experiment, figures: Figures, published: Published)
     }
     if any(obstacles.values()):
         return Verdict("no verdict", tuple(name for name, present in obstacles.items() if present))
+    if published is None:
+        return Verdict("no verdict", ("nothing published",))
     if figures.images < MIN_IMAGES:
         return Verdict("too few images")
     indicative = experiment.grade is not Grade.ORIGINAL

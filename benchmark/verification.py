@@ -31,7 +31,8 @@ def judge(target: Target, threat: Threat, claimed: Tensor, clean: Tensor, classe
 
     distances = threat.distance(claimed, clean)
     logits = target(claimed)
-    fooled = threat.margin(logits, classes) >= -LOGIT_SLACK * logits.abs().amax(-1)
+    borderline = (threat.margin(logits, classes) > -LOGIT_SLACK * logits.abs().amax(-1)) & (distances > 0)
+    fooled = threat.is_adversarial(logits.argmax(-1), classes) | borderline
     survives = threat.is_adversarial(target(rounded).argmax(-1), classes) & (threat.distance(rounded, clean) <= limit)
 
     faults = {

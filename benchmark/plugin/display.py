@@ -23,12 +23,20 @@ PRESET_NOTES = {
 
 
 class Display:
-    def __init__(self, config: pytest.Config, cell_count: int) -> None:
+    def __init__(self, config: pytest.Config, cells: list[Cell]) -> None:
         self._config = config
         self._terminal: pytest.TerminalReporter = config.pluginmanager.get_plugin("terminalreporter")  # type: ignore[assignment]
-        self._cell_count, self._cells_shown = cell_count, 0
+        self._cell_count, self._cells_shown = len(cells), 0
+        self._prepare = ["querybench", "prepare", *(["--claims"] if not all(cell.published for cell in cells) else [])]
         self.written: list[Path] = []
+        self.outranked: list[Cell] = []
         self.problem: str | None = None
+
+    @property
+    def prepare_command(self) -> str:
+        options = self._config.option
+        given = {"-k": options.keyword, "--preset": options.preset, "--images": options.images}
+        return shlex.join([*self._prepare, *(str(part) for pair in given.items() if pair[1] for part in pair)])
 
     def header(self, planner: Planner, why: str) -> None:
         preset = planner.preset.name
@@ -49,6 +57,11 @@ class Display:
             with tqdm(total=images, desc=cell.name, unit="image", leave=False, disable=None) as bar:
                 yield bar.update
 
+    def waiting(self, cell: Cell) -> None:
+        with self._uncaptured():
+            self._start_line()
+            self.notice(f"waiting for another process, which is running {cell.name}")
+
     def cell_line(self, cell: Cell, status: str) -> None:
         self._cells_shown += 1
         if self._terminal.verbosity == 0:
@@ -64,8 +77,13 @@ class Display:
             self._terminal.write_line("")
         for reason, count in Counter(skipped.values()).items():
             self.notice(f"{count} skipped. {reason}")
+        if skipped:
+            self.notice(f"To get what they need: {self.prepare_command}")
         if self.written:
-            self.notice(f"wrote {', '.join(path.name for path in self.written)} in {self.written[0].parent}")
+            pages = [path for path in self.written if path.suffix == ".md"]
+            self.notice(f"wrote {', '.join(path.name for path in pages)}, with LaTeX and plots, in {pages[0].parent}")
+        for cell in self.outranked:
+            self.notice(f"For {cell.name} the pages show another record, of a better grade or a later run.")
         if self.problem:
             self._terminal.write_line(f"querybench: {self.problem}", red=True)
 

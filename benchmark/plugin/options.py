@@ -19,7 +19,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--images",
         type=positive_integer,
         metavar="N",
-        help="Attack the first N images that each target gets right. Default: 1000, or for quick the 20 bundled ones.",
+        help="Attack the first N images that each target gets right. Default: 1000, or 10 for quick, which bundles 20.",
     )
     add(
         "--max-queries",
@@ -29,11 +29,23 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
     add("--seed", type=int, default=0, metavar="N", help="The seed of every random draw. Default: 0.")
     add("--device", help="cpu, cuda or cuda:N. Default: cuda if there is one.")
-    add("--reports", type=Path, default="reports", metavar="DIR", help="Where records and tables go. Default: reports.")
+    add(
+        "--batch-size",
+        type=positive_integer,
+        metavar="N",
+        help="Images attacked at once, and images in one forward pass. Default: 64 on a CPU, 500 on a GPU.",
+    )
+    add(
+        "--reports",
+        type=Path,
+        default=Path("reports"),
+        metavar="DIR",
+        help="Where records and tables go. Default: reports.",
+    )
     add(
         "--as-released",
         action="store_true",
-        help="Freeze the Simulator, as the released code does. It affects only the Simulator Attack's cells.",
+        help="Freeze the Simulator, as the released code does. The tables show the result as a second row.",
     )
     add(
         "--fail-indicative",

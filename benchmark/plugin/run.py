@@ -5,18 +5,18 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from querybench.benchmark.cells import Cell
-from querybench.benchmark.devices import choose_device
+from querybench.benchmark.cells import PUBLISHED_IMAGES, Cell
+from querybench.benchmark.devices import BATCH_SIZES, choose_device
 from querybench.benchmark.planning import Planner
 from querybench.benchmark.plugin.display import Display
 from querybench.benchmark.presets import choose_preset
 from querybench.benchmark.recording import complete
 from querybench.benchmark.records import Record
 from querybench.benchmark.reports.render import render_reports
+from querybench.benchmark.reports.sections import sections_of
 from querybench.benchmark.results import Result
 from querybench.benchmark.store import RecordStore
 from querybench.benchmark.supplies import Supplies
-from querybench.methods.registry import all_attacks
 from querybench.models.errors import USER_ERRORS, UnavailableError, explain
 
 
@@ -31,16 +31,17 @@ def _as_usage_error() -> Iterator[None]:
 class CellRun:
     def __init__(self, config: pytest.Config, cells: list[Cell]) -> None:
         self._options = options = config.option
+        if options.as_released and not all(cell.published for cell in cells):
+            raise pytest.UsageError("The claims have the released attack as simulator_frozen. Leave out --as-released.")
         self._cells = cells
         self._reports = config.invocation_params.dir / options.reports.expanduser()
         self._store = RecordStore(self._reports)
-        self._display = Display(config, len(cells))
+        self._display = Display(config, cells)
         self._results: list[Result] = []
         self._skipped: dict[Cell, str] = {}
         with _as_usage_error():
             device = choose_device(options.device)
-            implemented = [cell for cell in cells if cell.attack in all_attacks()]
-            preset, self._why_preset = choose_preset(options.preset, implemented, device, options.images)
+            preset, self._why_preset = choose_preset(options.preset, cells, device, options.images)
         self._planner = Planner(
             preset=preset,
             supplies=Supplies(preset, device, self._display.notice),
@@ -48,6 +49,7 @@ class CellRun:
             images=options.images or preset.images,
             budget=options.max_queries,
             seed=options.seed,
+            batch_size=options.batch_size or BATCH_SIZES[device.type],
         )
 
     @pytest.hookimpl(tryfirst=True)
@@ -62,12 +64,13 @@ class CellRun:
             self._store.records()
 
     def reproduce(self, cell: Cell, request: pytest.FixtureRequest) -> None:
+        cell = cell.readings[-1] if self._options.as_released else cell
         try:
             result = Result.of(cell, self._record(cell, request))
         except UnavailableError as error:
             self._skipped[cell] = str(error)
             self._display.cell_line(cell, "skipped")
-            pytest.skip(str(error))
+            pytest.skip(f"{error} To prepare it: {self._display.prepare_command}")
         except USER_ERRORS as error:
             self._display.cell_line(cell, "stopped")
             raise pytest.fail.Exception(explain(error), pytrace=False) from None
@@ -76,12 +79,23 @@ class CellRun:
             first = result.rejected[0]
             example = f"Image {first.image}: {first.rejection}."
             pytest.fail(f"Claimed successes failed verification: {len(result.rejected)}. {example}", pytrace=False)
-        if result.verdict.word == "differs" and (self._options.fail_indicative or not result.verdict.indicative):
-            pytest.fail(f"Against the published figures this cell {result.verdict}.", pytrace=False)
+        if self._fails(result):
+            others = [self._recorded(reading) for reading in cell.readings if reading != cell]
+            if all(other and self._fails(other) for other in others):
+                pytest.fail(f"Against the published figures this cell {result.verdict}.", pytrace=False)
+
+    def _fails(self, result: Result) -> bool:
+        binding = self._options.fail_indicative or not result.verdict.indicative
+        return result.verdict.word == "differs" and binding and self._planner.images >= PUBLISHED_IMAGES
+
+    def _recorded(self, cell: Cell) -> Result | None:
+        with self._store.open(self._planner.plan(cell).experiment, lambda: self._display.waiting(cell)) as draft:
+            record = draft.finished()
+        return Result.of(cell, record) if record else None
 
     def _record(self, cell: Cell, request: pytest.FixtureRequest) -> Record:
         plan = self._planner.plan(cell)
-        with self._store.open(plan.experiment) as draft:
+        with self._store.open(plan.experiment, lambda: self._display.waiting(cell)) as draft:
             if record := draft.finished():
                 self._display.cell_line(cell, "already recorded")
                 return record
@@ -91,10 +105,17 @@ class CellRun:
         self._display.cell_line(cell, f"{finished.seconds:.1f} s")
         return finished
 
+    def _outranked(self) -> list[Cell]:
+        """The cells of this run for which the pages show another record."""
+        sections = sections_of(self._cells, self._store.records())
+        shown = {result.record.experiment.key for section in sections for result in section.results.values()}
+        return [result.cell for result in self._results if result.record.experiment.key not in shown]
+
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if self._results:
             try:
                 self._display.written = render_reports(self._reports)
+                self._display.outranked = self._outranked()
             except USER_ERRORS as error:
                 self._display.problem = explain(error)
         elif len(self._skipped) == len(self._cells):

@@ -1,11 +1,12 @@
 """Makes `-k` match the words of a cell whole, where pytest would match any part of its name."""
 
 import re
-from collections.abc import Generator
+from collections.abc import Collection, Generator
+from itertools import zip_longest
 
 import pytest
 
-from querybench.benchmark.cells import Cell, all_cells
+from querybench.benchmark.cells import Cell
 
 # What pytest's expression scanner takes for one name.
 NAME = re.compile(r"[\w:+\-.\[\]\\/]+")
@@ -21,14 +22,14 @@ def _delimited(word: str) -> str:
     return f":{word}:"
 
 
-def _refusal(problem: str) -> pytest.UsageError:
-    columns = zip(*(cell.words for cell in all_cells()), strict=True)
-    listing = "".join(f"\n  {' '.join(dict.fromkeys(column))}" for column in columns)
+def _refusal(problem: str, cells: Collection[Cell]) -> pytest.UsageError:
+    columns = zip_longest(*(cell.words for cell in cells), fillvalue="")
+    listing = "".join(f"\n  {' '.join(dict.fromkeys(column)).strip()}" for column in columns)
     return pytest.UsageError(f"{problem} Join these whole words with and, or, not:{listing}")
 
 
-def _whole_words(expression: str, *, only_cells: bool) -> str:
-    known = {word for cell in all_cells() for word in cell.words}
+def _whole_words(expression: str, cells: Collection[Cell], *, only_cells: bool) -> str:
+    known = {word for cell in cells for word in cell.words}
 
     def rewrite(match: re.Match[str]) -> str:
         name = match[0].lower()
@@ -37,7 +38,7 @@ def _whole_words(expression: str, *, only_cells: bool) -> str:
         if known.issuperset(words := name.split("-")):
             return f"({' and '.join(map(_delimited, words))})"
         if only_cells:
-            raise _refusal(f"No cell has the word {match[0]!r}.")
+            raise _refusal(f"No cell has the word {match[0]!r}.", cells)
         return match[0]
 
     return NAME.sub(rewrite, expression)
@@ -51,15 +52,15 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
         return (yield)
     for item, cell in cells.items():
         item.extra_keyword_matches.update(map(_delimited, cell.words))
-    config.option.keyword = _whole_words(expression, only_cells=len(cells) == len(items))
+    config.option.keyword = _whole_words(expression, cells.values(), only_cells=len(cells) == len(items))
     try:
         yield
     except pytest.UsageError as error:
         if "'-k'" not in str(error):
             raise
         # pytest's own message would quote the rewritten expression.
-        raise _refusal(f"-k {expression!r} is not an expression.") from error
+        raise _refusal(f"-k {expression!r} is not an expression.", cells.values()) from error
     finally:
         config.option.keyword = expression
     if not items:
-        raise _refusal(f"-k {expression!r} selects no cell.")
+        raise _refusal(f"-k {expression!r} selects no cell.", cells.values())

@@ -26,7 +26,7 @@ class Metric:
     name: str  # as a verdict gives it
     title: str
     estimate: Callable[[Figures], Estimate | None]
-    published_value: Callable[[Published], float]
+    published_value: Callable[[Published], float | None]
     write: Callable[[float], str]
 
     def ours(self, figures: Figures) -> str:
@@ -37,8 +37,9 @@ class Metric:
         estimate = self.estimate(figures)
         return "–".join(map(self.write, estimate.interval)) if estimate and estimate.interval else NOTHING
 
-    def published(self, published: Published) -> str:
-        return self.write(self.published_value(published))
+    def published(self, published: Published | None) -> str:
+        value = self.published_value(published) if published else None
+        return NOTHING if value is None else self.write(value)
 
 
 METRICS = (
@@ -46,6 +47,7 @@ METRICS = (
     Metric("mean", "Avg. queries", attrgetter("mean_queries"), attrgetter("mean_queries"), count),
     Metric("median", "Median queries", attrgetter("median_queries"), attrgetter("median_queries"), count),
 )
+MAXIMUM = Metric("maximum", "Max. queries", attrgetter("max_queries"), attrgetter("max_queries"), count)
 COMPARISON_HEADERS = ("Cell", "Images", *(metric.title for metric in METRICS), "Avg. calls", "Verdict")
 
 

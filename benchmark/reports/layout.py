@@ -1,11 +1,12 @@
 """A section in the paper's own layout: a row for each attack, and a column for each metric and target."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
 from querybench.benchmark.cells import TITLES, Cell
 from querybench.benchmark.records import Grade
-from querybench.benchmark.reports.figures import METRICS, Metric
+from querybench.benchmark.reports.figures import MAXIMUM, METRICS, NOTHING, Metric
 from querybench.benchmark.reports.sections import Section
 from querybench.benchmark.results import Result
 
@@ -40,28 +41,36 @@ class Grid:
 
 def lay_out(section: Section) -> Grid:
     """A dataset and norm of which no cell was run is left out."""
+    success, mean, median = METRICS
+    metrics = (mean, median, MAXIMUM, success) if MAXIMUM.published(section.cells[0].published) != NOTHING else METRICS
     blocks = []
     for (dataset, norm), group in groupby(section.cells, lambda cell: (cell.dataset, cell.norm)):
         cells = list(group)
-        if any(cell in section.results for cell in cells):
-            by_attack = groupby(cells, lambda cell: cell.attack_title)
-            rows = [Row(attack, _lines(list(row), section.results)) for attack, row in by_attack]
+        if any(reading in section.results for cell in cells for reading in cell.readings):
+            rows = [Row(row[0].attack_title, _lines(row, metrics, section.results)) for row in _rows(cells, section)]
             blocks.append(Block(TITLES[dataset], TITLES[norm], rows))
     targets = dict.fromkeys(TITLES[cell.target] for cell in section.cells)
-    return Grid([metric.title for metric in METRICS], list(targets), blocks)
+    return Grid([metric.title for metric in metrics], list(targets), blocks)
 
 
-def _lines(cells: list[Cell], results: dict[Cell, Result]) -> list[Line]:
-    published = [metric.published(cell.published) for metric in METRICS for cell in cells]
+def _rows(cells: list[Cell], section: Section) -> Iterator[Sequence[Cell]]:
+    for _, row in groupby(cells, lambda cell: cell.attack):
+        as_written, *as_released = zip(*(cell.readings for cell in row), strict=True)
+        yield as_written
+        yield from (row for row in as_released if any(cell in section.results for cell in row))
+
+
+def _lines(cells: Sequence[Cell], metrics: Sequence[Metric], results: dict[Cell, Result]) -> list[Line]:
+    published = [metric.published(cell.published) for metric in metrics for cell in cells]
     if not any(cell in results for cell in cells):
         return [Line("paper only", published)]
-    columns = [(metric, results.get(cell)) for metric in METRICS for cell in cells]
+    columns = [(metric, results.get(cell)) for metric in metrics for cell in cells]
     lines = [
         Line("ours", [_marked(metric, result) if result else "not run" for metric, result in columns]),
         Line("95 %", [metric.interval(result.figures) if result else "" for metric, result in columns]),
         Line("paper", published),
     ]
-    verdicts = [_verdict(metric, result) if result else "" for metric, result in columns]
+    verdicts = [_verdict(metric, result) if result and metric in METRICS else "" for metric, result in columns]
     return [*lines, Line("verdict", verdicts)] if any(verdicts) else lines
 
 

@@ -74,4 +74,5 @@ class Format:
         return Markup(text.replace("{tabular}", "{longtable}"))
 
 
-FORMATS = (Format("md", escape_markdown, "github"), Format("tex", escape_latex, "latex_raw"))
+MARKDOWN = Format("md", escape_markdown, "github")
+FORMATS = (MARKDOWN, Format("tex", escape_latex, "latex_raw"))

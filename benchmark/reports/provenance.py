@@ -15,8 +15,8 @@ def ingredient_rows(section: Section) -> list[tuple[str, ...]]:
         target = TITLES[cell.target]
         roles = {"target": f"target {target}", "images": f"images for {target}", "starts": f"starts for {target}"}
         for role, ingredient in result.record.experiment.ingredients.items():
-            rows.append((TITLES[cell.dataset], roles.get(role, role), *_describe(ingredient)))
-    return sorted(set(rows), key=lambda row: (row[0], not row[1].startswith(("target", "surrogate")), row))
+            rows.append((TITLES[cell.dataset], roles.get(role, role.replace("_", " ")), *_describe(ingredient)))
+    return sorted(set(rows), key=lambda row: (row[0], row[1].startswith(("images", "starts")), row))
 
 
 def _describe(ingredient: Ingredient) -> tuple[str, ...]:
@@ -45,9 +45,14 @@ def notes(section: Section) -> list[str]:
     ]
     if any(record.experiment.settings.get("free_check") is False for record in records):
         lines.append("NES pays 51 queries a step on CIFAR-100 in ℓ∞, as its published medians imply, and 50 elsewhere.")
+    if any(len(cell.readings) > 1 for cell in section.results):
+        lines.append(
+            "The Simulator Attack fine-tunes a Simulator for each image, as in the paper. As released, it leaves the "
+            "Simulator frozen, as the authors' code does. Nobody knows which gave the published figures."
+        )
     if section.superseded:
         lines.append(
             f"Records not shown: {section.superseded}, of the same cells on other weights, images or settings. "
-            "Each cell shows its best grade, and within that its latest run."
+            "Each cell shows its best grade, and within that its latest run of the latest code."
         )
     return lines

@@ -3,10 +3,13 @@
 from pathlib import Path
 
 from querybench.benchmark.cells import TITLES, tables
+from querybench.benchmark.claims import PUBLISHED_CLAIMS, SOURCES_OF_THE_SAVING
 from querybench.benchmark.records import Record
+from querybench.benchmark.reports.claim_tables import claim_sections, tabulate_claim
 from querybench.benchmark.reports.figures import COMPARISON_HEADERS, comparison_row
 from querybench.benchmark.reports.layout import STAND_IN_MARK, lay_out
-from querybench.benchmark.reports.markup import FORMATS
+from querybench.benchmark.reports.markup import FORMATS, MARKDOWN
+from querybench.benchmark.reports.plots import plots_of
 from querybench.benchmark.reports.provenance import INGREDIENT_HEADERS, ingredient_rows, notes
 from querybench.benchmark.reports.sections import sections_of
 from querybench.benchmark.store import RecordStore
@@ -23,9 +26,10 @@ LEGEND = (
 )
 
 
-def pages(records: list[Record]) -> dict[str, str]:
-    """The text of every page, by file name."""
+def render_files(records: list[Record], *, draw: bool = True) -> dict[str, bytes]:
+    """Every file of the reports folder, by its path there. Each table's first section gets plots."""
     sections = {name: sections_of(cells, records) for name, cells in tables().items()}
+    plots = {name: plots_of(name, found[0]) if found and draw else {} for name, found in sections.items()}
     shared = {"titles": TITLES, "paper": PAPER, "legend": LEGEND}
     rendered = {}
     for output in FORMATS:
@@ -38,6 +42,7 @@ def pages(records: list[Record]) -> dict[str, str]:
                 ingredient_headers=INGREDIENT_HEADERS,
                 ingredient_rows=ingredient_rows,
                 notes=notes,
+                plots=list(plots[name]),
                 **shared,
             )
         rendered[f"summary.{output.suffix}"] = output.render(
@@ -47,7 +52,19 @@ def pages(records: list[Record]) -> dict[str, str]:
             comparison_rows=lambda section: [comparison_row(result) for result in section.results.values()],
             **shared,
         )
-    return rendered
+    rendered["claims.md"] = _claims_page(records)
+    images = {path: image for drawn in plots.values() for path, image in drawn.items()}
+    return {name: text.encode() for name, text in rendered.items()} | images
+
+
+def _claims_page(records: list[Record]) -> str:
+    sections = claim_sections(records)
+    groups = {
+        "The Simulator Attack, by the paper": PUBLISHED_CLAIMS,
+        "Where its saving comes from": SOURCES_OF_THE_SAVING,
+    }
+    tabulated = {heading: [tabulate_claim(claim, sections) for claim in claims] for heading, claims in groups.items()}
+    return MARKDOWN.render("claims", paper=PAPER, groups=tabulated)
 
 
 def render_reports(folder: Path) -> list[Path]:
@@ -59,8 +76,8 @@ def render_reports(folder: Path) -> list[Path]:
         )
     # Under the lock, the run that renders last has seen the records of all the others.
     with store.lock("reports"):
-        rendered = pages(store.records())
-        for name, text in rendered.items():
+        rendered = render_files(store.records())
+        for name, contents in rendered.items():
             with staged(folder / name) as draft:
-                draft.write_text(text, encoding="utf-8", newline="\n")
+                draft.write_bytes(contents)
     return [folder / name for name in sorted(rendered)]

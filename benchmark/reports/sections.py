@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from datetime import datetime
 
 from querybench.benchmark.cells import PUBLISHED_BUDGET, PUBLISHED_IMAGES, Cell
 from querybench.benchmark.records import Grade, Protocol, Record
@@ -26,6 +27,7 @@ class Section:
         caveats = {
             "stand-ins": stand_ins == len(self.results),
             "some stand-ins": 0 < stand_ins < len(self.results),
+            "not the authors' weights or images": any(result.verdict.indicative for result in self.results.values()),
             "smaller sample": protocol.images < PUBLISHED_IMAGES,
             "cut budget": protocol.budget < PUBLISHED_BUDGET,
             "raised budget": protocol.budget > PUBLISHED_BUDGET,
@@ -37,19 +39,19 @@ class Section:
     @property
     def description(self) -> str:
         protocol = self.protocol
-        verdicts = Counter(result.verdict.word for result in self.results.values())
+        verdicts = Counter(map(_kind_of_verdict, self.results.values()))
         return (
             f"Up to {protocol.images:,} images from the {protocol.image_source}, a budget of {protocol.budget:,} "
             f"queries, {protocol.counting} counting, seed {protocol.seed}, on {protocol.device_kind.upper()}. "
             f"The paper has {PUBLISHED_IMAGES:,} images and {PUBLISHED_BUDGET:,} queries. "
-            f"Cells run: {len(self.results)} of {len(self.cells)} "
-            f"({', '.join(f'{word}: {number}' for word, number in sorted(verdicts.items()))})."
+            f"Cells run: {len({cell.words for cell in self.results})} of {len(self.cells)} "
+            f"({'; '.join(f'{word}: {number}' for word, number in sorted(verdicts.items()))})."
         )
 
 
 def sections_of(cells: list[Cell], records: list[Record]) -> list[Section]:
     """Sections with verdicts come first, and then those with more images and queries."""
-    names = {cell.name for cell in cells}
+    names = {reading.name for cell in cells for reading in cell.readings}
     by_protocol: dict[Protocol, list[Record]] = {}
     for record in records:
         if record.experiment.cell in names:
@@ -59,10 +61,22 @@ def sections_of(cells: list[Cell], records: list[Record]) -> list[Section]:
 
 
 def _section(protocol: Protocol, cells: list[Cell], records: list[Record]) -> Section:
-    best_last = sorted(records, key=lambda record: (-record.experiment.grade.rank, record.finished_at))
+    best_last = sorted(records, key=_merit)
     best = {record.experiment.cell: record for record in best_last}
-    results = {cell: Result.of(cell, best[cell.name]) for cell in cells if cell.name in best}
+    readings = [reading for cell in cells for reading in cell.readings]
+    results = {cell: Result.of(cell, best[cell.name]) for cell in readings if cell.name in best}
     return Section(protocol, cells, results, superseded=len(records) - len(results))
+
+
+def _merit(record: Record) -> tuple[int, int, int, datetime]:
+    experiment = record.experiment
+    return -experiment.grade.rank, experiment.runner_version, experiment.attack_version, record.finished_at
+
+
+def _kind_of_verdict(result: Result) -> str:
+    if result.rejected:
+        return "invalid"
+    return f"{result.verdict.word}, indicative" if result.verdict.indicative else result.verdict.word
 
 
 def _fullest_first(section: Section) -> tuple[bool, int, bool, str]:

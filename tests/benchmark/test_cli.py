@@ -22,7 +22,12 @@ def test_list_shows_cells_attacks_and_models(capsys):
         (["train", "wrn28_cifar10.authors"], "no training recipe"),
         (["train", "wrn10_cifar10", "--steps", "99999999"], "only shorten"),
         (["train", "wrn10_cifar10", "--device", "tpu"], "--device cpu"),
-        (["train", "wrn10_cifar10"], "Could not download"),
+        (["train", "wrn10_cifar10", "--yes"], "Could not download"),
+        (["train", "simulator_l2_untargeted_cifar10"], "The pool lacks alexnet_cifar10"),
+        (["train", "autoencoder_cifar10", "--pool", "wrn10_cifar10.bundled"], "is a target"),
+        (["train", "autoencoder_cifar10", "--pool", "pytorchcv:wrn28_10_cifar10"], "is a target"),
+        (["train", "autoencoder_cifar10", "--pool", "vgg5_cifar100.bundled"], "not a cifar10 classifier"),
+        (["train", "wrn10_cifar10", "--pool", "vgg5_cifar10.bundled"], "Leave out --pool"),
         (["report", "--reports", "nowhere"], "no records"),
     ],
 )
@@ -35,7 +40,7 @@ def test_bad_input_gives_one_line_with_the_fix(arguments, message, capsys, tmp_p
 
 
 def test_long_training_needs_consent(small_cifar10, monkeypatch, capsys):
-    monkeypatch.setattr(cli, "LONG_TRAINING_SECONDS", 0)
+    monkeypatch.setattr("querybench.benchmark.consent.LONG_SECONDS", 0)
     command = ["train", "resnet8_cifar10", "--steps", "6", "--device", "cpu"]
     assert cli.main(command) == 1
     assert "Pass --yes" in capsys.readouterr().err

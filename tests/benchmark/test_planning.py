@@ -8,7 +8,7 @@ import torch
 
 from querybench.benchmark.cells import all_cells
 from querybench.benchmark.planning import Planner
-from querybench.benchmark.presets import PAPER, QUICK, choose_preset
+from querybench.benchmark.presets import PAPER, QUICK, best_obtainable, choose_preset
 from querybench.benchmark.records import Grade
 from querybench.benchmark.screening import first_correct
 from querybench.benchmark.starts import find_starts
@@ -19,7 +19,7 @@ from querybench.models.datasets import DATASETS, samples
 from querybench.models.errors import QuerybenchError, UnavailableError
 from querybench.models.registry import get_model
 from querybench.models.training.trained_weights import TrainingReport, save_trained
-from tests.doubles import Linear, images_for
+from tests.doubles import Linear, authors_path, images_for
 
 CPU, GPU = torch.device("cpu"), torch.device("cuda")
 CELLS = {cell.name: cell for cell in all_cells()}
@@ -28,7 +28,7 @@ PRGF = CELLS["table3-cifar10-l2-untargeted-prgf-gdas"]
 
 
 def planner(preset=QUICK, notify=print, **changes):
-    defaults = {"images": 5, "budget": None, "seed": 0}
+    defaults = {"images": 5, "budget": None, "seed": 0, "batch_size": 64}
     return Planner(preset=preset, supplies=Supplies(preset, CPU, notify), device=CPU, **defaults | changes)
 
 
@@ -43,10 +43,9 @@ def put_trained(name, steps=10, predicts=0):
 
 def put_authors(name):
     model = get_model(f"{name}.authors")
-    model.weights.path.parent.mkdir(parents=True)
     tensors = model.build().state_dict()
     tensors["classifier.bias"][0] = 1e9
-    torch.save({"state_dict": tensors}, model.weights.path)
+    torch.save({"state_dict": tensors}, authors_path(model.name))
 
 
 def test_a_gpu_with_an_empty_cache_gets_quick_and_nothing_is_downloaded(tmp_path):
@@ -57,6 +56,8 @@ def test_a_gpu_with_an_empty_cache_gets_quick_and_nothing_is_downloaded(tmp_path
 
 def test_paper_is_the_default_only_with_a_gpu_and_all_that_the_selected_cells_need(small_cifar10):
     assert "gdas" in choose_preset(None, [BANDITS], GPU, None)[1]
+    put_trained("gdas_cifar10", steps=2)
+    assert choose_preset(None, [BANDITS], GPU, None)[0] is QUICK
     put_trained("gdas_cifar10")
     assert choose_preset(None, [BANDITS], GPU, None)[0] is PAPER
     assert choose_preset(None, [BANDITS], CPU, None)[0] is QUICK
@@ -75,11 +76,15 @@ def test_the_best_weights_come_first():
     assert first() == public
     put_trained("resnet110_cifar10")
     assert first() == ("resnet110_cifar10", Grade.SAME_ARCHITECTURE)
-    authors = get_model("resnet110_cifar10.authors").weights.path
-    authors.parent.mkdir(parents=True)
-    authors.touch()
+    authors_path("resnet110_cifar10.authors").touch()
     assert first() == ("resnet110_cifar10.authors", Grade.ORIGINAL)
     assert PAPER.candidates("wrn40", "cifar10")[-1].grade is Grade.STAND_IN
+
+
+def test_a_brief_training_does_not_displace_a_public_stand_in(monkeypatch):
+    monkeypatch.setitem(vars(get_model("wrn40_cifar10")), "build", get_model("wrn10_cifar10").build)
+    put_trained("wrn40_cifar10", steps=2)
+    assert best_obtainable(PAPER.candidates("wrn40", "cifar10")).model.name == "pytorchcv:wrn40_8_cifar10"
 
 
 def test_a_cell_is_graded_by_its_weakest_ingredient_and_nothing_is_swapped_silently(small_cifar10):
@@ -100,14 +105,23 @@ def test_a_cell_is_graded_by_its_weakest_ingredient_and_nothing_is_swapped_silen
     assert "resnet110_cifar10 (stand-in) is used" in notices[0]
 
 
-def test_missing_weights_name_the_command_that_makes_them():
-    with pytest.raises(UnavailableError, match="Run `querybench train gdas_cifar10`"):
+def test_missing_weights_are_named():
+    with pytest.raises(UnavailableError, match="no weights for GDAS on cifar10"):
         planner(PAPER).plan(BANDITS)
+
+
+@pytest.mark.parametrize(("attack", "interval"), [("simulator", 5), ("simulator_m3", 3)])
+def test_as_released_is_the_frozen_simulator_with_the_same_interval(attack, interval):
+    readings = CELLS[f"table4-cifar10-linf-targeted-{attack}-wrn28"].readings
+    as_written, as_released = (planner().plan(cell).experiment for cell in readings)
+    assert (as_written.attack, as_written.settings["tuning_rate"]) == (attack, 0.01)
+    assert (as_released.attack, as_released.settings["interval"]) == ("simulator_frozen", interval)
+    assert as_written.ingredients["simulator"].name == "small_simulator_linf_cifar10.bundled"
 
 
 def test_quick_leaves_the_bundled_images_only_when_more_are_asked_for(small_cifar10):
     sources = [planner(images=images).gather(BANDITS)[1].name for images in (20, 21)]
-    assert sources == ["bundled images", "test set"]
+    assert sources == ["bundled sample", "test set"]
 
 
 def test_whatever_decides_the_result_changes_the_records_name(small_cifar10, monkeypatch):
@@ -159,3 +173,12 @@ def test_a_class_that_the_target_never_gives_is_reported():
     target = Target(lambda pixels: torch.eye(3)[:1].expand(len(pixels), 3), 64)
     with pytest.raises(QuerybenchError, match="class 2"):
         find_starts(target, images_for(Linear(), 5), torch.tensor([0]), torch.tensor([2]), 0, CPU)
+
+
+def test_a_start_comes_from_later_in_the_pool_before_it_is_blended():
+    classifier = Linear()
+    pool = images_for(classifier, 1100)
+    pool.labels[:1000] = 0
+    starts = find_starts(Target(classifier, 64), pool, torch.tensor([0]), torch.tensor([2]), 0, CPU)
+    assert starts.blended == 0
+    assert (pool.pixels[1000:] == starts.pixels).flatten(1).all(1).any()

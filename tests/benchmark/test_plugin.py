@@ -11,6 +11,7 @@ from querybench.benchmark.verdicts import Verdict
 from querybench.methods.attacks.bandits import Bandits
 from querybench.models.classifier import Classifier
 from querybench.models.registry import get_model
+from tests.doubles import authors_path
 
 ONE_CELL = "table3 and cifar10 and l2 and bandits and wrn28"
 SMALL = ("--images=2", "--max-queries=100")
@@ -28,7 +29,7 @@ def text(result):
         ("not cifar10", 88),
         ("rgf", 16),
         ("targeted", 80),
-        ("simulator", 32),
+        ("simulator", 33),
         ("(nes or rgf) and not table4 and gdas", 8),
         ("table3-cifar10-l2-untargeted-bandits-wrn28", 1),
     ],
@@ -56,21 +57,20 @@ def test_a_k_that_selects_nothing_lists_the_words(run_cells, selection, problem)
 
 def test_cells_run_offline_and_write_records_and_reports(run_cells):
     result = run_cells("cifar10 and linf and wrn28", *SMALL, "--benchmark-json=times.json")
-    result.assert_outcomes(passed=6, skipped=5, deselected=165)
+    result.assert_outcomes(passed=11, deselected=168)
     result.stdout.fnmatch_lines(
         [
             "querybench: preset quick on cpu, because*",
             "querybench: For the paper preset: pytest * --preset paper",
             "table3-cifar10-linf-untargeted-nes-wrn28 * 2 *(74.2)*no verdict: stand-in, cut budget",
-            "querybench: 2 skipped. Meta Attack is not implemented yet.",
         ]
     )
-    assert [len(record.outcomes) for record in RecordStore(Path("reports")).records()] == [2] * 6
-    assert [timed["stats"]["rounds"] for timed in json.loads(Path("times.json").read_text())["benchmarks"]] == [1] * 6
+    assert [len(record.outcomes) for record in RecordStore(Path("reports")).records()] == [2] * 11
+    assert [timed["stats"]["rounds"] for timed in json.loads(Path("times.json").read_text())["benchmarks"]] == [1] * 11
 
     written = {path: path.read_bytes() for path in Path("reports").glob("*.*")}
-    assert {path.name for path in written} == {
-        f"{page}.{suffix}" for page in ("table3", "table4", "summary") for suffix in ("md", "tex")
+    assert {path.name for path in written} - {"claims.md"} == {
+        f"{page}.{suffix}" for page in ("table2", "table3", "table4", "summary") for suffix in ("md", "tex")
     }
     for path in written:
         path.unlink()
@@ -98,13 +98,15 @@ def test_the_paper_preset_runs_on_weights_from_the_train_command(run_cells, smal
     result = run_cells(
         "table3 and cifar10 and l2 and bandits and (gdas or wrn28)", "--preset=paper", "--images=2", "--max-queries=4"
     )
-    result.assert_outcomes(passed=1, skipped=1, deselected=174)
-    assert "querybench train wrn28_cifar10" in text(result)
+    result.assert_outcomes(passed=1, skipped=1, deselected=177)
+    assert "querybench prepare -k 'table3 and cifar10 and l2 and bandits and (gdas or wrn28)' --preset paper" in text(
+        result
+    )
     assert "GDAS, trained for 2 of" in Path("reports/table3.md").read_text(encoding="utf-8")
 
 
 def test_a_run_in_which_every_cell_skips_fails(run_cells):
-    result = run_cells("meta and gdas")
+    result = run_cells("meta and gdas", "--preset=paper")
     assert result.ret == pytest.ExitCode.TESTS_FAILED
     assert "Every selected cell skipped" in text(result)
 
@@ -130,10 +132,12 @@ def test_nan_from_the_target_stops_the_cell_and_records_nothing(run_cells, monke
     ("indicative", "options", "fails"), [(False, [], True), (True, [], False), (True, ["--fail-indicative"], True)]
 )
 def test_a_difference_fails_the_cell_only_on_original_weights(run_cells, monkeypatch, indicative, options, fails):
+    monkeypatch.setattr("querybench.benchmark.plugin.run.PUBLISHED_IMAGES", 2)
     monkeypatch.setattr(
         "querybench.benchmark.results.give_verdict", lambda *_: Verdict("differs", ("mean",), indicative)
     )
     assert run_cells(ONE_CELL, *SMALL, *options).ret == fails
+    assert run_cells(ONE_CELL, *SMALL, *options, "--images=1").ret == 0, "only the full protocol can fail"
 
 
 @pytest.mark.parametrize(
@@ -155,9 +159,40 @@ def test_an_impossible_option_gives_one_message(run_cells, option, message):
 
 
 def test_a_damaged_checkpoint_gives_one_message_before_any_cell_runs(run_cells):
-    path = get_model("gdas_cifar10.authors").weights.path
-    path.parent.mkdir(parents=True)
-    path.write_text("<html>")
+    authors_path("gdas_cifar10.authors").write_text("<html>")
     result = run_cells("cifar10 and gdas", "--preset=paper")
     assert result.ret == pytest.ExitCode.USAGE_ERROR
     assert text(result).count("is truncated") == 1
+
+
+def test_a_simulator_cell_fails_only_when_both_readings_differ(run_cells, monkeypatch):
+    monkeypatch.setattr("querybench.benchmark.plugin.run.PUBLISHED_IMAGES", 2)
+    monkeypatch.setattr("querybench.benchmark.results.give_verdict", lambda *_: Verdict("differs", ("mean",)))
+    cell = "table3 and cifar10 and l2 and simulator and wrn28"
+    assert [run_cells(cell, *SMALL, *options).ret for options in ([], ["--as-released"], [])] == [0, 1, 1]
+
+
+def test_a_run_says_when_the_pages_show_another_record(run_cells, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(Bandits, "version", Bandits.version + 1)
+        assert "another record" not in text(run_cells(ONE_CELL, *SMALL))
+    assert "the pages show another record" in text(run_cells(ONE_CELL, *SMALL))
+
+
+def test_running_out_of_gpu_memory_names_the_option_that_helps(run_cells, monkeypatch):
+    forward = Classifier.forward
+
+    def small_gpu(self, pixels):
+        if len(pixels) > 3:
+            raise torch.OutOfMemoryError
+        return forward(self, pixels)
+
+    monkeypatch.setattr(Classifier, "forward", small_gpu)
+    assert "smaller --batch-size" in text(run_cells(ONE_CELL, *SMALL))
+    assert run_cells(ONE_CELL, *SMALL, "--batch-size=3").ret == 0
+
+
+def test_cells_run_from_the_installed_package(pytester):
+    result = pytester.runpytest_subprocess("--pyargs", "querybench.benchmark", "--noconftest", "-k", ONE_CELL)
+    assert result.ret == 0
+    assert Path("reports/table3.md").exists()

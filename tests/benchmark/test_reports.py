@@ -4,14 +4,20 @@ import subprocess
 import pytest
 
 from querybench.benchmark.cells import Published, all_cells, tables
+from querybench.benchmark.estimates import summarise
 from querybench.benchmark.records import Grade
 from querybench.benchmark.reports.figures import count
-from querybench.benchmark.reports.render import pages
+from querybench.benchmark.reports.plots import mean_by_success, success_by_budget
+from querybench.benchmark.reports.render import render_files
 from tests.doubles import make_record, outcomes_of
 
 CELLS = {cell.name: cell for cell in all_cells()}
 CELL = CELLS["table3-cifar10-l2-untargeted-bandits-wrn28"]
 AWKWARD = "a|b *c* <i>d</i> $e$ 50% \\input{f} #g_ &\n[h] 日本"
+
+
+def pages(records):
+    return {name: contents.decode() for name, contents in render_files(records, draw=False).items()}
 
 
 def rows(page, first_text):
@@ -21,15 +27,15 @@ def rows(page, first_text):
 
 
 def test_the_published_figures_are_complete():
-    assert {name: len(cells) for name, cells in tables().items()} == {"table3": 96, "table4": 80}
+    assert {name: len(cells) for name, cells in tables().items()} == {"table2": 3, "table3": 96, "table4": 80}
     assert CELL.published == Published(100, 107, 80)
     # The layout relies on every row having the same targets in the same order.
-    assert [cell.target for cell in all_cells()] == ["pyramidnet272", "gdas", "wrn28", "wrn40"] * 44
+    assert [cell.target for cell in all_cells()[3:]] == ["pyramidnet272", "gdas", "wrn28", "wrn40"] * 44
 
 
 def test_each_figure_stands_in_its_column_above_the_published_one():
     page = pages([make_record(CELL, outcomes_of([20, 80, 400] * 100))])["table3.md"]
-    header, *_ = rows(page, "Dataset")
+    header, *_ = rows(page, "Attack")
     ours, interval, paper, verdict, *_ = (dict(zip(header, row, strict=True)) for row in rows(page, "Bandits")[:4])
     columns = [f"{metric}<br>WRN-28" for metric in ("Success %", "Avg. queries", "Median queries")]
     assert [ours[column] for column in columns] == ["**100**", "**167**", "**80**"]
@@ -37,6 +43,22 @@ def test_each_figure_stands_in_its_column_above_the_published_one():
     assert [paper[column] for column in columns] == ["100", "107", "80"]
     assert [verdict[column] for column in columns] == ["", "differs", ""]
     assert ours["Success %<br>GDAS"] == "not run"
+
+
+def test_table_2_has_the_papers_columns():
+    page = pages([make_record(all_cells()[2], outcomes_of([20, 30, 700]))])["table2.md"]
+    ours, _, paper, *_ = rows(page, "Simulator Attack")
+    assert (ours[2:], paper[2:]) == (["**250**", "**30**", "**700**", "**100**"], ["92", "52", "834", "100"])
+
+
+def test_the_released_reading_is_a_second_row():
+    as_written, as_released = CELLS["table3-cifar10-l2-untargeted-simulator-gdas"].readings
+    records = [make_record(as_written, outcomes_of([11])), make_record(as_released, outcomes_of([22]))]
+    page = pages(records)["table3.md"]
+    assert rows(page, "Simulator Attack")[0][7] == "**11**"
+    assert rows(page, "Simulator Attack, as released")[0][7] == "**22**"
+    assert "Cells run: 1 of 96" in page
+    assert "Simulator Attack, as released" not in pages(records[:1])["table3.md"]
 
 
 def test_halves_round_up():
@@ -73,6 +95,7 @@ def test_failed_verification_is_visible():
     outcomes = outcomes_of([5], failures=1)
     outcomes[1] = outcomes[1].model_copy(update={"rejection": "it is outside the ball"})
     rendered = pages([make_record(CELL, outcomes)])
+    assert "(invalid: 1)" in rendered["table3.md"]
     assert "INVALID" in rendered["table3.md"]
     assert "1 FAILED VERIFICATION" in rendered["summary.md"]
 
@@ -84,7 +107,7 @@ def test_text_stays_text():
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
-@pytest.mark.parametrize("name", ["table3.tex", "table4.tex", "summary.tex"])
+@pytest.mark.parametrize("name", ["table2.tex", "table3.tex", "table4.tex", "summary.tex"])
 def test_latex_compiles_and_fits_the_page(name, tmp_path):
     outcomes = outcomes_of(range(1000, 10_000, 90), failures=11)
     records = [make_record(cell, outcomes, title=AWKWARD, grade=Grade.SAME_ARCHITECTURE) for cell in all_cells()[3:]]
@@ -93,3 +116,15 @@ def test_latex_compiles_and_fits_the_page(name, tmp_path):
     compiled = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
     assert compiled.returncode == 0, compiled.stdout
     assert "Overfull \\hbox" not in compiled.stdout
+
+
+def test_the_curves_count_failures_against_the_success_rate():
+    figures = summarise(outcomes_of([30, 10, 10, 70], failures=1))
+    assert success_by_budget(figures, 100) == ([1, 10, 30, 70, 100], [0, 40, 60, 80, 80])
+    assert mean_by_success(figures) == ([20, 40, 60, 80], pytest.approx([10, 10, 50 / 3, 30]))
+
+
+def test_a_page_links_its_plots_even_if_nothing_succeeded():
+    files = render_files([make_record(CELL, outcomes_of([], failures=2), title="$\\notmath$")])
+    assert b"(figures/table3-cifar10-l2.png)" in files["table3.md"]
+    assert files["figures/table3-cifar10-l2.png"].startswith(b"\x89PNG")

@@ -154,3 +154,9 @@ def test_verification_forgives_rounding_error_and_notes_what_survives_8_bits():
     )
     assert [judgement.rejection is None for judgement in judgements] == [False, True, True, True]
     assert [judgement.survives_8_bits for judgement in judgements] == [False, False, False, True]
+
+
+def test_a_tie_on_the_untouched_image_is_no_success():
+    clean = torch.full((1, 1, 1, 1), 0.5)
+    tied = Target(lambda pixels: torch.ones(len(pixels), 2), 1)
+    assert judge(tied, Threat("l2", "untargeted", 1), clean, clean, torch.tensor([0]))[0].rejection

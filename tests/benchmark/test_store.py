@@ -76,7 +76,7 @@ def test_a_killed_run_resumes_without_repeating_finished_images(launch, tmp_path
 
 
 def test_two_runs_at_once_share_the_work(launch, tmp_path):
-    runs = [launch(f"table3 and cifar10 and l2 and wrn28 and (bandits or {other})") for other in ("simulator", "rgf")]
+    runs = [launch(f"table3 and cifar10 and l2 and wrn28 and (bandits or {other})") for other in ("bandits", "rgf")]
     assert [run.wait() for run in runs] == [0, 0]
     assert len(RecordStore(tmp_path / "reports").records()) == 2
     assert len(take_attacked(tmp_path)) == 2 * 6

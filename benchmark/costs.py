@@ -1,0 +1,56 @@
+"""Estimates how long a training will take, by timing its networks on this device."""
+
+import time
+from functools import cache
+
+import torch
+
+from querybench.models.datasets.cifar import IMAGE_SHAPE
+from querybench.models.registry import Model, get_model
+from querybench.models.training.trainer import Training
+
+TIMED_BATCH = {"cpu": 8, "cuda": 16}  # DenseNet-190 needs a third of a GiB for each image
+TIMED_SECONDS = 0.2
+
+
+@cache
+def _seconds_per_image(name: str, device: torch.device, *, backward: bool) -> float:
+    network = get_model(name).untrained().to(device).train(backward)
+    images = torch.linspace(0, 1, IMAGE_SHAPE[-1], device=device).repeat(TIMED_BATCH[device.type], *IMAGE_SHAPE[:2], 1)
+
+    def one_pass() -> None:
+        with torch.set_grad_enabled(backward):
+            total = network(images).sum()
+        if backward:
+            total.backward()
+        total.item()  # Waits for a GPU.
+
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):  # Dropout draws numbers.
+        one_pass()  # The first sets up kernels and buffers.
+        passes, start = 0, time.perf_counter()
+        while (elapsed := time.perf_counter() - start) < TIMED_SECONDS or not passes:
+            one_pass()
+            passes += 1
+    return elapsed / passes / len(images)
+
+
+def training_seconds(training: Training, pool: list[Model], device: torch.device) -> float:
+    """The recipe's passes through each network, at the speed measured here. All else is left out."""
+    workload = training.weights.recipe.workload
+    per_step = workload.own * _seconds_per_image(training.model.name, device, backward=True)
+    for images, backward in ((workload.pool_forward, False), (workload.pool_backward, True)):
+        if images:
+            per_step += images * sum(_seconds_per_image(m.name, device, backward=backward) for m in pool) / len(pool)
+    return training.steps * per_step
+
+
+def weight_bytes(model: Model) -> int:
+    with torch.device("meta"):
+        return sum(tensor.nbytes for tensor in model.build().state_dict().values())
+
+
+def describe_duration(seconds: float) -> str:
+    for unit, length in (("days", 86_400), ("hours", 3_600)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:,.0f} {unit}"
+    return f"{max(1, seconds / 60):.0f} min"

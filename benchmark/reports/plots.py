@@ -1,0 +1,70 @@
+"""The curves and histograms of the paper's Figures 4 to 17, for each dataset and norm of a section."""
+
+import io
+from itertools import groupby
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from querybench.benchmark.cells import TITLES
+from querybench.benchmark.estimates import Figures
+from querybench.benchmark.reports.sections import Section
+from querybench.benchmark.results import Result
+
+LABELS = (("Budget", "Success %"), ("Success %", "Avg. queries"), ("Queries", "Images"))
+HISTOGRAM_BINS = 20
+
+
+def success_by_budget(figures: Figures, budget: int) -> tuple[list[int], list[float]]:
+    """The corners of a staircase from one query to the budget."""
+    budgets = sorted({1, budget, *figures.queries})
+    return budgets, list(100 * np.searchsorted(sorted(figures.queries), budgets, side="right") / figures.images)
+
+
+def mean_by_success(figures: Figures) -> tuple[list[float], list[float]]:
+    """Equation 3: the mean over the cheapest images that make up each success rate."""
+    reached = np.arange(1, len(figures.queries) + 1)
+    return list(100 * reached / figures.images), list(np.cumsum(sorted(figures.queries)) / reached)
+
+
+def plots_of(table: str, section: Section) -> dict[str, bytes]:
+    """PNG files, by their path in the reports folder."""
+    blocks = groupby(section.results.values(), lambda result: (result.cell.dataset, result.cell.norm))
+    return {
+        f"figures/{table}-{dataset}-{norm}.png": _plot(f"{TITLES[dataset]}, {TITLES[norm]}", section, list(results))
+        for (dataset, norm), results in blocks
+    }
+
+
+def _plot(title: str, section: Section, results: list[Result]) -> bytes:
+    targets = list(dict.fromkeys(result.cell.target for result in results))
+    # Colours come from the whole table, so that an attack keeps its own whatever was run.
+    attacks = list(dict.fromkeys(reading.attack_title for cell in section.cells for reading in cell.readings))
+    figure = Figure(figsize=(max(9, 3.4 * len(targets)), 9))
+    figure.subplots_adjust(left=0.08, right=0.98, top=0.88, bottom=0.12, hspace=0.35, wspace=0.22)
+    grid = figure.subplots(len(LABELS), len(targets), squeeze=False, sharey="row")
+    for result in results:
+        colour = f"C{attacks.index(result.cell.attack_title)}"
+        _draw(list(grid[:, targets.index(result.cell.target)]), result, section.protocol.budget, colour)
+    for row, (across, up) in zip(grid, LABELS, strict=True):
+        row[0].set_ylabel(up)
+        for axes in row:
+            axes.set_xlabel(across)
+    lines = {str(line.get_label()): line for axes in grid[0] for line in axes.lines}
+    figure.legend(list(lines.values()), list(lines), loc="lower center", ncols=4, frameon=False)
+    figure.suptitle(f"{title}\n{section.heading}", parse_math=False, fontsize=11)
+    image = io.BytesIO()
+    figure.savefig(image, format="png", dpi=80, metadata={"Software": None})
+    return image.getvalue()
+
+
+def _draw(column: list[Axes], result: Result, budget: int, colour: str) -> None:
+    by_budget, by_success, histogram = column
+    figures, target = result.figures, result.record.experiment.ingredients["target"].title
+    by_budget.step(*success_by_budget(figures, budget), where="post", color=colour, label=result.cell.attack_title)
+    by_budget.set_title(f"{target}\n{figures.images:,} images", parse_math=False, fontsize=10)
+    by_budget.set(xscale="log", ylim=(-2, 102))
+    by_success.plot(*mean_by_success(figures), color=colour)
+    by_success.set_xlim(0, 100)
+    histogram.stairs(*np.histogram(figures.queries, HISTOGRAM_BINS, (0, budget)), color=colour)

@@ -1,0 +1,64 @@
+"""Runs any recipe, with the pool that it learns from."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from querybench.benchmark.cells import all_cells
+from querybench.benchmark.devices import explaining_memory
+from querybench.benchmark.presets import PAPER, PUBLIC_CHECKPOINTS, QUICK_STAND_INS, Candidate, best_obtainable
+from querybench.benchmark.records import Grade
+from querybench.methods.training.autoencoder import teach_autoencoder
+from querybench.methods.training.simulator import teach_simulator
+from querybench.models.errors import QuerybenchError
+from querybench.models.registry import Model, all_models, get_model
+from querybench.models.training.loop import Lesson
+from querybench.models.training.recipe import AutoencoderRecipe, ClassifierRecipe, Recipe, SimulatorRecipe
+from querybench.models.training.supervised import teach_classifier
+from querybench.models.training.trainer import Course, Training
+
+TEACHERS: dict[type[Recipe], Callable[[Any, Course], Lesson]] = {
+    ClassifierRecipe: teach_classifier,
+    SimulatorRecipe: teach_simulator,
+    AutoencoderRecipe: teach_autoencoder,
+}
+
+
+def pool_member(network: str, dataset: str) -> Candidate:
+    """The bundled weights of a small network, or the best to be had of one of the paper's."""
+    if bundled := all_models().get(f"{network}_{dataset}.bundled"):
+        return Candidate(bundled, Grade.SAME_ARCHITECTURE)
+    return best_obtainable(PAPER.candidates(network, dataset))
+
+
+def choose_pool(training: Training, names: Sequence[str] = ()) -> list[Candidate]:
+    """The recipe's pool, or the models in `names` as a stand-in for it."""
+    if not names:
+        return [pool_member(network, training.dataset) for network in training.weights.recipe.pool]
+    if not training.weights.recipe.pool:
+        raise QuerybenchError(f"{training.model.name} does not learn from a pool. Leave out --pool.")
+    models = [get_model(name) for name in names]
+    for model in models:
+        if model.dataset != training.dataset or not model.is_classifier:
+            raise QuerybenchError(f"{model.name} is not a {training.dataset} classifier. Take it out of --pool.")
+        if is_target(model):
+            raise QuerybenchError(f"{model.name} is a target, which a pool must never hold. Take it out of --pool.")
+    return [Candidate(model, Grade.STAND_IN) for model in models]
+
+
+def is_target(model: Model) -> bool:
+    targets = {cell.target for cell in all_cells()}
+    public = {PUBLIC_CHECKPOINTS[target][0] for target in targets & PUBLIC_CHECKPOINTS.keys()}
+    small = {QUICK_STAND_INS[target] for target in targets}
+    return model.name.partition(f"_{model.dataset}")[0] in targets | public | small
+
+
+def train(training: Training, pool: list[Candidate], device: torch.device) -> None:
+    with explaining_memory("Stop other work on it, or use a larger GPU. The same command goes on from its checkpoint."):
+        training.run(
+            TEACHERS[type(training.weights.recipe)],
+            device,
+            [member.model.load(device) for member in pool],
+            stand_in_pool=any(member.grade is Grade.STAND_IN for member in pool),
+        )

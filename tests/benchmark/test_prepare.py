@@ -1,0 +1,94 @@
+from dataclasses import replace
+
+import pytest
+import torch
+
+from querybench.benchmark import cli, costs, preparation
+from querybench.benchmark.cells import all_cells
+from querybench.benchmark.presets import PAPER
+from querybench.models.registry import get_model
+from querybench.models.storage import weights_folder
+
+GDAS_CELL = ["prepare", "-k", "table3 and cifar10 and l2 and bandits and gdas", "--preset", "paper", "--device", "cpu"]
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_quick_needs_nothing(capsys):
+    assert cli.main(["prepare", "--device", "cpu"]) == 0
+    output = capsys.readouterr().out
+    assert "Cells: 179. Preset quick" in output
+    assert " download" not in output
+    assert not weights_folder().exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["-k", "cifar"], "No cell has the word 'cifar'"),
+        (["--images", "0"], "whole number"),
+        (["--colour"], "unrecognized arguments: --colour"),
+        (["--from", "nowhere"], "holds none of the authors' files"),
+    ],
+)
+def test_bad_input_is_explained(arguments, message, capsys):
+    assert cli.main(["prepare", *arguments]) == 1
+    error = capsys.readouterr().err
+    assert message in error
+    assert "usage:" not in error
+
+
+def test_a_simulator_comes_after_its_pool_and_costs_the_passes_of_its_recipe(monkeypatch):
+    monkeypatch.setattr(costs, "_seconds_per_image", lambda name, device, backward: 3e-3 if backward else 1e-3)
+    needs = preparation.find_needs([all_cells()[2]], PAPER, 1000, torch.device("cpu"))
+    actions = {need.name: need.action for need in needs}
+    assert len(needs) == 1 + 1 + 14 + 1
+    assert actions["CIFAR-10"] == actions["pytorchcv:resnet110_cifar10"] == "download"
+    assert actions["vgg19_cifar10"] == "train"
+    assert needs[-1].name == "simulator_l2_untargeted_cifar10"
+    assert needs[-1].seconds == pytest.approx(117e6 * 3e-3 + 30_000 * 5_100 * 1e-3)
+    assert needs[-1].size == pytest.approx(4 * 21_282_122, rel=1e-2)
+
+
+def test_long_training_waits_for_consent(small_cifar10, monkeypatch, capsys):
+    model = get_model("gdas_cifar10")
+    brief = replace(model.weights, recipe=replace(model.weights.recipe, epochs=1))
+    monkeypatch.setitem(vars(model), "weights", brief)
+    monkeypatch.setitem(vars(model), "build", get_model("resnet8_cifar10").build)
+    monkeypatch.setattr(costs, "_seconds_per_image", lambda *_, **__: 100)
+    assert cli.main(GDAS_CELL) == 1
+    assert "about 16 hours" in capsys.readouterr().err
+    assert not brief.on_disk()
+    assert cli.main([*GDAS_CELL, "--yes"]) == 0
+    assert brief.on_disk()
+
+
+def test_the_authors_files_are_checked_and_imported_from_any_depth(small_cifar10, tmp_path, capsys):
+    model = get_model("gdas_cifar10.authors")
+    source = tmp_path / "download/unzipped/real_image_model/CIFAR-10-pretrained/gdas/checkpoint.pth.tar"
+    source.parent.mkdir(parents=True)
+    command = [*GDAS_CELL, "--from", "download"]
+
+    torch.save({"state_dict": get_model("gdas_cifar100").build().state_dict()}, source)
+    assert cli.main(command) == 1
+    assert not model.weights.on_disk()
+
+    torch.save({"state_dict": model.build().state_dict()}, source)
+    assert [cli.main(command), cli.main(command)] == [0, 0]
+    assert "original" in capsys.readouterr().out
+
+    imported = model.load().checksum
+    torch.save({"state_dict": model.build().state_dict()}, source)
+    assert cli.main(command) == 1
+    assert model.load().checksum == imported
+
+
+def test_the_claims_cells_can_be_prepared(capsys):
+    assert (
+        cli.main(["prepare", "--claims", "-k", "strict and simulator_frozen and cifar10 and wrn28", "--device=cpu"])
+        == 0
+    )
+    assert "Cells: 4." in capsys.readouterr().out
