@@ -55,11 +55,14 @@ class Cell:
     published: Published | None
     counting: Counting = "paper"
     as_released: bool = False
+    change: tuple[str, int] | None = None  # one of the attack's settings, and its value in an ablation
 
     @property
     def words(self) -> tuple[str, ...]:
-        words = self.table, self.dataset, self.norm, self.goal, self.attack, self.target
-        return words if self.counting == "paper" else (*words, self.counting)
+        words = [self.table, self.dataset, self.norm, self.goal, self.attack, self.target]
+        words += [] if self.counting == "paper" else [self.counting]
+        words += ["{}_{}".format(*self.change)] if self.change else []
+        return tuple(words)
 
     @property
     def name(self) -> str:

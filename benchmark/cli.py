@@ -57,7 +57,7 @@ def _prepare(options: argparse.Namespace) -> None:
     from querybench.benchmark.presets import choose_preset
     from querybench.models.weights import AUTHORS_FILES
 
-    cells, run = collect_cells(options.benchmark_options, claims=options.claims)
+    cells, run = collect_cells(options.benchmark_options, studies=options.studies)
     device = choose_device(run.device)
     for path in import_authors_files(options.download.expanduser()) if options.download else ():
         print(f"imported {path}")
@@ -106,7 +106,7 @@ def _parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     prepare.add_argument("--from", dest="download", type=Path, metavar="DIR", help="import the authors' files from DIR")
-    prepare.add_argument("--claims", action="store_true", help="select among the cells of the claims, not the tables")
+    prepare.add_argument("--studies", action="store_true", help="select among the cells of benchmark/studies.py")
     prepare.set_defaults(run=_prepare)
     for command in (training, prepare):
         command.add_argument("--yes", action="store_true", help="do not ask before more than half an hour of training")

@@ -1,6 +1,6 @@
 """Turns a cell into a job for the runner, and into the experiment that names its record."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 import torch
 from pydantic_core import to_jsonable_python
@@ -56,6 +56,7 @@ class Planner:
         threat = Threat(cell.norm, cell.goal, PUBLISHED_EPSILON[cell.norm])
         attack = get_attack(cell.attack).as_published(cell.dataset, threat)
         attack = attack.as_released() if cell.as_released else attack
+        attack = replace(attack, **dict([cell.change])) if cell.change else attack
         ingredients = {role: model.ingredient for role, model in models.items()}
 
         target = Target(models["target"].classifier, self.batch_size)

@@ -87,6 +87,7 @@ class Outcome(BaseModel, frozen=True):
     distance: float | None = None  # this and the next are known for successes only
     survives_8_bits: bool | None = None
     rejection: str | None = None  # why a claimed success was not accepted
+    trace: list[float] | None = None  # what the attack measured along the way, if it was asked to
 
 
 class Environment(BaseModel, frozen=True):

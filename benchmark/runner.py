@@ -141,6 +141,7 @@ class _Loop:
         )
 
     def _outcome(self, row: int, judgement: Judgement | None) -> Outcome:
+        place = int((self._rows == row).nonzero())
         accepted = judgement if judgement and judgement.rejection is None else None
         return Outcome(
             image=int(self._job.images.ids[row]),
@@ -153,5 +154,6 @@ class _Loop:
             verification_calls=CALLS_PER_CLAIM if judgement else 0,
             distance=accepted.distance if accepted else None,
             survives_8_bits=accepted.survives_8_bits if accepted else None,
+            trace=self._state.trace(place),
             rejection=judgement.rejection if judgement else None,
         )

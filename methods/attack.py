@@ -59,6 +59,10 @@ class State:
 
     current: Tensor  # the iterate, which is the result once the attack claims success
 
+    def trace(self, row: int) -> list[float] | None:
+        """Measurements on one image, for its record."""
+        return None
+
     def select(self, rows: Tensor) -> Self:
         return replace(self, **{name: tensor[rows] for name, tensor in vars(self).items()})
 

@@ -20,9 +20,9 @@ class _Collector:
         self.options = session.config.option
 
 
-def collect_cells(arguments: list[str], *, claims: bool) -> tuple[list[Cell], Namespace]:
+def collect_cells(arguments: list[str], *, studies: bool) -> tuple[list[Cell], Namespace]:
     collector, errors = _Collector(), io.StringIO()
-    module = "querybench.benchmark.study_claims" if claims else "querybench.benchmark"
+    module = "querybench.benchmark.studies" if studies else "querybench.benchmark"
     own = ["--pyargs", module, "-p", "querybench.benchmark.plugin", "--import-mode=importlib"]
     with redirect_stdout(io.StringIO()), redirect_stderr(errors):
         status = pytest.main(

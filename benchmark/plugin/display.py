@@ -27,7 +27,7 @@ class Display:
         self._config = config
         self._terminal: pytest.TerminalReporter = config.pluginmanager.get_plugin("terminalreporter")  # type: ignore[assignment]
         self._cell_count, self._cells_shown = len(cells), 0
-        self._prepare = ["querybench", "prepare", *(["--claims"] if not all(cell.published for cell in cells) else [])]
+        self._prepare = ["querybench", "prepare", *(["--studies"] if not all(cell.published for cell in cells) else [])]
         self.written: list[Path] = []
         self.outranked: list[Cell] = []
         self.problem: str | None = None

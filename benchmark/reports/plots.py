@@ -53,7 +53,11 @@ def _plot(title: str, section: Section, results: list[Result]) -> bytes:
             axes.set_xlabel(across)
     lines = {str(line.get_label()): line for axes in grid[0] for line in axes.lines}
     figure.legend(list(lines.values()), list(lines), loc="lower center", ncols=4, frameon=False)
-    figure.suptitle(f"{title}\n{section.heading}", parse_math=False, fontsize=11)
+    return as_png(figure, f"{title}\n{section.heading}")
+
+
+def as_png(figure: Figure, title: str) -> bytes:
+    figure.suptitle(title, parse_math=False, fontsize=11)
     image = io.BytesIO()
     figure.savefig(image, format="png", dpi=80, metadata={"Software": None})
     return image.getvalue()

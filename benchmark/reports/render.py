@@ -2,9 +2,11 @@
 
 from pathlib import Path
 
+from querybench.benchmark.ablations import ablation_cells
 from querybench.benchmark.cells import TITLES, tables
 from querybench.benchmark.claims import PUBLISHED_CLAIMS, SOURCES_OF_THE_SAVING
 from querybench.benchmark.records import Record
+from querybench.benchmark.reports.ablation_plots import plot_ablations
 from querybench.benchmark.reports.claim_tables import claim_sections, tabulate_claim
 from querybench.benchmark.reports.figures import COMPARISON_HEADERS, comparison_row
 from querybench.benchmark.reports.layout import STAND_IN_MARK, lay_out
@@ -52,19 +54,24 @@ def render_files(records: list[Record], *, draw: bool = True) -> dict[str, bytes
             comparison_rows=lambda section: [comparison_row(result) for result in section.results.values()],
             **shared,
         )
-    rendered["claims.md"] = _claims_page(records)
+    # The two goals have different budgets under quick, so each protocol gets a figure of its own.
+    ablations = sections_of(list(ablation_cells()), records) if draw else []
+    plots["figure3"] = {
+        f"figures/figure3-{number}.png": plot_ablations(section) for number, section in enumerate(ablations, 1)
+    }
+    rendered["claims.md"] = _claims_page(records, list(plots["figure3"]))
     images = {path: image for drawn in plots.values() for path, image in drawn.items()}
     return {name: text.encode() for name, text in rendered.items()} | images
 
 
-def _claims_page(records: list[Record]) -> str:
+def _claims_page(records: list[Record], ablation_plots: list[str]) -> str:
     sections = claim_sections(records)
     groups = {
         "The Simulator Attack, by the paper": PUBLISHED_CLAIMS,
         "Where its saving comes from": SOURCES_OF_THE_SAVING,
     }
     tabulated = {heading: [tabulate_claim(claim, sections) for claim in claims] for heading, claims in groups.items()}
-    return MARKDOWN.render("claims", paper=PAPER, groups=tabulated)
+    return MARKDOWN.render("claims", paper=PAPER, groups=tabulated, ablation_plots=ablation_plots)
 
 
 def render_reports(folder: Path) -> list[Path]:

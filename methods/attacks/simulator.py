@@ -36,6 +36,10 @@ class SimulatorState(BanditsState):
     answers: Tensor  # how many pairs the target has answered; the queue is a ring that this points into
     queued_probes: Tensor
     queued_logits: Tensor
+    errors: Tensor  # on each of the first pairs after the warm-up, before the Simulator has seen it; NaN until then
+
+    def trace(self, row: int) -> list[float] | None:
+        return self.errors[row][self.errors[row].isfinite()].tolist() or None
 
 
 @register_attack("simulator")
@@ -47,6 +51,7 @@ class Simulator(SimulatorSchedule):
     tuning_rate: float = 0.01
     first_tuning_steps: int = 10
     later_tuning_steps: tuple[int, int] = (3, 5)  # the least and the most
+    traced_answers: int = 0  # how many of the Simulator's errors to record, for Figure 3(a)
 
     def as_released(self) -> Attack[Any]:
         if self.traits != FrozenSimulator.traits:
@@ -63,10 +68,15 @@ class Simulator(SimulatorSchedule):
             answers=batch.full(0, dtype=torch.long),
             queued_probes=batch.full(0, self.queue_length, PROBES, *batch.clean.shape[1:]),
             queued_logits=batch.full(0, self.queue_length, PROBES, batch.oracle.classes),
+            errors=batch.full(torch.nan, self.traced_answers),
         )
 
     def learn(self, batch: Batch, state: BanditsState, probes: Tensor, logits: Tensor, where: Tensor) -> None:
         state = cast(SimulatorState, state)
+        position = state.answers - self.warm_up
+        if (traced := where & (position >= 0) & (position < self.traced_answers)).any():
+            differences = self.simulate(batch, state, probes, traced) - unit_logits(logits[traced])
+            state.errors[traced, position[traced]] = differences.square().mean((1, 2))
         slots = state.answers[where] % self.queue_length
         state.queued_probes[where, slots] = probes[where]
         state.queued_logits[where, slots] = unit_logits(logits[where])

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -5,6 +7,7 @@ from querybench.benchmark.claims import PUBLISHED_CLAIMS, SOURCES_OF_THE_SAVING,
 from querybench.benchmark.pairwise import cost_ratio, costs, success_gain
 from querybench.benchmark.records import Grade
 from querybench.benchmark.reports.claim_tables import claim_sections, tabulate_claim
+from querybench.benchmark.store import RecordStore
 from querybench.methods.registry import all_attacks
 from tests.doubles import make_record, outcomes_of
 
@@ -66,3 +69,16 @@ def test_findings_under_each_counting():
 @pytest.mark.parametrize("difference", [{"checksum": "sha256:ff"}, {"budget": 500}, {"strict": True}])
 def test_runs_on_other_weights_or_protocols_are_never_paired(difference):
     assert findings(record("simulator", COUNTS), record("bandits", COUNTS, **difference)) == []
+
+
+def test_an_ablation_changes_its_setting_and_is_plotted(run_cells):
+    result = run_cells(
+        "figure3 and untargeted and (interval_90 or simulator_vanilla)",
+        "--images=2",
+        "--max-queries=40",
+        file="studies.py",
+    )
+    assert result.ret == 0
+    settings = [record.experiment.settings for record in RecordStore(Path("reports")).records()]
+    assert sorted((chosen["interval"], chosen["traced_answers"]) for chosen in settings) == [(5, 30), (90, 0)]
+    assert "(figures/figure3-1.png)" in Path("reports/claims.md").read_text(encoding="utf-8")

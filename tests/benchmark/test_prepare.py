@@ -88,7 +88,7 @@ def test_the_authors_files_are_checked_and_imported_from_any_depth(small_cifar10
 
 def test_the_claims_cells_can_be_prepared(capsys):
     assert (
-        cli.main(["prepare", "--claims", "-k", "strict and simulator_frozen and cifar10 and wrn28", "--device=cpu"])
+        cli.main(["prepare", "--studies", "-k", "strict and simulator_frozen and cifar10 and wrn28", "--device=cpu"])
         == 0
     )
     assert "Cells: 4." in capsys.readouterr().out

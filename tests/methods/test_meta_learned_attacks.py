@@ -214,3 +214,13 @@ def test_strict_counting_lifts_the_cap_and_spares_meta_attack_its_last_measureme
     ]
     assert any(outcome.steps % 5 == 0 for outcome in outcomes)
     assert all(outcome.calls == outcome.steps + 75 * ((outcome.steps - 1) // 5) for outcome in outcomes)
+
+
+def test_tracing_records_the_error_on_each_new_pair_and_changes_nothing_else():
+    job = make_job("simulator", "linf")
+    traced = by_image(run_attack(replace(job, attack=replace(job.attack, traced_answers=4))))
+    assert [outcome.model_copy(update={"trace": None}) for outcome in traced] == by_image(run_attack(job))
+    assert [len(outcome.trace or ()) for outcome in traced] == [min(max(o.queries // 2 - 10, 0), 4) for o in traced]
+    untuned = by_image(run_attack(replace(job, attack=replace(job.attack, traced_answers=4, tuning_rate=0))))
+    first_errors = [sum(outcome.trace[0] for outcome in run if outcome.trace) for run in (traced, untuned)]
+    assert first_errors[0] < first_errors[1] / 2

@@ -1,0 +1,60 @@
+"""The four panels of the paper's Figure 3."""
+
+from itertools import groupby, zip_longest
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from querybench.benchmark.ablations import SWEEPS, TRACE
+from querybench.benchmark.reports.figures import METRICS, Metric
+from querybench.benchmark.reports.plots import as_png
+from querybench.benchmark.reports.sections import Section
+from querybench.benchmark.results import Result
+
+SUCCESS, MEAN, _ = METRICS
+PANELS = {
+    "interval": ("(b) Interval m", SUCCESS),
+    "warm_up": ("(c) Warm-up steps", MEAN),
+    "queue_length": ("(d) Length of the queue", MEAN),
+}
+
+
+def mean_trace(result: Result) -> list[float]:
+    """At each position, the mean over the images that were still under attack."""
+    columns = zip_longest(*(outcome.trace or () for outcome in result.record.outcomes))
+    return [float(np.mean([error for error in column if error is not None])) for column in columns]
+
+
+def plot_ablations(section: Section) -> bytes:
+    figure = Figure(figsize=(10, 7.5), layout="constrained")
+    precision, *sweeps = figure.subplots(2, 2).flat
+    results = list(section.results.values())
+    for result in results:
+        if result.cell.change == TRACE:
+            errors = mean_trace(result)
+            precision.plot(range(1, len(errors) + 1), errors, marker=".", label=result.cell.attack_title)
+    precision.set(xlabel="(a) Answers of the target after the warm-up", ylabel="Squared error on the new pair")
+    precision.set_yscale("log")
+    for axes, setting in zip(sweeps, SWEEPS, strict=True):
+        label, metric = PANELS[setting]
+        _draw_sweep(axes, setting, metric, results)
+        axes.set(xlabel=label, ylabel=metric.title)
+    for axes in figure.axes:
+        if axes.get_legend_handles_labels()[0]:
+            axes.legend(frameon=False)
+    target = results[0].record.experiment.ingredients["target"].title
+    return as_png(figure, f"{target}, CIFAR-10, ℓ₂, up to {section.protocol.images:,} images\n{section.heading}")
+
+
+def _draw_sweep(axes: Axes, setting: str, metric: Metric, results: list[Result]) -> None:
+    for goal, group in groupby(results, lambda result: result.cell.goal):
+        points = [
+            (change[1], estimate.value, *(estimate.interval or (np.nan, np.nan)))
+            for result in group
+            if (change := result.cell.change) and change[0] == setting and (estimate := metric.estimate(result.figures))
+        ]
+        if points:
+            values, middle, low, high = zip(*points, strict=True)
+            (line,) = axes.plot(values, middle, marker="o", label=f"{goal}, with 95 % intervals")
+            axes.fill_between(values, low, high, color=line.get_color(), alpha=0.15, linewidth=0)
