@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from PIL.Image import Image
 from torch import Tensor, nn
+from tqdm import tqdm
 
 from querybench.models.datasets.images import Images, to_unit_range
 
@@ -59,7 +60,6 @@ class Classifier(nn.Module):
 @torch.no_grad()
 def accuracy(classifier: nn.Module, images: Images, device: torch.device) -> float:
     """The percentage of `images` that are classified correctly."""
-    predictions = [
-        classifier(to_unit_range(pixels.to(device))).argmax(1).cpu() for pixels in images.pixels.split(EVALUATION_BATCH)
-    ]
+    batches = tqdm(images.pixels.split(EVALUATION_BATCH), "test accuracy", unit="batch", leave=False, delay=5)
+    predictions = [classifier(to_unit_range(pixels.to(device))).argmax(1).cpu() for pixels in batches]
     return 100 * int((torch.cat(predictions) == images.labels).sum()) / len(images)

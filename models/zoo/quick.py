@@ -56,17 +56,26 @@ CLASSIFIERS: dict[str, tuple[str, Callable[[int], nn.Module], Recipe]] = {
 # The SHA-256 and the test accuracy of each bundled file.
 BUNDLED_FILES: dict[str, tuple[str, float | None]] = {
     "gdas4_cifar10": ("7929b7b8fb1f3925f8f064e7b6d577780df78fa413b6808ca23f49bfd30ca0d0", 83.39),
+    "gdas4_cifar100": ("33cc60f734a02f5affc9ff8b0b7843cfdd28026cb0d517dac54907fc4be5f0b6", 57.47),
     "pyramidnet11_cifar10": ("165256ca8a37468ff85cffb2ea558712ff88f247f7c8a2cf6a413de9375e8316", 79.79),
+    "pyramidnet11_cifar100": ("760e65e41e0c6a347ff97e9745b355eafd051e54f9ac6758979142bb0fe6b1be", 49.7),
     "resnet8_cifar10": ("d54cf012216d2130ccb16b07fe13f0af7237b56647a7287f962d09c6dede1863", 85.45),
     "resnet8_cifar100": ("813bf029f866b2bf447902c599800d367edbe61bd2972dec4a463349efe78742", 56.68),
     "small_alexnet_cifar10": ("57fdbaaa829cccc436e5c047a40b40989d867af04d8431c77f09f11b4249c75d", 60.45),
+    "small_alexnet_cifar100": ("a9f1f812fde0a9ca56eb1c2fceef150950d0e23bb67e5024714c2527abe3835e", 22.36),
     "small_autoencoder_cifar10": ("7875277f0d45420f49c0998228b025bb9e586e1737984e12070a9059f1c683a1", None),
+    "small_autoencoder_cifar100": ("0249baeee04c7ed5fa16d8db70e11b0252806e2e575baf3b105be6ec7e451d7c", None),
     "small_simulator_l2_cifar10": ("486e9ac35def2fe6a72e31192ed725973e4b8f7ab1195d699d7260467c405a19", None),
+    "small_simulator_l2_cifar100": ("7b8d1a789ff8d0dabee6dfd357ee004cf7ca089a3c74f5e1a3403b4272021e8b", None),
     "small_simulator_linf_cifar10": ("f4119a144161c24cf78df8aa4627b97f64c14ee7b68bffeea5ac3a97efef4d2a", None),
+    "small_simulator_linf_cifar100": ("1a0800c3f9821d4d586d16f1dc7a4792274d33b0e42aa6974816941007ff4987", None),
     "small_vanilla_simulator_cifar10": ("142879940d1ed439bab17f1ea257f57d1c022a0771461bf30d69c85e5f7b82f2", None),
     "vgg5_cifar10": ("be070d568ec55f94a0e81aec31d7d0612a27099baa8a20850e20b78fae8fe13a", 75.12),
+    "vgg5_cifar100": ("e6c916004cc2906164b27b197158a14f1b1de8909b89d6503573eb030f22edc5", 42.48),
     "wrn10_cifar10": ("33623e0d5ca3c778ac0dc423ca849dab2f3ce808b08637a3dfbe836e03f0dfeb", 85.1),
+    "wrn10_cifar100": ("386ac45a3ee7bbb17527cf055d439ed26f06d2e1ac6b68b2f1a1285f4508e5a8", 56.29),
     "wrn16_cifar10": ("35c7f08190d243a1c8b38ed3434e4dbe76da18651418f7fe32f1a19004f9519b", 84.99),
+    "wrn16_cifar100": ("5c45a3c12294375494436486d77934f75eb74618291d69c65c22770b74d396fd", 55.87),
 }
 
 
