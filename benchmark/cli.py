@@ -7,6 +7,7 @@ from pathlib import Path
 
 from querybench.benchmark.arguments import positive_integer
 from querybench.benchmark.listings import LISTINGS
+from querybench.benchmark.tuning import tune_process
 from querybench.models.errors import USER_ERRORS, QuerybenchError, explain
 
 
@@ -118,6 +119,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    tune_process()
     parser = _parser()
     options, others = parser.parse_known_args(arguments)
     if others and options.run is not _prepare:

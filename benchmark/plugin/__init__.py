@@ -9,10 +9,14 @@ import pytest
 from querybench.benchmark.cells import Cell
 from querybench.benchmark.plugin.options import pytest_addoption
 from querybench.benchmark.plugin.selection import cell_of, pytest_collection_modifyitems
+from querybench.benchmark.tuning import tune_process
 
 __all__ = ["pytest_addoption", "pytest_collection_finish", "pytest_collection_modifyitems", "reproduce"]
 
 RUN_PLUGIN = "querybench-run"
+
+# On import, because another conftest.py may load PyTorch before any hook runs.
+tune_process()
 
 
 def pytest_collection_finish(session: pytest.Session) -> None:
