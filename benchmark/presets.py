@@ -114,7 +114,7 @@ def _paper_images(dataset: Cifar, count: int) -> ImageSource:
 
 QUICK = Preset(
     name="quick",
-    images=10,  # The Simulator Attack takes up to 5,000 steps an image, and a run should take minutes.
+    images=8,  # The Simulator Attack takes up to 5,000 steps an image, and a run should take minutes.
     budgets={"untargeted": 1_000, "targeted": 2_000},
     candidates=_quick_candidates,
     image_source=_quick_images,
