@@ -16,8 +16,9 @@ from querybench.models.architectures.wrn import WideResNet
 from querybench.models.classifier import CIFAR_PREPROCESSING
 from querybench.models.datasets.cifar import CIFAR10, CIFAR100, Cifar
 from querybench.models.registry import Model, register_model
+from querybench.models.trainable import trainable_model
 from querybench.models.training.recipe import AutoencoderRecipe, ClassifierRecipe, OneCycle, Recipe, SimulatorRecipe
-from querybench.models.training.trained_weights import Bundled, Trained
+from querybench.models.training.trained_weights import Bundled
 from querybench.models.weights import Untrained
 
 RECIPE = ClassifierRecipe(
@@ -80,21 +81,11 @@ BUNDLED_FILES: dict[str, tuple[str, float | None]] = {
 
 
 def _register(short_name: str, title: str, dataset: Cifar, build: Callable[[], nn.Module], recipe: Recipe) -> Model:
-    name = f"{short_name}_{dataset.name}"
-    model = Model(
-        name=name,
-        title=title,
-        dataset=dataset.name,
-        build=build,
-        preprocessing=CIFAR_PREPROCESSING,
-        weights=Trained(name, recipe),
-        licence="MIT",
-        is_classifier=not recipe.pool,
-    )
+    model = trainable_model(short_name, title, dataset, build, recipe, CIFAR_PREPROCESSING)
     register_model(model)
-    checksum, clean_accuracy = BUNDLED_FILES.get(name, (None, None))
-    weights = Bundled(name, f"sha256:{checksum}")
-    register_model(replace(model, name=f"{name}.bundled", weights=weights, clean_accuracy=clean_accuracy))
+    checksum, clean_accuracy = BUNDLED_FILES[model.name]
+    weights = Bundled(model.name, f"sha256:{checksum}")
+    register_model(replace(model, name=f"{model.name}.bundled", weights=weights, clean_accuracy=clean_accuracy))
     return model
 
 

@@ -19,8 +19,9 @@ from querybench.models.architectures.resnet import cifar_resnet
 from querybench.models.architectures.torchvision_cifar import resnet34, resnet34_key, resnext29, resnext29_key
 from querybench.models.architectures.wrn import WideResNet
 from querybench.models.classifier import CIFAR_PREPROCESSING, NO_PREPROCESSING, Preprocessing
-from querybench.models.datasets.cifar import CIFAR10, CIFAR100, Cifar
+from querybench.models.datasets.cifar import CIFAR10, CIFAR100
 from querybench.models.registry import Model, register_model
+from querybench.models.trainable import trainable_model
 from querybench.models.training.recipe import (
     AutoencoderRecipe,
     ClassifierRecipe,
@@ -29,7 +30,6 @@ from querybench.models.training.recipe import (
     SimulatorRecipe,
     StepDecay,
 )
-from querybench.models.training.trained_weights import Trained
 from querybench.models.weights import AuthorsFile, Untrained
 
 # The schedules and weight decays of the paper's Table 14.
@@ -50,19 +50,6 @@ def _register(model: Model, authors_file: AuthorsFile | None = None) -> None:
         register_model(replace(model, name=f"{model.name}.authors", weights=authors_file, licence="unknown"))
 
 
-def _describe(short_name: str, title: str, dataset: Cifar, build: Callable[[], nn.Module], recipe: Recipe) -> Model:
-    name = f"{short_name}_{dataset.name}"
-    return Model(
-        name=name,
-        title=title,
-        dataset=dataset.name,
-        build=build,
-        preprocessing=NO_PREPROCESSING,
-        weights=Trained(name, recipe),
-        licence="MIT",
-    )
-
-
 def _classifier(
     short_name: str,
     title: str,
@@ -74,9 +61,9 @@ def _classifier(
     rename: Callable[[str], str | None] = str,
 ) -> None:
     for dataset in (CIFAR10, CIFAR100):
-        model = _describe(short_name, title, dataset, partial(network, dataset.classes), recipe)
+        model = trainable_model(short_name, title, dataset, partial(network, dataset.classes), recipe, preprocessing)
         pattern = f"real_image_model/{dataset.title}-pretrained/{authors_folder}/checkpoint.pth.tar"
-        _register(replace(model, preprocessing=preprocessing), AuthorsFile(pattern, rename))
+        _register(model, AuthorsFile(pattern, rename))
 
 
 for depth in (28, 40):
@@ -132,16 +119,25 @@ for dataset in (CIFAR10, CIFAR100):
                 f"meta_simulator/2Q_DISTILLATION@{dataset.title}@TRAIN_I_TEST_II@model_resnet34@loss_mse"
                 f"@dataloss_cw_{norm}_{authors_goal}@*inner_lr_0.01.pth.tar"
             )
-            model = _describe(f"simulator_{norm}_{goal}", title, dataset, partial(resnet34, dataset.classes), recipe)
-            _register(replace(model, is_classifier=False), AuthorsFile(pattern, resnet34_key))
-    model = _describe("autoencoder", "Meta Attack's auto-encoder", dataset, autoencoder, AutoencoderRecipe(pool=POOL))
+            model = trainable_model(
+                f"simulator_{norm}_{goal}", title, dataset, partial(resnet34, dataset.classes), recipe, NO_PREPROCESSING
+            )
+            _register(model, AuthorsFile(pattern, resnet34_key))
+    model = trainable_model(
+        "autoencoder",
+        "Meta Attack's auto-encoder",
+        dataset,
+        autoencoder,
+        AutoencoderRecipe(pool=POOL),
+        NO_PREPROCESSING,
+    )
     _register(
-        replace(model, is_classifier=False),
+        model,
         AuthorsFile(f"meta_grad_regression/{dataset.title}.pth.tar", autoencoder_key),
     )
 
 # The controls of Table 2. The vanilla Simulator sees as many tasks as a meta-trained one.
-vanilla = _describe(
+vanilla = trainable_model(
     "vanilla_simulator",
     "vanilla Simulator (ResNet-34)",
     CIFAR10,
@@ -149,8 +145,8 @@ vanilla = _describe(
     SimulatorRecipe(
         pool=POOL, norm="l2", goal="untargeted", steps=90_000, tasks_per_step=1, inner_steps=0, weight_decay=1e-4
     ),
+    NO_PREPROCESSING,
 )
-vanilla = replace(vanilla, is_classifier=False)
 _register(vanilla)
 _register(
     replace(vanilla, name="random_simulator_cifar10", title="untrained ResNet-34", weights=Untrained(vanilla.build))
