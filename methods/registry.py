@@ -3,6 +3,7 @@
 import importlib
 import pkgutil
 from collections.abc import Callable
+from functools import cache
 from typing import Any, TypeVar
 
 from querybench.methods import attacks
@@ -24,9 +25,14 @@ def register_attack(name: str) -> Callable[[AttackT], AttackT]:
     return register
 
 
-def all_attacks() -> dict[str, type[Attack[Any]]]:
+@cache
+def _import_attacks() -> None:
     for module in pkgutil.iter_modules(attacks.__path__):
         importlib.import_module(f"{attacks.__name__}.{module.name}")
+
+
+def all_attacks() -> dict[str, type[Attack[Any]]]:
+    _import_attacks()
     return dict(sorted(_ATTACKS.items()))
 
 
