@@ -11,7 +11,7 @@ SWEEPS = {
     "warm_up": (5, 10, 20, 40, 60),
     "queue_length": (5, 10, 20, 40),
 }
-TRACE = ("traced_answers", 30)
+TRACE = ("traced_answers", 40)
 TRACED_ATTACKS = ("simulator", "simulator_vanilla", "simulator_random_init")
 
 

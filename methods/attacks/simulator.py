@@ -75,7 +75,10 @@ class Simulator(SimulatorSchedule):
         state = cast(SimulatorState, state)
         position = state.answers - self.warm_up
         if (traced := where & (position >= 0) & (position < self.traced_answers)).any():
-            differences = self.simulate(batch, state, probes, traced) - unit_logits(logits[traced])
+            # Both as the attack uses them: scaled to length 1, and ignored if not finite.
+            differences = unit_logits(self.simulate(batch, state, probes, traced)).nan_to_num() - unit_logits(
+                logits[traced]
+            )
             state.errors[traced, position[traced]] = differences.square().mean((1, 2))
         slots = state.answers[where] % self.queue_length
         state.queued_probes[where, slots] = probes[where]

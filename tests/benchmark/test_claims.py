@@ -80,5 +80,5 @@ def test_an_ablation_changes_its_setting_and_is_plotted(run_cells):
     )
     assert result.ret == 0
     settings = [record.experiment.settings for record in RecordStore(Path("reports")).records()]
-    assert sorted((chosen["interval"], chosen["traced_answers"]) for chosen in settings) == [(5, 30), (90, 0)]
+    assert sorted((chosen["interval"], chosen["traced_answers"]) for chosen in settings) == [(5, 40), (90, 0)]
     assert "(figures/figure3-1.png)" in Path("reports/claims.md").read_text(encoding="utf-8")

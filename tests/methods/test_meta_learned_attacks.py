@@ -221,6 +221,9 @@ def test_tracing_records_the_error_on_each_new_pair_and_changes_nothing_else():
     traced = by_image(run_attack(replace(job, attack=replace(job.attack, traced_answers=4))))
     assert [outcome.model_copy(update={"trace": None}) for outcome in traced] == by_image(run_attack(job))
     assert [len(outcome.trace or ()) for outcome in traced] == [min(max(o.queries // 2 - 10, 0), 4) for o in traced]
-    untuned = by_image(run_attack(replace(job, attack=replace(job.attack, traced_answers=4, tuning_rate=0))))
+    frozen = replace(job, attack=replace(job.attack, traced_answers=4, tuning_rate=0))
+    untuned = by_image(run_attack(frozen))
     first_errors = [sum(outcome.trace[0] for outcome in run if outcome.trace) for run in (traced, untuned)]
-    assert first_errors[0] < first_errors[1] / 2
+    assert first_errors[0] < first_errors[1]
+    job.networks["simulator"].weight.mul_(4)
+    assert by_image(run_attack(frozen)) == untuned, "the attack ignores a Simulator's scale, and so must its error"
