@@ -6,18 +6,23 @@ from functools import cache
 from pathlib import Path
 from typing import cast
 
-from querybench.methods.vocabulary import Counting, Goal, Norm
+from querybench.methods.vocabulary import PUBLISHED_EPSILON, Counting, Goal, Norm
 
 PUBLISHED_FIGURES = Path(__file__).parent / "published" / "simulator_attack.csv"
 PUBLISHED_IMAGES = 1_000
 PUBLISHED_BUDGET = 10_000
+DEFENCES = ("comdefend", "pcl", "feature_distillation", "adv_train")
 
 TITLES = {
     "table2": "Table 2: the Simulator Attack with different Simulators",
     "table3": "Table 3: untargeted attacks on CIFAR-10 and CIFAR-100",
     "table4": "Table 4: targeted attacks on CIFAR-10 and CIFAR-100",
+    "table5": "Table 5: untargeted ℓ∞ attacks on defended models",
+    "table6": "Table 6: untargeted ℓ∞ attacks on TinyImageNet",
+    "table7": "Table 7: targeted ℓ₂ attacks on TinyImageNet",
     "cifar10": "CIFAR-10",
     "cifar100": "CIFAR-100",
+    "tinyimagenet": "TinyImageNet",
     "l2": "ℓ₂",
     "linf": "ℓ∞",
     "nes": "NES",
@@ -33,6 +38,13 @@ TITLES = {
     "gdas": "GDAS",
     "wrn28": "WRN-28",
     "wrn40": "WRN-40",
+    "comdefend": "ComDefend",
+    "pcl": "PCL",
+    "feature_distillation": "Feature Dist.",
+    "adv_train": "Adv. Train",
+    "densenet121": "DenseNet-121",
+    "resnext101_32x4d": "ResNeXt 32x4d",
+    "resnext101_64x4d": "ResNeXt 64x4d",
 }
 
 
@@ -67,6 +79,29 @@ class Cell:
     @property
     def name(self) -> str:
         return "-".join(self.words) + ("-as_released" if self.as_released else "")
+
+    @property
+    def defended(self) -> bool:
+        return self.target in DEFENCES
+
+    @property
+    def epsilon(self) -> float:
+        # The authors' constant is a hair under 8/255, which matters only to a defence that truncates to 8 bits.
+        return 0.031372 if self.target == "feature_distillation" else PUBLISHED_EPSILON[self.norm]
+
+    @property
+    def own_settings(self) -> dict[str, float]:
+        """Where the cell departs from the attack's settings for its dataset and threat. `docs/defences.md` says why."""
+        match self.attack, self.dataset, self.target:
+            case "nes", _, _ if self.defended:
+                return {"free_check": True}
+            case "meta", "tinyimagenet", "comdefend" | "feature_distillation":
+                return {"interval": 5}
+            case attack, _, "feature_distillation" if attack.startswith(("bandits", "simulator")):
+                return {"step_size": 0.0039215}
+            case "simulator" | "simulator_frozen" | "simulator_schedule", _, "adv_train":
+                return {"max_steps": 20_000}
+        return dict([self.change]) if self.change else {}
 
     @property
     def attack_title(self) -> str:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Literal
 
-from querybench.benchmark.cells import Cell, tables
+from querybench.benchmark.cells import Cell, all_cells, tables
 
 CONTROLS = ("bandits_unit", "simulator_schedule", "simulator_frozen")
 
@@ -50,7 +50,7 @@ SOURCES_OF_THE_SAVING = (
 def claim_cells() -> tuple[Cell, ...]:
     """Each compared attack under both ways of counting. Where a table has the cell already, it is that one."""
     compared = {name for claim in PUBLISHED_CLAIMS for name in (claim.attack, claim.rival)}
-    published = [cell for cell in (*tables()["table3"], *tables()["table4"]) if cell.attack in compared]
+    published = [cell for cell in all_cells() if cell.table != "table2" and cell.attack in compared]
     published += [cell for cell in tables()["table2"] if cell.attack != "simulator"]
     unpublished = [replace(cell, table="claims", published=None) for cell in published]
     controls = [replace(cell, attack=name) for cell in unpublished if cell.attack == "bandits" for name in CONTROLS]

@@ -22,6 +22,14 @@ def _report(options: argparse.Namespace) -> None:
 
 
 def _train(options: argparse.Namespace) -> None:
+    from querybench.models.parts import parts_of
+    from querybench.models.registry import get_model
+
+    for part in parts_of(get_model(options.model)):
+        _train_one(part.name, options)
+
+
+def _train_one(name: str, options: argparse.Namespace) -> None:
     from querybench.benchmark.consent import ask_if_long
     from querybench.benchmark.costs import training_seconds
     from querybench.benchmark.devices import choose_device
@@ -30,7 +38,7 @@ def _train(options: argparse.Namespace) -> None:
     from querybench.models.training.trained_weights import read_report
     from querybench.models.training.trainer import Training
 
-    training, device = Training.of(get_model(options.model), options.steps), choose_device(options.device)
+    training, device = Training.of(get_model(name), options.steps), choose_device(options.device)
     pool = choose_pool(training, options.pool)
     if not training.is_finished([member.model for member in pool]):
         if missing := [member.model.name for member in pool if not member.obtainable]:
@@ -56,6 +64,7 @@ def _prepare(options: argparse.Namespace) -> None:
     from querybench.benchmark.plugin.collection import collect_cells
     from querybench.benchmark.preparation import find_needs
     from querybench.benchmark.presets import choose_preset
+    from querybench.models.datasets import DATASETS
     from querybench.models.weights import AUTHORS_FILES
 
     cells, run = collect_cells(options.benchmark_options, studies=options.studies)
@@ -63,7 +72,9 @@ def _prepare(options: argparse.Namespace) -> None:
     for path in import_authors_files(options.download.expanduser()) if options.download else ():
         print(f"imported {path}")
     preset, why = choose_preset(run.preset, cells, device, run.images)
-    needs = find_needs(cells, preset, run.images or preset.images, device)
+    absent = [name for name, dataset in DATASETS.items() if not (dataset.bundled or dataset.on_disk())]
+    left_out = [cell for cell in cells if cell.dataset in absent and options.present_only and preset.name == "quick"]
+    needs = find_needs([cell for cell in cells if cell not in left_out], preset, run.images or preset.images, device)
     print(f"Cells: {len(cells)}. Preset {preset.name} on {device}, because {why}.\n")
     rows = [
         (need.name, need.grade, need.size / 1e6, need.action, describe_duration(need.seconds) if need.seconds else "")
@@ -78,7 +89,7 @@ def _prepare(options: argparse.Namespace) -> None:
             ask_if_long(sum(need.seconds for need in pending))
         for need in pending:
             need.meet()
-    print("The cells are ready.")
+    print(f"The cells are ready{f', but for {len(left_out)} whose dataset is not on disk' if left_out else ''}.")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -108,6 +119,9 @@ def _parser() -> argparse.ArgumentParser:
     )
     prepare.add_argument("--from", dest="download", type=Path, metavar="DIR", help="import the authors' files from DIR")
     prepare.add_argument("--studies", action="store_true", help="select among the cells of benchmark/studies.py")
+    prepare.add_argument(
+        "--present-only", action="store_true", help="under quick, leave out TinyImageNet unless it is on disk"
+    )
     prepare.set_defaults(run=_prepare)
     for command in (training, prepare):
         command.add_argument("--yes", action="store_true", help="do not ask before more than half an hour of training")

@@ -4,8 +4,10 @@ import time
 from functools import cache
 
 import torch
+from torch import nn
 
-from querybench.models.datasets.cifar import IMAGE_SHAPE
+from querybench.models.datasets import DATASETS
+from querybench.models.defences.comdefend import Codec
 from querybench.models.registry import Model, get_model
 from querybench.models.training.trainer import Training
 
@@ -15,8 +17,11 @@ TIMED_SECONDS = 0.2
 
 @cache
 def _seconds_per_image(name: str, device: torch.device, *, backward: bool) -> float:
-    network = get_model(name).untrained().to(device).train(backward)
-    images = torch.linspace(0, 1, IMAGE_SHAPE[-1], device=device).repeat(TIMED_BATCH[device.type], *IMAGE_SHAPE[:2], 1)
+    model = get_model(name)
+    network, shape = model.untrained().to(device).train(backward), DATASETS[str(model.dataset)].shape
+    images = torch.linspace(0, 1, shape[-1], device=device).repeat(TIMED_BATCH[device.type], *shape[:2], 1)
+    if isinstance(codec := network.network, Codec):  # Its own forward pass has no gradient.
+        network.network = nn.Sequential(codec.encoder, codec.decoder)
 
     def one_pass() -> None:
         with torch.set_grad_enabled(backward):

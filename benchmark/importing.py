@@ -27,7 +27,7 @@ def import_authors_files(download: Path) -> Iterator[Path]:
     if not found:
         raise QuerybenchError(
             f"{download} holds none of the authors' files. Unpack their download, and name the folder that holds "
-            "real_image_model, meta_simulator, meta_grad_regression or attacked_images."
+            "real_image_model, meta_simulator, meta_grad_regression, adversarial_train or attacked_images."
         )
 
 

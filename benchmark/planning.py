@@ -1,27 +1,38 @@
 """Turns a cell into a job for the runner, and into the experiment that names its record."""
 
 from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import torch
 from pydantic_core import to_jsonable_python
 
 from querybench.benchmark.cells import Cell
 from querybench.benchmark.devices import explaining_memory
-from querybench.benchmark.presets import ImageSource, Preset, networks_of
+from querybench.benchmark.presets import QUICK, TEST_SET, ImageSource, Preset, networks_of
 from querybench.benchmark.records import Experiment, Grade, Ingredient, Protocol
 from querybench.benchmark.runner import RUNNER_VERSION, Job, wanted_classes
 from querybench.benchmark.screening import first_correct
 from querybench.benchmark.starts import Starts, find_starts
 from querybench.benchmark.supplies import SuppliedModel, Supplies
+from querybench.methods.attack import Attack
 from querybench.methods.precision import true_float32
+from querybench.methods.randomness import Streams
 from querybench.methods.registry import get_attack
 from querybench.methods.target import Target
 from querybench.methods.threat import Threat
-from querybench.methods.vocabulary import PUBLISHED_EPSILON
 from querybench.models.datasets import DATASETS
 from querybench.models.datasets.images import Images
-from querybench.models.errors import QuerybenchError
+from querybench.models.errors import QuerybenchError, UnavailableError
 from querybench.models.tensors import tensor_checksum
+
+
+def threat_of(cell: Cell) -> Threat:
+    return Threat(cell.norm, cell.goal, cell.epsilon)
+
+
+def attack_of(cell: Cell) -> Attack[Any]:
+    attack = get_attack(cell.attack).as_published(cell.dataset, threat_of(cell))
+    return replace(attack.as_released() if cell.as_released else attack, **cell.own_settings)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +40,7 @@ class Plan:
     job: Job
     experiment: Experiment
     screening_calls: int
+    audited: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +58,8 @@ class Planner:
         dataset = DATASETS[cell.dataset]
         if self.images > dataset.sizes["test"]:
             raise QuerybenchError(f"{dataset.title} has {dataset.sizes['test']:,} test images. Lower --images.")
+        if self.preset is QUICK and not (dataset.bundled or dataset.on_disk()):
+            raise UnavailableError(f"{dataset.title} is not on disk, and may not be bundled.")
         models = {role: self.supplies.model(network, cell.dataset) for role, network in networks_of(cell).items()}
         source = self.preset.image_source(dataset, self.images)
         return models, source, self.supplies.images(source, cell.dataset)
@@ -53,17 +67,18 @@ class Planner:
     def plan(self, cell: Cell) -> Plan:
         models, source, candidates = self.gather(cell)
         classes = DATASETS[cell.dataset].classes
-        threat = Threat(cell.norm, cell.goal, PUBLISHED_EPSILON[cell.norm])
-        attack = get_attack(cell.attack).as_published(cell.dataset, threat)
-        attack = attack.as_released() if cell.as_released else attack
-        attack = replace(attack, **dict([cell.change])) if cell.change else attack
+        attack = attack_of(cell)
         ingredients = {role: model.ingredient for role, model in models.items()}
 
-        target = Target(models["target"].classifier, self.batch_size)
+        streams = Streams(self.seed, "screening", candidates.ids, self.device)
+        target = Target(models["target"].classifier, self.batch_size, streams)
         starts = None
         with true_float32(self.device), explaining_memory():
             images = first_correct(target, candidates, self.images, self.device)
-            ingredients["images"] = _describe_images(images, source)
+            ingredients["images"] = self._describe_images(images, source, cell.dataset)
+            if cell.defended or cell.dataset == "tinyimagenet":
+                known = {"clean_accuracy": self.supplies.clean_accuracy(cell.target, cell.dataset)}
+                ingredients["target"] = ingredients["target"].model_copy(update=known)
             if cell.goal in attack.traits.starts_adversarial:
                 wanted = wanted_classes(images.labels, classes)
                 starts = find_starts(target, candidates, images.ids, wanted, self.seed, self.device)
@@ -71,7 +86,7 @@ class Planner:
 
         job = Job(
             attack=attack,
-            threat=threat,
+            threat=threat_of(cell),
             classifier=models["target"].classifier,
             classes=classes,
             images=images,
@@ -83,7 +98,15 @@ class Planner:
             device=self.device,
             batch_size=self.batch_size,
         )
-        return Plan(job=job, experiment=self._describe(cell, job, source, ingredients), screening_calls=target.calls)
+        experiment = self._describe(cell, job, source, ingredients)
+        audited = cell.defended and cell.published is not None
+        return Plan(job=job, experiment=experiment, screening_calls=target.calls, audited=audited)
+
+    def _describe_images(self, images: Images, source: ImageSource, dataset: str) -> Ingredient:
+        title, grade, whole = f"{len(images):,} images", source.grade, DATASETS[dataset].sizes["test"]
+        if source.needs_dataset and (present := len(self.supplies.images(TEST_SET, dataset))) < whole:
+            title, grade = f"{title}, from a part of the test set ({present:,} of {whole:,})", Grade.STAND_IN
+        return Ingredient(name=source.name, grade=grade, checksum=images.checksum, title=title, source=source.name)
 
     def _describe(self, cell: Cell, job: Job, source: ImageSource, ingredients: dict[str, Ingredient]) -> Experiment:
         return Experiment(
@@ -106,11 +129,6 @@ class Planner:
             runner_version=RUNNER_VERSION,
             ingredients=ingredients,
         )
-
-
-def _describe_images(images: Images, source: ImageSource) -> Ingredient:
-    title = f"{len(images):,} images"
-    return Ingredient(name=source.name, grade=source.grade, checksum=images.checksum, title=title, source=source.name)
 
 
 def _describe_starts(starts: Starts, source: ImageSource) -> Ingredient:

@@ -8,9 +8,10 @@ import torch
 
 from querybench.benchmark.cells import Cell
 from querybench.benchmark.costs import training_seconds, weight_bytes
-from querybench.benchmark.presets import TEST_SET, Candidate, Preset, best_obtainable, networks_of
+from querybench.benchmark.presets import Candidate, Preset, best_obtainable, networks_of
 from querybench.benchmark.training import choose_pool, train
 from querybench.models.datasets import DATASETS
+from querybench.models.parts import Parts, parts_of
 from querybench.models.training.trained_weights import Trained
 from querybench.models.training.trainer import Training
 
@@ -32,7 +33,7 @@ def find_needs(cells: list[Cell], preset: Preset, images: int, device: torch.dev
         networks = dict.fromkeys(
             name for cell in cells if cell.dataset == dataset for name in networks_of(cell).values()
         )
-        found = [_dataset_need(dataset)] if preset.image_source(DATASETS[dataset], images) is TEST_SET else []
+        found = [_dataset_need(dataset)] if preset.image_source(DATASETS[dataset], images).needs_dataset else []
         for network in networks:
             found += _model_needs(best_obtainable(preset.candidates(network, dataset)), device)
         for need in found:
@@ -49,8 +50,12 @@ def _dataset_need(name: str) -> Need:
 
 def _model_needs(candidate: Candidate, device: torch.device) -> Iterator[Need]:
     model = candidate.model
+    if isinstance(model.weights, Parts):
+        for part in parts_of(model):
+            yield from _model_needs(Candidate(part, candidate.grade), device)
+        return
     need = partial(Need, name=model.name, grade=candidate.grade, size=weight_bytes(model))
-    if model.weights.on_disk() and not model.weights.shortfall():
+    if model.weights.complete():
         yield need()
     elif not isinstance(model.weights, Trained):
         yield need(action="download", meet=model.load)

@@ -1,35 +1,34 @@
 """Which models, images and budget a cell runs on."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import get_args
 
 import torch
 
-from querybench.benchmark.cells import PUBLISHED_BUDGET, PUBLISHED_IMAGES, Cell
+from querybench.benchmark.cells import DEFENCES, PUBLISHED_BUDGET, PUBLISHED_IMAGES, Cell
 from querybench.benchmark.records import Grade
 from querybench.methods.registry import get_attack
 from querybench.methods.vocabulary import Goal, Norm
 from querybench.models.datasets import DATASETS, samples
-from querybench.models.datasets.cifar import Cifar
+from querybench.models.datasets.dataset import Dataset
 from querybench.models.datasets.images import Images
 from querybench.models.registry import Model, all_models, get_model
 
-NETWORK_FOR_ROLE = {
-    "surrogate": "resnet110",
-    "simulator": "simulator_{norm}_{goal}",
-    "random_simulator": "random_simulator",
-    "vanilla_simulator": "vanilla_simulator",
-    "autoencoder": "autoencoder",
-}
 QUICK_STAND_INS = {
     "pyramidnet272": "pyramidnet11",
     "gdas": "gdas4",
     "wrn28": "wrn10",
     "wrn40": "wrn16",
+    "densenet121": "gdas4",
+    "resnext101_32x4d": "pyramidnet11",
+    "resnext101_64x4d": "wrn16",
     "resnet110": "resnet8",
+    "resnet101": "resnet8",
     **{f"simulator_{norm}_{goal}": f"small_simulator_{norm}" for norm in get_args(Norm) for goal in get_args(Goal)},
-    **{network: f"small_{network}" for network in ("random_simulator", "vanilla_simulator", "autoencoder")},
+    "simulator_linf_untargeted_no_resnet": "small_simulator_linf_no_resnet",
+    **{network: f"small_{network}" for network in ("random_simulator", "vanilla_simulator", *DEFENCES)},
+    **{network: f"small_{network}" for network in ("autoencoder", "autoencoder_no_resnet")},
 }
 PUBLIC_CHECKPOINTS = {
     "pyramidnet272": ("pytorchcv:pyramidnet272_a200_bn", Grade.SAME_ARCHITECTURE),
@@ -57,12 +56,20 @@ class Candidate:
 class ImageSource:
     name: str
     grade: Grade
-    load: Callable[[Cifar], Images]
+    load: Callable[[Dataset], Images]
+    committee: tuple[str, ...] = ()  # networks that must all get an image right
+
+    @property
+    def needs_dataset(self) -> bool:
+        return self.load is samples.shuffled_test_set
 
 
 BUNDLED_IMAGES = ImageSource("bundled sample", Grade.STAND_IN, samples.bundled_sample)
-# The authors also dropped the images that a committee of five other networks gets wrong.
+# On CIFAR the authors also dropped the images that a committee of five other networks gets wrong.
 TEST_SET = ImageSource("test set", Grade.SAME_ARCHITECTURE, samples.shuffled_test_set)
+FILTERED_TEST_SET = replace(
+    TEST_SET, name="filtered test set", committee=("densenet121", "resnext101_32x4d", "resnext101_64x4d")
+)
 AUTHORS_IMAGES = ImageSource("authors' sample", Grade.ORIGINAL, samples.authors_sample)
 
 
@@ -72,7 +79,7 @@ class Preset:
     images: int
     budgets: dict[Goal, int]
     candidates: Callable[[str, str], list[Candidate]]  # for one of the paper's networks and a dataset, best first
-    image_source: Callable[[Cifar, int], ImageSource]
+    image_source: Callable[[Dataset, int], ImageSource]
 
 
 def best_obtainable(candidates: list[Candidate]) -> Candidate:
@@ -82,7 +89,7 @@ def best_obtainable(candidates: list[Candidate]) -> Candidate:
 
 def _quick_candidates(network: str, dataset: str) -> list[Candidate]:
     name = f"{QUICK_STAND_INS[network]}_{dataset}"
-    # The untrained Simulator needs no file.
+    # The untrained Simulator needs no file, and nothing for TinyImageNet is bundled.
     return [Candidate(all_models().get(f"{name}.bundled") or get_model(name), Grade.STAND_IN)]
 
 
@@ -103,18 +110,21 @@ def _preference(candidate: Candidate) -> tuple[int, bool, bool]:
     return candidate.grade.rank, weights.shortfall() is not None, not weights.on_disk()
 
 
-def _quick_images(dataset: Cifar, count: int) -> ImageSource:
-    return BUNDLED_IMAGES if count <= samples.BUNDLED_COUNT else TEST_SET
+def _quick_images(dataset: Dataset, count: int) -> ImageSource:
+    return BUNDLED_IMAGES if dataset.bundled and count <= samples.BUNDLED_COUNT else TEST_SET
 
 
-def _paper_images(dataset: Cifar, count: int) -> ImageSource:
-    present = samples.authors_sample_path(dataset).exists()
-    return AUTHORS_IMAGES if present and count <= samples.AUTHORS_COUNT else TEST_SET
+def _paper_images(dataset: Dataset, count: int) -> ImageSource:
+    if samples.authors_sample_path(dataset).exists() and count <= samples.AUTHORS_COUNT:
+        return AUTHORS_IMAGES
+    committee = FILTERED_TEST_SET.committee if dataset.name == "tinyimagenet" else ()
+    weights = [best_obtainable(_paper_candidates(network, dataset.name)).model.weights for network in committee]
+    return FILTERED_TEST_SET if weights and all(member.complete() for member in weights) else TEST_SET
 
 
 QUICK = Preset(
     name="quick",
-    images=8,  # The Simulator Attack takes up to 5,000 steps an image, and a run should take minutes.
+    images=6,  # The Simulator Attack takes up to 5,000 steps an image, and a run should take minutes.
     budgets={"untargeted": 1_000, "targeted": 2_000},
     candidates=_quick_candidates,
     image_source=_quick_images,
@@ -131,9 +141,14 @@ PRESETS = {preset.name: preset for preset in (QUICK, PAPER)}
 
 def networks_of(cell: Cell) -> dict[str, str]:
     """The paper's network for each role that the cell has."""
-    roles = get_attack(cell.attack).traits.networks
-    own = {role: NETWORK_FOR_ROLE[role].format(norm=cell.norm, goal=cell.goal) for role in roles}
-    return {"target": cell.target} | own
+    # The defended targets are ResNets, so their attackers must not have learnt from one.
+    pool = "_no_resnet" if cell.defended else ""
+    special = {
+        "surrogate": "resnet101" if cell.dataset == "tinyimagenet" else "resnet110",
+        "simulator": f"simulator_{cell.norm}_{cell.goal}{pool}",
+        "autoencoder": f"autoencoder{pool}",
+    }
+    return {"target": cell.target} | {role: special.get(role, role) for role in get_attack(cell.attack).traits.networks}
 
 
 def choose_preset(
@@ -152,10 +167,9 @@ def choose_preset(
 
 def _missing_for_paper(cell: Cell, images: int) -> str | None:
     dataset = DATASETS[cell.dataset]
-    if PAPER.image_source(dataset, images) is TEST_SET and not dataset.on_disk():
+    if PAPER.image_source(dataset, images).needs_dataset and not dataset.on_disk():
         return dataset.title
     for network in networks_of(cell).values():
-        weights = best_obtainable(PAPER.candidates(network, cell.dataset)).model.weights
-        if not weights.on_disk() or weights.shortfall():
+        if not best_obtainable(PAPER.candidates(network, cell.dataset)).model.weights.complete():
             return f"{network} for {dataset.title}"
     return None

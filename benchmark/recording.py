@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 
+from querybench.benchmark.audits import audit
 from querybench.benchmark.devices import describe_environment
 from querybench.benchmark.planning import Plan
 from querybench.benchmark.records import Outcome, Record
@@ -35,4 +36,5 @@ def complete(plan: Plan, draft: Draft, advance: Callable[[int], object]) -> Reco
         advance(len(outcomes))
 
     run_attack(plan.job, skip=done, on_finished=keep)
-    return draft.finish(plan.job.images.ids.tolist())
+    outcomes = [outcome for part in draft.parts() for outcome in part.outcomes]
+    return draft.finish(plan.job.images.ids.tolist(), audit(plan.job, outcomes) if plan.audited else None)

@@ -86,8 +86,17 @@ class Outcome(BaseModel, frozen=True):
     verification_calls: int = 0
     distance: float | None = None  # this and the next are known for successes only
     survives_8_bits: bool | None = None
+    holds: float | None = None  # of a success against a randomised target: the share of repeats that fool it too
     rejection: str | None = None  # why a claimed success was not accepted
     trace: list[float] | None = None  # what the attack measured along the way, if it was asked to
+
+
+class Audit(BaseModel, frozen=True):
+    """Checks on a defended target, as counts among the attacked images."""
+
+    white_box_successes: int
+    resends: int | None = None  # of each clean image; this and the next are for a randomised target
+    resend_successes: int | None = None
 
 
 class Environment(BaseModel, frozen=True):
@@ -104,3 +113,4 @@ class Record(BaseModel, frozen=True):
     seconds: float
     screening_calls: int
     outcomes: list[Outcome] = Field(min_length=1)
+    audit: Audit | None = None

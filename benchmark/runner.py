@@ -9,11 +9,11 @@ from torch import Tensor, nn
 
 from querybench.benchmark.devices import BATCH_SIZES, explaining_memory
 from querybench.benchmark.records import Outcome
-from querybench.benchmark.verification import CALLS_PER_CLAIM, Judgement, judge
+from querybench.benchmark.verification import Judgement, WitnessedTarget, judge
 from querybench.methods.attack import Attack, Batch, State
 from querybench.methods.oracle import Ledger, Oracle
 from querybench.methods.precision import true_float32
-from querybench.methods.randomness import Noise, seeded_generator
+from querybench.methods.randomness import Noise, Streams
 from querybench.methods.target import Target
 from querybench.methods.threat import Threat
 from querybench.methods.vocabulary import Counting
@@ -33,7 +33,7 @@ def wanted_classes(labels: Tensor, classes: int) -> Tensor:
 class Job:
     attack: Attack[Any]
     threat: Threat
-    classifier: Callable[[Tensor], Tensor]  # pixels in [0, 1] to logits, on `device`
+    classifier: Callable[..., Tensor]  # pixels in [0, 1] to logits, on `device`; `Target` tells how to be randomised
     classes: int
     images: Images  # all classified correctly
     budget: int
@@ -78,7 +78,6 @@ class _Loop:
 
     def __init__(self, job: Job, waiting: list[int]) -> None:
         self._job = job
-        self._target = Target(job.classifier, job.forward_batch)
         self._places = job.places
         self._ledger = Ledger.open(len(job.images), job.budget, job.counting, job.device)
         self._clean = to_unit_range(job.images.pixels.to(job.device))
@@ -87,9 +86,11 @@ class _Loop:
         labels = job.images.labels.to(job.device)
         self._classes = wanted_classes(labels, job.classes) if job.threat.targeted else labels
         self._steps, self._free_steps = torch.zeros_like(labels), torch.zeros_like(labels)
-        self._generators = [
-            seeded_generator(job.seed, "attack", image, job.device) for image in job.images.ids.tolist()
-        ]
+        self._streams = Streams(job.seed, "attack", job.images.ids, job.device)
+        self._target = Target(job.classifier, job.forward_batch)
+        if self._target.randomised:
+            streams = Streams(job.seed, "target", job.images.ids, job.device)
+            self._target = WitnessedTarget(job.classifier, job.forward_batch, streams, job.threat, self._classes)
         self._waiting = torch.tensor(waiting, dtype=torch.long, device=job.device)
         self._rows = self._waiting[:0]
 
@@ -120,9 +121,11 @@ class _Loop:
         outcomes = [self._outcome(row, None) for row in rows[exhausted].tolist()]
         if claimed.any():
             judged = rows[claimed]
-            results = self._state.current[claimed]
-            judgements = judge(self._target, self._job.threat, results, self._clean[judged], self._classes[judged])
+            results, clean = self._state.current[claimed], self._clean[judged]
+            judgements = judge(self._target, self._job.threat, results, clean, self._classes[judged], judged)
             outcomes += map(self._outcome, judged.tolist(), judgements)
+        if isinstance(self._target, WitnessedTarget):
+            self._target.forget(rows[~staying])
         self._rows, self._state = rows[staying], self._state.select(staying)
         return outcomes
 
@@ -136,7 +139,7 @@ class _Loop:
             steps=self._steps[rows],
             threat=job.threat,
             oracle=Oracle(self._target, job.classes, self._ledger, rows, job.attack.traits.access),
-            noise=Noise([self._generators[row] for row in rows.tolist()], self._clean.shape[1:]),
+            noise=Noise(self._streams.of(rows), self._clean.shape[1:]),
             networks=job.networks,
         )
 
@@ -151,9 +154,10 @@ class _Loop:
             queries=int(self._ledger.queries[row]),
             calls=int(self._ledger.calls[row]),
             steps=int(self._steps[row]),
-            verification_calls=CALLS_PER_CLAIM if judgement else 0,
+            verification_calls=judgement.calls if judgement else 0,
             distance=accepted.distance if accepted else None,
             survives_8_bits=accepted.survives_8_bits if accepted else None,
+            holds=accepted.holds if accepted else None,
             trace=self._state.trace(place),
             rejection=judgement.rejection if judgement else None,
         )

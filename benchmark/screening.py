@@ -13,7 +13,7 @@ def first_correct(target: Target, candidates: Images, count: int, device: torch.
     """The first `count` candidates that the target gets right, or all of those if there are fewer."""
     chosen = torch.zeros(0, dtype=torch.long)
     for rows in torch.arange(len(candidates)).split(CHUNK):
-        predicted = target(to_unit_range(candidates.pixels[rows].to(device))).argmax(-1).cpu()
+        predicted = target(to_unit_range(candidates.pixels[rows].to(device)), rows).argmax(-1).cpu()
         chosen = torch.cat([chosen, rows[predicted == candidates.labels[rows]]])
         if len(chosen) >= count:
             break

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from querybench.benchmark.records import FORMAT_VERSION, Experiment, Record
+from querybench.benchmark.records import FORMAT_VERSION, Audit, Experiment, Record
 from querybench.models.errors import QuerybenchError
 from querybench.models.storage import staged
 
@@ -49,7 +49,7 @@ class Draft:
     def add(self, part: Record) -> None:
         _write_record(self._parts / f"{part.outcomes[0].image}.json", part)
 
-    def finish(self, image_order: list[int]) -> Record:
+    def finish(self, image_order: list[int], audit: Audit | None = None) -> Record:
         parts = sorted(self.parts(), key=lambda part: part.finished_at)
         outcomes = {outcome.image: outcome for part in parts for outcome in part.outcomes}
         environments = {
@@ -60,6 +60,7 @@ class Draft:
                 "environments": list(environments.values()),
                 "seconds": round(sum(part.seconds for part in parts), 3),
                 "outcomes": [outcomes[image] for image in image_order],
+                "audit": audit,
             }
         )
         _write_record(self._path, record)

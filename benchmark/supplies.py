@@ -7,9 +7,12 @@ from typing import TypeVar, cast
 import torch
 from pydantic_core import to_jsonable_python
 
-from querybench.benchmark.presets import Candidate, ImageSource, Preset
+from querybench.benchmark.presets import TEST_SET, Candidate, ImageSource, Preset
 from querybench.benchmark.records import Ingredient
-from querybench.models.classifier import Classifier
+from querybench.benchmark.screening import first_correct
+from querybench.methods.precision import true_float32
+from querybench.methods.target import Target
+from querybench.models.classifier import EVALUATION_BATCH, Classifier, accuracy
 from querybench.models.datasets import DATASETS
 from querybench.models.datasets.images import Images
 from querybench.models.errors import UnavailableError
@@ -32,7 +35,25 @@ class Supplies:
         return self._once((network, dataset), lambda: self._load_best(self._preset.candidates(network, dataset)))
 
     def images(self, source: ImageSource, dataset: str) -> Images:
-        return self._once((source.name, dataset), lambda: source.load(DATASETS[dataset]))
+        return self._once((source.name, dataset), lambda: self._agreed_images(source, dataset))
+
+    def clean_accuracy(self, network: str, dataset: str) -> float | None:
+        """As the source of the weights states it, or else measured now if the test set is on disk."""
+        model = self.model(network, dataset)
+        if model.ingredient.clean_accuracy is not None or not DATASETS[dataset].on_disk():
+            return model.ingredient.clean_accuracy
+        test_set = self.images(TEST_SET, dataset)
+        return self._once(
+            (f"accuracy of {network}", dataset), lambda: accuracy(model.classifier, test_set, self._device)
+        )
+
+    def _agreed_images(self, source: ImageSource, dataset: str) -> Images:
+        images = source.load(DATASETS[dataset])
+        with true_float32(self._device):
+            for network in source.committee:
+                member = Target(self.model(network, dataset).classifier, EVALUATION_BATCH)
+                images = first_correct(member, images, len(images), self._device)
+        return images
 
     def _once(self, key: tuple[str, str], load: Callable[[], T]) -> T:
         # A failure is remembered too, or every cell would wait for the same download to time out.

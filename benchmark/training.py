@@ -9,17 +9,31 @@ from querybench.benchmark.cells import all_cells
 from querybench.benchmark.devices import explaining_memory
 from querybench.benchmark.presets import PAPER, PUBLIC_CHECKPOINTS, QUICK_STAND_INS, Candidate, best_obtainable
 from querybench.benchmark.records import Grade
+from querybench.methods.training.adversarial import teach_adversarially
 from querybench.methods.training.autoencoder import teach_autoencoder
 from querybench.methods.training.simulator import teach_simulator
 from querybench.models.errors import QuerybenchError
 from querybench.models.registry import Model, all_models, get_model
+from querybench.models.training.codec import teach_codec
 from querybench.models.training.loop import Lesson
-from querybench.models.training.recipe import AutoencoderRecipe, ClassifierRecipe, Recipe, SimulatorRecipe
+from querybench.models.training.prototypes import teach_prototypes
+from querybench.models.training.recipe import (
+    AdversarialRecipe,
+    AutoencoderRecipe,
+    ClassifierRecipe,
+    CodecRecipe,
+    PrototypeRecipe,
+    Recipe,
+    SimulatorRecipe,
+)
 from querybench.models.training.supervised import teach_classifier
 from querybench.models.training.trainer import Course, Training
 
 TEACHERS: dict[type[Recipe], Callable[[Any, Course], Lesson]] = {
     ClassifierRecipe: teach_classifier,
+    AdversarialRecipe: teach_adversarially,
+    PrototypeRecipe: teach_prototypes,
+    CodecRecipe: teach_codec,
     SimulatorRecipe: teach_simulator,
     AutoencoderRecipe: teach_autoencoder,
 }
@@ -27,6 +41,8 @@ TEACHERS: dict[type[Recipe], Callable[[Any, Course], Lesson]] = {
 
 def pool_member(network: str, dataset: str) -> Candidate:
     """The bundled weights of a small network, or the best to be had of one of the paper's."""
+    if "." in network:  # A full name, such as that of the ImageNet weights that a classifier starts from.
+        return Candidate(get_model(network), Grade.SAME_ARCHITECTURE)
     if bundled := all_models().get(f"{network}_{dataset}.bundled"):
         return Candidate(bundled, Grade.SAME_ARCHITECTURE)
     return best_obtainable(PAPER.candidates(network, dataset))
@@ -39,7 +55,8 @@ def choose_pool(training: Training, names: Sequence[str] = ()) -> list[Candidate
     if not training.weights.recipe.pool:
         raise QuerybenchError(f"{training.model.name} does not learn from a pool. Leave out --pool.")
     models = [get_model(name) for name in names]
-    for model in models:
+    # A classifier only starts from its pool's weights, so any network that fits will do.
+    for model in () if isinstance(training.weights.recipe, ClassifierRecipe) else models:
         if model.dataset != training.dataset or not model.is_classifier:
             raise QuerybenchError(f"{model.name} is not a {training.dataset} classifier. Take it out of --pool.")
         if is_target(model):

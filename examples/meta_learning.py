@@ -1,4 +1,4 @@
-"""Measures what the small Simulators and auto-encoder have learnt, on a network and images that they never saw.
+"""Measures what the small Simulators and auto-encoder have learnt, on test images. They never saw the WRN-10-2.
 
 python examples/meta_learning.py
 """
@@ -27,14 +27,19 @@ for name in ("simulator_l2_cifar10.bundled", "vanilla_simulator_cifar10.bundled"
     after = mean([adapted_loss(deepcopy(simulator), task, recipe).item() for task in tasks])
     print(f"  {name}: {before.value:.4g}, {after.value:.4g} ({after.interval[0]:.4g} to {after.interval[1]:.4g})")
 
-pixels = to_unit_range(test_set.pixels[:1000])
-maps = gradient_maps(unseen, pixels, test_set.labels[:1000])
-correct = maps.flatten(1).any(1)
-pixels, maps = pixels[correct], maps[correct]
 model = get_model("small_autoencoder_cifar10.bundled")
-print(f"Cosine with the true gradient of {len(pixels)} images, one image at a time as in the attack")
-for name, network in (("untrained", model.untrained()), ("trained", model.load().classifier)):
-    with torch.no_grad():
-        predicted = torch.cat([network(image[None]) for image in pixels])
-    cosines = torch.cosine_similarity(predicted.flatten(1), maps.flatten(1))
-    print(f"  {name}: {cosines.mean():.4f} ± {1.96 * cosines.std() / len(cosines) ** 0.5:.4f}")
+pixels = to_unit_range(test_set.pixels[:1000])
+with torch.no_grad():  # One image at a time, as in the attack.
+    predictions = [
+        torch.cat([each(image[None]) for image in pixels]) for each in (model.untrained(), model.load().classifier)
+    ]
+print(
+    "The auto-encoder's cosine with the true gradient, untrained and trained, on the images that a network gets right"
+)
+for name in ("wrn10", *get_model("small_autoencoder_cifar10").weights.recipe.pool):
+    maps = gradient_maps(get_model(f"{name}_cifar10.bundled").load().classifier, pixels, test_set.labels[:1000])
+    correct = maps.flatten(1).any(1)
+    cosines = [torch.cosine_similarity(each.flatten(1), maps.flatten(1))[correct] for each in predictions]
+    print(
+        f"  {name}:", ", ".join(f"{each.mean():.4f} ± {1.96 * each.std() / len(each) ** 0.5:.4f}" for each in cosines)
+    )

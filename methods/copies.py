@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call, vmap
 
+from querybench.models.classifier import Classifier
+
 # The weights of all images under attack. Fine-tuning and moving images in and out need about as much again.
 MAX_HELD_WEIGHTS = 2**29
 # Copies that run side by side. Beyond this, grouped convolutions are slower than one copy after another.
@@ -14,8 +16,10 @@ MAX_VECTORISED_WEIGHTS = {"cpu": 2**21, "cuda": 2**25}
 
 class Copies:
     def __init__(self, network: nn.Module) -> None:
-        self._network = network
-        self._parameters = dict(network.named_parameters())
+        # Fine-tuning passes the same inputs many times, so they are normalised once, outside the copies.
+        self._normalise = network.normalise if isinstance(network, Classifier) else torch.clone
+        self._network = network.network if isinstance(network, Classifier) else network
+        self._parameters = dict(self._network.named_parameters())
         self._sizes = [parameter.numel() for parameter in self._parameters.values()]
 
     @property
@@ -28,7 +32,7 @@ class Copies:
 
     def predict(self, weights: Tensor, inputs: Tensor, where: Tensor) -> Tensor:
         """Send each image's inputs (batch, several, C, H, W) through its copy. Only the rows in `where` come back."""
-        return torch.cat([self._forward(weights[rows], inputs[rows]) for rows in self._groups(where)])
+        return torch.cat([self._forward(weights[rows], self._normalise(inputs[rows])) for rows in self._groups(where)])
 
     def fine_tune(
         self, weights: Tensor, inputs: Tensor, loss_of: Callable[[Tensor, Tensor], Tensor], steps: Tensor, rate: float
@@ -38,15 +42,17 @@ class Copies:
         `loss_of(outputs, rows)` gives one loss for each of those rows.
         """
         for rows in self._groups(steps > 0):
-            tuned, their_inputs = weights[rows].requires_grad_(), inputs[rows]
+            tuned, their_inputs = weights[rows].requires_grad_(), self._normalise(inputs[rows])
             optimiser = torch.optim.Adam([tuned], rate)
-            for step in range(1, int(steps[rows].max()) + 1):
+            last_steps = set(steps[rows].tolist())
+            for step in range(1, max(last_steps) + 1):
                 with torch.enable_grad():
                     loss = loss_of(self._forward(tuned, their_inputs), rows).sum()
                 (tuned.grad,) = torch.autograd.grad(loss, tuned)
                 optimiser.step()
-                done = steps[rows] == step
-                weights[rows[done]] = tuned.detach()[done]
+                if step in last_steps:
+                    done = steps[rows] == step
+                    weights[rows[done]] = tuned.detach()[done]
 
     def _groups(self, where: Tensor) -> list[Tensor]:
         size = max(1, MAX_VECTORISED_WEIGHTS[where.device.type] // sum(self._sizes))

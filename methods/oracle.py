@@ -84,8 +84,11 @@ class Oracle:
             raise QuerybenchError(f"The attack sent {len(points)} rows for a batch of {len(self._rows)}. Use `where`.")
         probes = points.shape[1:-3]
         wanted = torch.ones_like(self._rows, dtype=torch.bool) if where is None else where
-        granted = self._ledger.spend(self._rows, wanted, queries=0 if free else probes.numel(), calls=probes.numel())
         logits = points.new_zeros(len(points), *probes, self.classes)
+        if not wanted.any():
+            return logits
+        granted = self._ledger.spend(self._rows, wanted, queries=0 if free else probes.numel(), calls=probes.numel())
         if granted.any():
-            logits[granted] = self._target(points[granted].flatten(end_dim=-4)).view(-1, *probes, self.classes)
+            owners = self._rows[granted].repeat_interleave(probes.numel())
+            logits[granted] = self._target(points[granted].flatten(end_dim=-4), owners).view(-1, *probes, self.classes)
         return logits

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -11,6 +12,17 @@ def seeded_generator(seed: int, purpose: str, number: int, device: torch.device 
     """A stream of its own for each seed, purpose and image (or class) number."""
     digest = hashlib.sha256(f"{seed} {purpose} {number}".encode()).digest()
     return torch.Generator(device).manual_seed(int.from_bytes(digest[:8]))
+
+
+class Streams:
+    """A generator for each image of a run. A row is a position in `ids`."""
+
+    def __init__(self, seed: int, purpose: str, ids: Tensor, device: torch.device) -> None:
+        numbers = ids.tolist()
+        self._generator = cache(lambda row: seeded_generator(seed, purpose, numbers[row], device))
+
+    def of(self, rows: Tensor) -> list[torch.Generator]:
+        return [self._generator(row) for row in rows.tolist()]
 
 
 class Noise:

@@ -5,21 +5,33 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from querybench.methods.randomness import Streams
 from querybench.models.errors import QuerybenchError
 
 
 class Target:
-    """Calls a classifier in batches of a bounded size, without gradients, and totals the images it is shown."""
+    """Calls a classifier in batches of a bounded size, without gradients, and totals the images it is shown.
 
-    def __init__(self, classifier: Callable[[Tensor], Tensor], batch_size: int) -> None:
-        self._classifier = classifier
-        self._batch_size = batch_size
+    A classifier whose `randomised` is true also takes a generator for each image. `rows` says which of `streams` an
+    image draws from, so that its answers do not depend on the other images.
+    """
+
+    def __init__(self, classifier: Callable[..., Tensor], batch_size: int, streams: Streams | None = None) -> None:
+        self._classifier, self._batch_size, self._streams = classifier, batch_size, streams
+        self.randomised: bool = getattr(classifier, "randomised", False)
         self.calls = 0
 
+    def with_gradients(self, images: Tensor, rows: Tensor | None = None) -> Tensor:
+        """One batch, neither counted nor checked. Only the white-box check needs its gradients."""
+        if self.randomised and self._streams and rows is not None:
+            return self._classifier(images, self._streams.of(rows))
+        return self._classifier(images)
+
     @torch.no_grad()
-    def __call__(self, images: Tensor) -> Tensor:
+    def __call__(self, images: Tensor, rows: Tensor | None = None) -> Tensor:
         self.calls += len(images)
-        logits = torch.cat([self._classifier(part) for part in images.split(self._batch_size)])
+        parts = [slice(first, first + self._batch_size) for first in range(0, len(images), self._batch_size)]
+        logits = torch.cat([self.with_gradients(images[part], None if rows is None else rows[part]) for part in parts])
         # argmax takes NaN for the largest score, so it would pass for a misclassification.
         if not logits.isfinite().all():
             if not images.isfinite().all():

@@ -1,5 +1,6 @@
 """A network behind its own preprocessing, so that every caller works in pixels from 0 to 1."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -52,14 +53,24 @@ class Classifier(nn.Module):
         self.register_buffer("mean", torch.tensor(preprocessing.mean).view(-1, 1, 1), persistent=False)
         self.register_buffer("std", torch.tensor(preprocessing.std).view(-1, 1, 1), persistent=False)
 
-    def forward(self, pixels: Tensor) -> Tensor:
-        logits: Tensor = self.network((pixels - self.mean).div_(self.std).contiguous(memory_format=self.layout))
+    @property
+    def randomised(self) -> bool:
+        """Whether the same image can get different answers. It then takes a generator for each image."""
+        return getattr(self.network, "randomised", False)
+
+    def normalise(self, pixels: Tensor) -> Tensor:
+        return (pixels - self.mean).div_(self.std).contiguous(memory_format=self.layout)
+
+    def forward(self, pixels: Tensor, *generators: Sequence[torch.Generator]) -> Tensor:
+        logits: Tensor = self.network(self.normalise(pixels), *generators)
         return logits
 
 
 @torch.no_grad()
-def accuracy(classifier: nn.Module, images: Images, device: torch.device) -> float:
-    """The percentage of `images` that are classified correctly."""
-    batches = tqdm(images.pixels.split(EVALUATION_BATCH), "test accuracy", unit="batch", leave=False, delay=5)
-    predictions = [classifier(to_unit_range(pixels.to(device))).argmax(1).cpu() for pixels in batches]
+def accuracy(classifier: Classifier, images: Images, device: torch.device) -> float:
+    """The percentage of `images` that are classified correctly. A randomised classifier gets one seeded try."""
+    generator, predictions = torch.Generator(device).manual_seed(0), []
+    for pixels in tqdm(images.pixels.split(EVALUATION_BATCH), "test accuracy", unit="batch", leave=False, delay=5):
+        generators = [[generator] * len(pixels)] if classifier.randomised else []
+        predictions.append(classifier(to_unit_range(pixels.to(device)), *generators).argmax(1).cpu())
     return 100 * int((torch.cat(predictions) == images.labels).sum()) / len(images)

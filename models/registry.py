@@ -25,7 +25,7 @@ class Model:
     weights: Weights
     licence: str
     clean_accuracy: float | None = None  # per cent on the test set, as its source states it
-    is_classifier: bool = True  # False for an attack's own network, such as a Simulator
+    is_classifier: bool = True  # False for a Simulator, an auto-encoder or a codec
 
     def untrained(self) -> Classifier:
         # Attacks run copies of their own networks under vmap, which rejects the faster channels-last layout.
@@ -73,6 +73,11 @@ _LIBRARIES: dict[str, Callable[[str], Model]] = {}
 def register_model(model: Model) -> None:
     if _MODELS.setdefault(model.name, model) is not model:
         raise QuerybenchError(f"A model named {model.name!r} is already registered. Choose another name.")
+
+
+def registered(name: str) -> Model:
+    """For a module of the zoo that builds on another, which it has imported. Everyone else calls `get_model`."""
+    return _MODELS[name]
 
 
 def register_library(prefix: str, describe: Callable[[str], Model]) -> None:

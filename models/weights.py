@@ -56,6 +56,9 @@ class Weights(ABC):
         """Why the weights on disk are less than the model's recipe asks for, if they are."""
         return None
 
+    def complete(self) -> bool:
+        return self.on_disk() and not self.shortfall()
+
     def verify(self, path: Path, fix: str) -> None:
         if not path.is_file():
             raise QuerybenchError(f"{path} is missing. {fix}")

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 import numpy as np
 import torch
+from PIL import Image
 
 from querybench.benchmark.records import Environment, Experiment, Grade, Ingredient, Outcome, Protocol, Record
 from querybench.benchmark.runner import Job, wanted_classes
@@ -29,6 +30,22 @@ class Linear(torch.nn.Module):
     def forward(self, pixels):
         self.seen += len(pixels)
         return ((pixels[:, None] - 0.5) * self.weight).flatten(2).sum(-1)
+
+
+class Noisy(Linear):
+    """Adds fresh noise to its logits on every query."""
+
+    randomised = True
+
+    def __init__(self, noise):
+        super().__init__()
+        self.noise = noise
+
+    def forward(self, pixels, generators=None):
+        logits = super().forward(pixels)
+        if generators is None:  # Only the tests' own set-up asks like this.
+            return logits
+        return logits + self.noise * torch.stack([torch.randn(3, generator=generator) for generator in generators])
 
 
 class PixelMap(torch.nn.Module):
@@ -98,6 +115,28 @@ def write_cifar(dataset, folder, splits=("train", "test")):
                 23 * (labels[:, None] % 10)
             )
             (folder / name).write_bytes(pickle.dumps({"data": pixels, dataset.label_key: labels.tolist()}, protocol=4))
+
+
+WORDNET_IDS = [f"n{number:08}" for number in range(200)]
+
+
+def write_tiny_imagenet(folder, *, per_class=1, test_images=12):
+    """The official layout. A picture's grey level is its class, and every fifth file has one channel."""
+
+    def write(path, label):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.new("L", (64, 64), label).convert("RGB" if label % 5 else "L").save(path, "JPEG", quality=100)
+
+    for label, name in enumerate(WORDNET_IDS):
+        for number in range(per_class):
+            write(folder / f"train/{name}/images/{name}_{number}.JPEG", label)
+    labels = [199 - 7 * number % 200 for number in range(test_images)]
+    for number, label in enumerate(labels):
+        write(folder / f"val/images/val_{number}.JPEG", label)
+    lines = [f"val_{number}.JPEG\t{WORDNET_IDS[label]}\t0\t0\t63\t63\n" for number, label in enumerate(labels)]
+    (folder / "val/val_annotations.txt").write_text("".join(lines))
+    (folder / "wnids.txt").write_text("\n".join(reversed(WORDNET_IDS)))
+    return labels
 
 
 def outcomes_of(queries, failures=0):

@@ -74,8 +74,12 @@ def _lines(cells: Sequence[Cell], metrics: Sequence[Metric], results: dict[Cell,
     return [*lines, Line("verdict", verdicts)] if any(verdicts) else lines
 
 
+def stand_in_mark(result: Result) -> str:
+    return STAND_IN_MARK if result.record.experiment.grade is Grade.STAND_IN else ""
+
+
 def _marked(metric: Metric, result: Result) -> str:
-    return metric.ours(result.figures) + (STAND_IN_MARK if result.record.experiment.grade is Grade.STAND_IN else "")
+    return metric.ours(result.figures) + stand_in_mark(result)
 
 
 def _verdict(metric: Metric, result: Result) -> str:

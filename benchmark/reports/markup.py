@@ -20,6 +20,7 @@ LATEX_CHARACTERS = str.maketrans(
         "]": "{]}",
         "–": "--",
         "†": r"\textsuperscript{\dag}",
+        "ε": r"\ensuremath{\varepsilon}",
         "ℓ": r"\ensuremath{\ell}",
         "₂": r"\ensuremath{_2}",
         "∞": r"\ensuremath{_\infty}",
@@ -39,7 +40,7 @@ def escape_markdown(text: str) -> str:
 
 def escape_latex(text: str) -> str:
     # pdflatex stops at most other characters, so those are spelt as their code points.
-    spelt = re.sub(r"[^ -~–†ℓ₂∞]", lambda match: f"U+{ord(match[0]):04X}", " ".join(text.split()))
+    spelt = re.sub(r"[^ -~–†εℓ₂∞]", lambda match: f"U+{ord(match[0]):04X}", " ".join(text.split()))
     return spelt.translate(LATEX_CHARACTERS)
 
 

@@ -44,7 +44,16 @@ def notes(section: Section) -> list[str]:
         f"Run on {'; '.join(sorted(environments))}.",
     ]
     if any(record.experiment.settings.get("free_check") is False for record in records):
-        lines.append("NES pays 51 queries a step on CIFAR-100 in ℓ∞, as its published medians imply, and 50 elsewhere.")
+        lines.append("NES pays 51 queries a step where its published medians imply that, and 50 elsewhere.")
+    if any(cell.defended for cell in section.results):
+        lines.append(
+            "As in the authors' runs, ε is 0.031372 against Feature Distillation, and the Simulator Attack may take "
+            "20,000 steps against adversarial training. On TinyImageNet, Meta Attack has m = 5 against the two "
+            "purifiers, as its published medians imply. Each target is attacked on images that it gets right."
+        )
+    learners = [cell for cell in section.results if cell.attack in ("meta", "simulator")]
+    if section.protocol.preset == "paper" and any(cell.target == "densenet121" for cell in learners):
+        lines.append("As in the paper, DenseNet-121 meets attackers that learnt from three other DenseNets.")
     if any(len(cell.readings) > 1 for cell in section.results):
         lines.append(
             "The Simulator Attack fine-tunes a Simulator for each image, as in the paper. As released, it leaves the "
@@ -56,3 +65,10 @@ def notes(section: Section) -> list[str]:
             "Each cell shows its best grade, and within that its latest run of the latest code."
         )
     return lines
+
+
+def missing_datasets(sections: list[Section]) -> str | None:
+    """The -k expression for the datasets of a table on which nothing was run, if there are any."""
+    cells = sections[0].cells
+    missing = {cell.dataset for cell in cells} - {cell.dataset for section in sections for cell in section.results}
+    return f"{cells[0].table} and ({' or '.join(sorted(missing))})" if missing else None

@@ -1,5 +1,6 @@
 """Writes the pages."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from querybench.benchmark.ablations import ablation_cells
@@ -7,13 +8,14 @@ from querybench.benchmark.cells import TITLES, tables
 from querybench.benchmark.claims import PUBLISHED_CLAIMS, SOURCES_OF_THE_SAVING
 from querybench.benchmark.records import Record
 from querybench.benchmark.reports.ablation_plots import plot_ablations
+from querybench.benchmark.reports.audit_tables import checks_of
 from querybench.benchmark.reports.claim_tables import claim_sections, tabulate_claim
 from querybench.benchmark.reports.figures import COMPARISON_HEADERS, comparison_row
 from querybench.benchmark.reports.layout import STAND_IN_MARK, lay_out
 from querybench.benchmark.reports.markup import FORMATS, MARKDOWN
 from querybench.benchmark.reports.plots import plots_of
-from querybench.benchmark.reports.provenance import INGREDIENT_HEADERS, ingredient_rows, notes
-from querybench.benchmark.reports.sections import sections_of
+from querybench.benchmark.reports.provenance import INGREDIENT_HEADERS, ingredient_rows, missing_datasets, notes
+from querybench.benchmark.reports.sections import Section, sections_of
 from querybench.benchmark.store import RecordStore
 from querybench.models.errors import QuerybenchError
 from querybench.models.storage import staged
@@ -29,9 +31,9 @@ LEGEND = (
 
 
 def render_files(records: list[Record], *, draw: bool = True) -> dict[str, bytes]:
-    """Every file of the reports folder, by its path there. Each table's first section gets plots."""
+    """Every file of the reports folder, by its path there."""
     sections = {name: sections_of(cells, records) for name, cells in tables().items()}
-    plots = {name: plots_of(name, found[0]) if found and draw else {} for name, found in sections.items()}
+    plots = {name: _plots(name, found if draw else []) for name, found in sections.items()}
     shared = {"titles": TITLES, "paper": PAPER, "legend": LEGEND}
     rendered = {}
     for output in FORMATS:
@@ -44,7 +46,9 @@ def render_files(records: list[Record], *, draw: bool = True) -> dict[str, bytes
                 ingredient_headers=INGREDIENT_HEADERS,
                 ingredient_rows=ingredient_rows,
                 notes=notes,
-                plots=list(plots[name]),
+                checks_of=checks_of,
+                missing_datasets=missing_datasets,
+                plots=[list(drawn) for drawn in plots[name]],
                 **shared,
             )
         rendered[f"summary.{output.suffix}"] = output.render(
@@ -56,12 +60,20 @@ def render_files(records: list[Record], *, draw: bool = True) -> dict[str, bytes
         )
     # The two goals have different budgets under quick, so each protocol gets a figure of its own.
     ablations = sections_of(list(ablation_cells()), records) if draw else []
-    plots["figure3"] = {
-        f"figures/figure3-{number}.png": plot_ablations(section) for number, section in enumerate(ablations, 1)
-    }
-    rendered["claims.md"] = _claims_page(records, list(plots["figure3"]))
-    images = {path: image for drawn in plots.values() for path, image in drawn.items()}
+    images = {f"figures/figure3-{number}.png": plot_ablations(section) for number, section in enumerate(ablations, 1)}
+    rendered["claims.md"] = _claims_page(records, list(images))
+    images |= {path: image for table in plots.values() for drawn in table for path, image in drawn.items()}
     return {name: text.encode() for name, text in rendered.items()} | images
+
+
+def _plots(table: str, sections: list[Section]) -> list[dict[str, bytes]]:
+    """For each section. A dataset is drawn only in the first section that has it."""
+    plots, drawn = [], set[str]()
+    for section in sections:
+        fresh = {cell: result for cell, result in section.results.items() if cell.dataset not in drawn}
+        plots.append(plots_of(table, replace(section, results=fresh)) if fresh else {})
+        drawn |= {cell.dataset for cell in fresh}
+    return plots
 
 
 def _claims_page(records: list[Record], ablation_plots: list[str]) -> str:

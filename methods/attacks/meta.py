@@ -53,7 +53,7 @@ class MetaAttack(Attack[MetaState]):
 
     @classmethod
     def as_published(cls, dataset: str, threat: Threat) -> Self:
-        return cls(interval=3 if threat.targeted else 5)
+        return cls(interval=3 if threat.targeted or dataset == "tinyimagenet" else 5)
 
     def capacity(self, networks: Mapping[str, nn.Module]) -> int:
         return Copies(networks["autoencoder"]).capacity

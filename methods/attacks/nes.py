@@ -56,12 +56,16 @@ class NES(Attack[NESState]):
             case "untargeted", "l2":
                 return cls(max_step=2.0)
             case "untargeted", "linf":
-                # The published CIFAR-100 medians are multiples of 51: they come from the code that charged the check.
-                return cls(max_step=0.01, free_check=dataset != "cifar100")
+                # On these two the published medians are multiples of 51: they come from code that charged the check.
+                return cls(max_step=0.01, free_check=dataset not in ("cifar100", "tinyimagenet"))
             case "targeted", "l2" if dataset == "cifar100":
                 return cls(max_step=1.0, first_radius=20.0, first_shrink=1.0, min_shrink=0.3)
+            case "targeted", "l2" if dataset == "tinyimagenet":
+                return cls(max_step=2.0, min_step=0.5, first_radius=40.0, first_shrink=1.0, min_shrink=0.1)
             case "targeted", "l2":
                 return cls(max_step=2.0, first_radius=20.0, first_shrink=1.0, min_shrink=0.1)
+            case "targeted", "linf" if dataset == "tinyimagenet":
+                return cls(max_step=0.1, min_step=0.01, min_shrink=1e-3)
             case _:
                 return cls(max_step=0.1, min_step=0.01)
 

@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 from torch import Tensor, nn
 from torch.nn import functional
-from torchvision.models.resnet import BasicBlock
+from torchvision.models.resnet import BasicBlock, Bottleneck
 
 
-def projection_shortcut(inputs: int, outputs: int) -> nn.Module:
-    return nn.Sequential(nn.Conv2d(inputs, outputs, 1, 2, bias=False), nn.BatchNorm2d(outputs))
+def projection_shortcut(inputs: int, outputs: int, stride: int = 2) -> nn.Module:
+    return nn.Sequential(nn.Conv2d(inputs, outputs, 1, stride, bias=False), nn.BatchNorm2d(outputs))
 
 
 class PaddingShortcut(nn.Module):
@@ -39,16 +39,29 @@ def cifar_resnet(
         )
         return nn.Sequential(first, *(BasicBlock(outputs, outputs) for _ in range((depth - 2) // 6 - 1)))
 
+    stem = nn.Conv2d(3, width, 3, stem_stride, 1, bias=False)
+    stages = stage(width, width), stage(width, 2 * width), stage(2 * width, 4 * width)
+    return _assemble(stem, stages, 4 * width, classes)
+
+
+def bottleneck_resnet(classes: int, *, blocks: int) -> nn.Module:
+    def stage(inputs: int, width: int, stride: int) -> nn.Module:
+        first = Bottleneck(inputs, width, stride, projection_shortcut(inputs, 4 * width, stride))
+        return nn.Sequential(first, *(Bottleneck(4 * width, width) for _ in range(blocks - 1)))
+
+    stages = stage(16, 16, 1), stage(64, 32, 2), stage(128, 64, 2)
+    return _assemble(nn.Conv2d(3, 16, 3, 1, 1, bias=False), stages, 256, classes)
+
+
+def _assemble(stem: nn.Conv2d, stages: tuple[nn.Module, ...], features: int, classes: int) -> nn.Module:
     return nn.Sequential(
         OrderedDict(
-            conv1=nn.Conv2d(3, width, 3, stem_stride, 1, bias=False),
-            bn1=nn.BatchNorm2d(width),
+            conv1=stem,
+            bn1=nn.BatchNorm2d(stem.out_channels),
             relu=nn.ReLU(inplace=True),
-            layer1=stage(width, width),
-            layer2=stage(width, 2 * width),
-            layer3=stage(2 * width, 4 * width),
+            **{f"layer{number}": stage for number, stage in enumerate(stages, 1)},
             pool=nn.AdaptiveAvgPool2d(1),
             flatten=nn.Flatten(),
-            fc=nn.Linear(4 * width, classes),
+            fc=nn.Linear(features, classes),
         )
     )

@@ -12,9 +12,10 @@ def _with_cifar_stem(network: nn.Module) -> nn.Module:
     return network
 
 
-def resnet34(classes: int) -> nn.Module:
+def resnet34(classes: int, *, cifar_stem: bool = True) -> nn.Module:
     """The Simulator, with the authors' initial weights."""
-    network = _with_cifar_stem(ResNet(BasicBlock, [3, 4, 6, 3], classes))
+    network: nn.Module = ResNet(BasicBlock, [3, 4, 6, 3], classes)
+    network = _with_cifar_stem(network) if cifar_stem else network
     nn.init.kaiming_normal_(network.get_parameter("conv1.weight"), mode="fan_out")
     nn.init.normal_(network.get_parameter("fc.weight"), std=0.01)
     nn.init.ones_(network.get_parameter("fc.bias"))

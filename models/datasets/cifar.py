@@ -1,23 +1,18 @@
 """CIFAR-10 and CIFAR-100 (Krizhevsky, 2009) in the layout of the official Python archives."""
 
-import math
 import pickle
 import tarfile
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
-from filelock import FileLock
+from torch import Tensor
 
+from querybench.models.datasets.dataset import Dataset, Split
 from querybench.models.datasets.images import Images
-from querybench.models.downloads import download
-from querybench.models.errors import QuerybenchError
-from querybench.models.storage import data_folder, staged
-
-Split = Literal["train", "test"]
-IMAGE_SHAPE = (3, 32, 32)
 
 
 class ArrayUnpickler(pickle.Unpickler):
@@ -32,45 +27,25 @@ class ArrayUnpickler(pickle.Unpickler):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Cifar:
-    name: str
-    title: str
-    classes: int
-    url: str
-    checksum: str
-    folder_name: str
+class Cifar(Dataset):
     files: dict[Split, tuple[str, ...]]
-    sizes: dict[Split, int]
     label_key: str
+    shape: tuple[int, int, int] = (3, 32, 32)
+    bundled: bool = True
 
-    @property
-    def folder(self) -> Path:
-        return data_folder() / self.folder_name
-
-    @property
-    def bytes(self) -> int:
-        return sum(self.sizes.values()) * math.prod(IMAGE_SHAPE)
-
-    def on_disk(self) -> bool:
-        return self.folder.is_dir()
-
-    def load(self, split: Split) -> Images:
-        """Read a split, downloading the dataset first if it is not on disk."""
-        if not self.on_disk():
-            self._download()
-        pixels, labels = map(
-            torch.cat, zip(*(self._read(self.folder / name) for name in self.files[split]), strict=True)
-        )
+    def _read(self, split: Split, choose: Callable[[Tensor], Tensor]) -> Images:
+        batches = [self._read_batch(self.folder / name) for name in self.files[split]]
+        pixels, labels = map(torch.cat, zip(*batches, strict=True))
         if len(labels) != self.sizes[split]:
             raise self._damaged(self.folder, f"its {split} split has {len(labels):,} images, not {self.sizes[split]:,}")
-        return Images(pixels, labels, torch.arange(len(labels)))
+        return Images(pixels, labels, torch.arange(len(labels)))[choose(labels)]
 
-    def _read(self, path: Path) -> tuple[torch.Tensor, torch.Tensor]:
+    def _read_batch(self, path: Path) -> tuple[Tensor, Tensor]:
         try:
             with path.open("rb") as file:
                 batch = ArrayUnpickler(file, encoding="latin1").load()
             labels = torch.tensor(batch[self.label_key], dtype=torch.long)
-            pixels = torch.tensor(np.reshape(batch["data"], (len(labels), *IMAGE_SHAPE)))
+            pixels = torch.tensor(np.reshape(batch["data"], (len(labels), *self.shape)))
         except Exception as error:  # A damaged pickle can raise nearly anything.
             raise self._damaged(path, f"{type(error).__name__}: {error}") from error
         if pixels.dtype != torch.uint8:
@@ -79,25 +54,12 @@ class Cifar:
             raise self._damaged(path, f"it has labels outside 0 to {self.classes - 1}")
         return pixels, labels
 
-    def _damaged(self, path: Path, cause: str) -> QuerybenchError:
-        return QuerybenchError(
-            f"{path} cannot be read as {self.title} ({cause}). Move {self.folder} away to have it downloaded again, "
-            f"or set QUERYBENCH_DATA to a folder that holds a complete {self.folder_name}."
-        )
-
-    def _download(self) -> None:
-        archive = data_folder() / self.url.rsplit("/", 1)[1]
-        with FileLock(f"{self.folder}.lock"):
-            if self.on_disk():
-                return
-            by_hand = f"unpack it yourself as {self.folder} (QUERYBENCH_DATA names the parent folder)"
-            download(self.url, archive, self.checksum, by_hand=by_hand)
-            with staged(self.folder) as draft, tarfile.open(archive) as contents:
-                draft.mkdir()
-                # By file name alone, so that no member can land outside the folder.
-                for member in contents:
-                    if file := contents.extractfile(member):
-                        (draft / Path(member.name).name).write_bytes(file.read())
+    def _unpack(self, archive: Path, folder: Path) -> None:
+        with tarfile.open(archive) as contents:
+            # By file name alone, so that no member can land outside the folder.
+            for member in contents:
+                if file := contents.extractfile(member):
+                    (folder / Path(member.name).name).write_bytes(file.read())
 
 
 CIFAR10 = Cifar(

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from safetensors.torch import load_file
 
-from querybench.models.datasets.cifar import IMAGE_SHAPE, Cifar
+from querybench.models.datasets.dataset import Dataset
 from querybench.models.datasets.images import Images
 from querybench.models.errors import QuerybenchError
 from querybench.models.storage import BUNDLED, data_folder
@@ -17,23 +17,25 @@ AUTHORS_COUNT = 1_000
 AUTHORS_SEED = 1234
 
 
-def bundled_sample(dataset: Cifar) -> Images:
+def bundled_sample(dataset: Dataset) -> Images:
     """The first images of the official test set."""
     stored = load_file(BUNDLED / f"{dataset.name}_images.safetensors")
     return Images(stored["pixels"], stored["labels"], torch.arange(len(stored["labels"])))
 
 
-def shuffled_test_set(dataset: Cifar) -> Images:
+def shuffled_test_set(dataset: Dataset) -> Images:
     """The test set in the order from which the Simulator Attack's authors drew their sample."""
     images = dataset.load("test")
-    return images[torch.from_numpy(np.random.RandomState(AUTHORS_SEED).permutation(len(images)))]
+    # By id, so that a part of the test set keeps the order of the whole.
+    places = np.random.RandomState(AUTHORS_SEED).permutation(dataset.sizes["test"]).argsort()
+    return images[torch.from_numpy(places)[images.ids].argsort()]
 
 
-def authors_sample_path(dataset: Cifar) -> Path:
+def authors_sample_path(dataset: Dataset) -> Path:
     return data_folder() / "attacked_images" / dataset.title / f"{dataset.title}_images.npz"
 
 
-def authors_sample(dataset: Cifar, path: Path | None = None) -> Images:
+def authors_sample(dataset: Dataset, path: Path | None = None) -> Images:
     path = path or authors_sample_path(dataset)
 
     def refusal(cause: str) -> QuerybenchError:
@@ -48,8 +50,8 @@ def authors_sample(dataset: Cifar, path: Path | None = None) -> Images:
             labels, ids = (torch.tensor(arrays[key].astype(np.int64)) for key in ("labels", "image_id"))
     except Exception as error:  # A damaged archive can raise nearly anything.
         raise refusal("it is truncated, or lacks the arrays images, labels and image_id") from error
-    if pixels.shape != (AUTHORS_COUNT, *IMAGE_SHAPE):
-        raise refusal(f"its images have the shape {tuple(pixels.shape)}, not {(AUTHORS_COUNT, *IMAGE_SHAPE)}")
+    if pixels.shape != (AUTHORS_COUNT, *dataset.shape):
+        raise refusal(f"its images have the shape {tuple(pixels.shape)}, not {(AUTHORS_COUNT, *dataset.shape)}")
     if not ((pixels >= 0) & (pixels <= 1)).all():
         raise refusal("its pixels are not between 0 and 1")
     if not labels.shape == ids.shape == ids.unique().shape == (AUTHORS_COUNT,):

@@ -3,11 +3,11 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from tqdm import tqdm
 
 from querybench.models.errors import QuerybenchError
@@ -21,6 +21,7 @@ class Lesson:
     optimiser: torch.optim.Optimizer
     backward_at: Callable[[int], float]  # leaves a step's gradients on the parameters, and returns its loss
     learning_rate_at: Callable[[int], float]
+    own_state: dict[str, Tensor] = field(default_factory=dict)  # what else it learns; checkpoints keep it
 
 
 def fit(module: nn.Module, lesson: Lesson, steps: int, *, checkpoint: Path, identity: str, title: str) -> None:
@@ -30,7 +31,7 @@ def fit(module: nn.Module, lesson: Lesson, steps: int, *, checkpoint: Path, iden
     the same numbers whether or not training was interrupted.
     """
     device, optimiser = next(module.parameters()).device, lesson.optimiser
-    first = _resume(module, optimiser, checkpoint, identity) if checkpoint.exists() else 0
+    first = _resume(module, lesson, checkpoint, identity) if checkpoint.exists() else 0
     saved_at = time.monotonic()
     module.train()
     with (
@@ -56,7 +57,7 @@ def fit(module: nn.Module, lesson: Lesson, steps: int, *, checkpoint: Path, iden
                     f"Training {title} diverged at step {step}. Lower the recipe's learning rate.{kept}"
                 )
             if saving:
-                _save(module, optimiser, checkpoint, identity, step + 1)
+                _save(module, lesson, checkpoint, identity, step + 1)
                 saved_at = time.monotonic()
     module.eval()
 
@@ -71,13 +72,13 @@ def _is_finite(module: nn.Module) -> bool:
     return all(tensor.isfinite().all() for tensor in module.state_dict().values())
 
 
-def _save(module: nn.Module, optimiser: torch.optim.Optimizer, path: Path, identity: str, step: int) -> None:
-    state = {"identity": identity, "step": step, "module": module.state_dict(), "optimiser": optimiser.state_dict()}
+def _save(module: nn.Module, lesson: Lesson, path: Path, identity: str, step: int) -> None:
+    learnt = {"module": module.state_dict(), "optimiser": lesson.optimiser.state_dict(), "lesson": lesson.own_state}
     with staged(path) as draft:
-        torch.save(state, draft)
+        torch.save({"identity": identity, "step": step, **learnt}, draft)
 
 
-def _resume(module: nn.Module, optimiser: torch.optim.Optimizer, path: Path, identity: str) -> int:
+def _resume(module: nn.Module, lesson: Lesson, path: Path, identity: str) -> int:
     try:
         state = torch.load(path, map_location="cpu", weights_only=True)
         same_training = state["identity"] == identity
@@ -89,5 +90,7 @@ def _resume(module: nn.Module, optimiser: torch.optim.Optimizer, path: Path, ide
             "Restore those, or delete it to train from the start."
         )
     module.load_state_dict(state["module"])
-    optimiser.load_state_dict(state["optimiser"])
+    lesson.optimiser.load_state_dict(state["optimiser"])
+    for name, tensor in lesson.own_state.items():
+        tensor.detach().copy_(state["lesson"][name])
     return int(state["step"])

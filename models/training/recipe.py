@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 
@@ -17,8 +17,10 @@ class Workload:
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe(ABC):
-    pool: tuple[str, ...] = ()  # the networks that it learns from, named without their dataset
+    pool: tuple[str, ...] = ()  # the networks that it learns from; a name without a dot takes its dataset
     stored_as_half: bool = False  # halves the file; the weights are float32 again once loaded
+    # Train on only the first few of each class. The checksum of the training set stands for this in the weights file.
+    images_per_class: int | None = field(default=None, repr=False)
 
     @abstractmethod
     def total_steps(self, training_images: int) -> int: ...
@@ -37,6 +39,9 @@ class StepDecay:
         return self.factor ** sum(epoch >= milestone for milestone in self.epochs)
 
 
+CONSTANT = StepDecay((), 1)
+
+
 @dataclass(frozen=True)
 class CosineDecay:
     def __call__(self, epoch: float, total: float) -> float:
@@ -53,7 +58,10 @@ class OneCycle:
 
 @dataclass(frozen=True, kw_only=True)
 class ClassifierRecipe(Recipe):
-    """SGD with momentum on the cross-entropy of shifted and mirrored images."""
+    """SGD with momentum on the cross-entropy of shifted and mirrored images.
+
+    If it has a pool, that is one network, and training starts from those of its weights that fit.
+    """
 
     epochs: int
     schedule: StepDecay | CosineDecay | OneCycle
@@ -63,6 +71,59 @@ class ClassifierRecipe(Recipe):
     nesterov: bool = False
     batch_size: int = 128
     max_shift: int = 4  # pixels
+
+    def total_steps(self, training_images: int) -> int:
+        return self.epochs * (training_images // self.batch_size)
+
+    @property
+    def workload(self) -> Workload:
+        return Workload(own=self.batch_size)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AdversarialRecipe(ClassifierRecipe):
+    """Training on ℓ∞ PGD examples alone (Madry et al., 2018)."""
+
+    epsilon: float = 8 / 255
+    attack_steps: int = 10
+    attack_step_size: float = 0.007
+    start_noise: float = 0.001  # a standard deviation
+    augmented: bool = False
+
+    @property
+    def workload(self) -> Workload:
+        return Workload(own=self.batch_size * (self.attack_steps + 1))
+
+
+@dataclass(frozen=True, kw_only=True)
+class PrototypeRecipe(ClassifierRecipe):
+    """Plain training, and then a stage with the Prototype Conformity Loss (Mustafa et al., 2019)."""
+
+    conformity_epochs: int = 400
+    conformity_rate: float = 1e-3
+    conformity_batch_size: int = 128
+    conformity_weight: float = 1  # of that loss beside the cross-entropy; the centres do not feel it
+    attraction_rate: float = 0.5  # of the centres that pull a feature in
+    repulsion_rate: float = 1e-4  # of those that push it away
+    repulsion_weight: float = 1e-4
+
+    def conformity_steps(self, training_images: int) -> int:
+        return self.conformity_epochs * (training_images // self.conformity_batch_size)
+
+    def total_steps(self, training_images: int) -> int:
+        return super().total_steps(training_images) + self.conformity_steps(training_images)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CodecRecipe(Recipe):
+    """ComDefend's codec (Jia et al., 2019) learns to restore clean images from a noisy code."""
+
+    epochs: int = 200
+    batch_size: int = 128
+    learning_rate: float = 1e-3
+    schedule: StepDecay | CosineDecay | OneCycle = CONSTANT
+    noise: float = 20
+    code_penalty: float = 1e-4
 
     def total_steps(self, training_images: int) -> int:
         return self.epochs * (training_images // self.batch_size)

@@ -1,12 +1,14 @@
 """Training of classifiers."""
 
+from collections.abc import Callable
 from functools import lru_cache
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
-from querybench.models.datasets.images import to_unit_range
+from querybench.models.datasets.images import Images, to_unit_range
+from querybench.models.errors import QuerybenchError
 from querybench.models.training.loop import Lesson
 from querybench.models.training.recipe import ClassifierRecipe
 from querybench.models.training.trainer import Course
@@ -21,19 +23,42 @@ def augment(pixels: Tensor, max_shift: int) -> Tensor:
     return torch.where(torch.rand(count, 1, 1, 1, device=pixels.device) < 0.5, shifted.flip(3), shifted)
 
 
-def teach_classifier(recipe: ClassifierRecipe, course: Course) -> Lesson:
-    images = course.images
+def shuffled_batches(images: Images, size: int) -> Callable[[int], Images]:
+    """The batch for each step. Every epoch has an order of its own."""
 
     @lru_cache(maxsize=1)
     def batches(epoch: int) -> tuple[Tensor, ...]:
         order = torch.randperm(len(images), generator=torch.Generator().manual_seed(epoch))
-        return tuple(order.to(images.pixels.device).split(recipe.batch_size))
+        return tuple(order.to(images.pixels.device).split(size))
+
+    def batch_at(step: int) -> Images:
+        epoch, position = divmod(step, len(images) // size)
+        return images[batches(epoch)[position]]
+
+    return batch_at
+
+
+def inherit(student: nn.Module, source: nn.Module) -> None:
+    """Copy the weights that have the same name and shape in both."""
+    own = student.state_dict()
+    fitting = {key: value for key, value in source.state_dict().items() if key in own and own[key].shape == value.shape}
+    if len(fitting) < len(own) / 2:
+        raise QuerybenchError("The network to start from has another architecture. Name one that fits with --pool.")
+    student.load_state_dict(fitting, strict=False)
+
+
+def teach_classifier(
+    recipe: ClassifierRecipe, course: Course, inputs_of: Callable[[Images], Tensor] | None = None
+) -> Lesson:
+    """`inputs_of` replaces the usual augmentation of a batch."""
+    batch_at = shuffled_batches(course.images, recipe.batch_size)
+    for source in course.pool:
+        inherit(course.student, source)
 
     def backward_at(step: int) -> float:
-        epoch, position = divmod(step, len(images) // recipe.batch_size)
-        batch = images[batches(epoch)[position]]
-        logits = course.student(to_unit_range(augment(batch.pixels, recipe.max_shift)))
-        loss = functional.cross_entropy(logits, batch.labels)
+        batch = batch_at(step)
+        inputs = inputs_of(batch) if inputs_of else to_unit_range(augment(batch.pixels, recipe.max_shift))
+        loss = functional.cross_entropy(course.student(inputs), batch.labels)
         loss.backward()
         return loss.item()
 

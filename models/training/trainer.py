@@ -15,7 +15,7 @@ from querybench.models.datasets.images import Images
 from querybench.models.errors import QuerybenchError
 from querybench.models.registry import LoadedModel, Model
 from querybench.models.training.loop import Lesson, fit
-from querybench.models.training.recipe import ClassifierRecipe
+from querybench.models.training.recipe import ClassifierRecipe, Recipe
 from querybench.models.training.trained_weights import Trained, TrainingReport, read_report, save_trained
 
 
@@ -28,6 +28,11 @@ class Course:
     classes: int
     pool: Sequence[nn.Module]
     steps: int
+
+
+def _images_needed(recipe: Recipe, name: str) -> int:
+    dataset = DATASETS[name]
+    return recipe.images_per_class * dataset.classes if recipe.images_per_class else dataset.sizes["train"]
 
 
 @dataclass(frozen=True)
@@ -45,7 +50,7 @@ class Training:
             raise QuerybenchError(
                 f"{model.name} has no training recipe. `querybench list models` shows which models do."
             )
-        recipe_steps = model.weights.recipe.total_steps(DATASETS[model.dataset].sizes["train"])
+        recipe_steps = model.weights.recipe.total_steps(_images_needed(model.weights.recipe, model.dataset))
         if steps is not None and steps > recipe_steps:
             raise QuerybenchError(
                 f"The recipe of {model.name} has {recipe_steps:,} steps. --steps can only shorten it."
@@ -84,7 +89,12 @@ class Training:
         self, teach: Callable[[Any, Course], Lesson], device: torch.device, pool: Sequence[LoadedModel], stand_in: bool
     ) -> None:
         recipe, dataset = self.weights.recipe, DATASETS[self.dataset]
-        images = dataset.load("train")
+        images = dataset.load("train", recipe.images_per_class)
+        if len(images) < (needed := _images_needed(recipe, self.dataset)) and self.steps == self.recipe_steps:
+            raise QuerybenchError(
+                f"{self.model.name} trains on {needed:,} images, but {dataset.folder} has only {len(images):,} of "
+                "them. Move it away to have the whole dataset downloaded, or train a stand-in with --steps."
+            )
         test_set = dataset.load("test") if isinstance(recipe, ClassifierRecipe) else None
         pool_checksums = {member.model.name: member.checksum for member in pool}
         student = self.model.untrained().to(device)
@@ -105,12 +115,13 @@ class Training:
             for key, tensor in student.network.state_dict().items()
         }
         student.network.load_state_dict(tensors)  # The accuracy must be that of the rounded weights.
+        whole = len(test_set or ()) == DATASETS[self.dataset].sizes["test"]
         report = TrainingReport(
             steps=self.steps,
             recipe_steps=self.recipe_steps,
             recipe=repr(recipe),
             training_set=images.checksum,
-            clean_accuracy=accuracy(student, test_set, device) if test_set else None,
+            clean_accuracy=accuracy(student, test_set, device) if test_set and whole else None,
             trained_for=self.model.name if recipe.pool else None,
             pool=pool_checksums,
             stand_in_pool=stand_in,

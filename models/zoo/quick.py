@@ -13,10 +13,11 @@ from querybench.models.architectures.plain import alexnet, vgg
 from querybench.models.architectures.pyramidnet import PyramidNet
 from querybench.models.architectures.resnet import cifar_resnet
 from querybench.models.architectures.wrn import WideResNet
-from querybench.models.classifier import CIFAR_PREPROCESSING
-from querybench.models.datasets.cifar import CIFAR10, CIFAR100, Cifar
+from querybench.models.classifier import CIFAR_PREPROCESSING, Preprocessing
+from querybench.models.datasets.cifar import CIFAR10, CIFAR100
+from querybench.models.datasets.dataset import Dataset
+from querybench.models.entries import trainable_model
 from querybench.models.registry import Model, register_model
-from querybench.models.trainable import trainable_model
 from querybench.models.training.recipe import AutoencoderRecipe, ClassifierRecipe, OneCycle, Recipe, SimulatorRecipe
 from querybench.models.training.trained_weights import Bundled
 from querybench.models.weights import Untrained
@@ -34,9 +35,11 @@ POOL = ("resnet8", "vgg5", "small_alexnet")
 SIMULATOR_RECIPE = SimulatorRecipe(
     pool=POOL, norm="l2", goal="untargeted", steps=600, tasks_per_step=8, pairs=20, attack_steps=(20, 100)
 )
+AUTOENCODER = partial(autoencoder, widths=(8, 16, 16, 32))
+AUTOENCODER_RECIPE = AutoencoderRecipe(pool=POOL, steps=200, images_per_task=64)
 
 # Halving the image in the stem quarters the work, which is what makes the first five quick.
-CLASSIFIERS: dict[str, tuple[str, Callable[[int], nn.Module], Recipe]] = {
+CLASSIFIERS: dict[str, tuple[str, Callable[[int], nn.Module], ClassifierRecipe]] = {
     "wrn10": ("WRN-10-2", partial(WideResNet, depth=10, widen=2, stem_stride=2), RECIPE),
     "wrn16": ("WRN-16-1.5", partial(WideResNet, depth=16, widen=1.5, stem_stride=2), RECIPE),
     "pyramidnet11": ("PyramidNet-11", partial(PyramidNet, depth=11, alpha=48, stem_stride=2), RECIPE),
@@ -62,14 +65,30 @@ BUNDLED_FILES: dict[str, tuple[str, float | None]] = {
     "pyramidnet11_cifar100": ("760e65e41e0c6a347ff97e9745b355eafd051e54f9ac6758979142bb0fe6b1be", 49.7),
     "resnet8_cifar10": ("d54cf012216d2130ccb16b07fe13f0af7237b56647a7287f962d09c6dede1863", 85.45),
     "resnet8_cifar100": ("813bf029f866b2bf447902c599800d367edbe61bd2972dec4a463349efe78742", 56.68),
+    "small_adv_train_cifar10": ("8276498c4c73d9d57f04c6f6425f632ea9c754059163e735838564da6d3675c9", 64.23),
+    "small_adv_train_cifar100": ("9cf401c9843fa41691bef3b5e8f519a0000b3c9220dcccbccfb4f1cd40eb39df", 38.69),
     "small_alexnet_cifar10": ("57fdbaaa829cccc436e5c047a40b40989d867af04d8431c77f09f11b4249c75d", 60.45),
     "small_alexnet_cifar100": ("a9f1f812fde0a9ca56eb1c2fceef150950d0e23bb67e5024714c2527abe3835e", 22.36),
     "small_autoencoder_cifar10": ("7875277f0d45420f49c0998228b025bb9e586e1737984e12070a9059f1c683a1", None),
     "small_autoencoder_cifar100": ("0249baeee04c7ed5fa16d8db70e11b0252806e2e575baf3b105be6ec7e451d7c", None),
+    "small_autoencoder_no_resnet_cifar10": ("55761a6a0dfdc6ca7765b8d86ef8e0b06b7800a2dd3e63f3d4a1dfa42fd97707", None),
+    "small_autoencoder_no_resnet_cifar100": ("5093c3204f18b0c4f3ea2d1f3bce6c15c2e257e6d265aa42550a0cfc6ff021c2", None),
+    "small_codec_cifar10": ("f7ac4070fece2ff9363054097c21c3c313c4ae0dc685cda5ed9a7cd7fd96f697", None),
+    "small_codec_cifar100": ("b641b0f78e5e12c1e2b6d130e086884a22177825c5147ba16ab7701f609bd47f", None),
+    "small_pcl_cifar10": ("bf2386a2d223246c6f4d072eba756814af2d81bdb7ab776e396c0bc73f613fa9", 84.64),
+    "small_pcl_cifar100": ("f50350d135361fd7bf5349849b660dde260ca12ba2d4b5a7ef60c7cf8d6bad3a", 53.58),
     "small_simulator_l2_cifar10": ("486e9ac35def2fe6a72e31192ed725973e4b8f7ab1195d699d7260467c405a19", None),
     "small_simulator_l2_cifar100": ("7b8d1a789ff8d0dabee6dfd357ee004cf7ca089a3c74f5e1a3403b4272021e8b", None),
     "small_simulator_linf_cifar10": ("f4119a144161c24cf78df8aa4627b97f64c14ee7b68bffeea5ac3a97efef4d2a", None),
     "small_simulator_linf_cifar100": ("1a0800c3f9821d4d586d16f1dc7a4792274d33b0e42aa6974816941007ff4987", None),
+    "small_simulator_linf_no_resnet_cifar10": (
+        "c018b80615eff589349fbb02798891fb82e8722f66805214c6db8ebf23a8a2f8",
+        None,
+    ),
+    "small_simulator_linf_no_resnet_cifar100": (
+        "a5c37e7796fe2c8f6b07f224583e120ff450edd7b87e13e3263d7ebd408bbd58",
+        None,
+    ),
     "small_vanilla_simulator_cifar10": ("142879940d1ed439bab17f1ea257f57d1c022a0771461bf30d69c85e5f7b82f2", None),
     "vgg5_cifar10": ("be070d568ec55f94a0e81aec31d7d0612a27099baa8a20850e20b78fae8fe13a", 75.12),
     "vgg5_cifar100": ("e6c916004cc2906164b27b197158a14f1b1de8909b89d6503573eb030f22edc5", 42.48),
@@ -80,8 +99,16 @@ BUNDLED_FILES: dict[str, tuple[str, float | None]] = {
 }
 
 
-def _register(short_name: str, title: str, dataset: Cifar, build: Callable[[], nn.Module], recipe: Recipe) -> Model:
-    model = trainable_model(short_name, title, dataset, build, recipe, CIFAR_PREPROCESSING)
+def register_small(
+    short_name: str,
+    title: str,
+    dataset: Dataset,
+    build: Callable[[], nn.Module],
+    recipe: Recipe,
+    preprocessing: Preprocessing = CIFAR_PREPROCESSING,
+) -> Model:
+    """Register the trainable model, and its bundled weights as `NAME.bundled`."""
+    model = trainable_model(short_name, title, dataset, build, recipe, preprocessing)
     register_model(model)
     checksum, clean_accuracy = BUNDLED_FILES[model.name]
     weights = Bundled(model.name, f"sha256:{checksum}")
@@ -91,20 +118,14 @@ def _register(short_name: str, title: str, dataset: Cifar, build: Callable[[], n
 
 for dataset in (CIFAR10, CIFAR100):
     for short_name, (title, network, recipe) in CLASSIFIERS.items():
-        _register(short_name, title, dataset, partial(network, dataset.classes), recipe)
+        register_small(short_name, title, dataset, partial(network, dataset.classes), recipe)
     for norm in ("l2", "linf"):
         title = f"small Simulator, {norm}, one for both goals"
         simulator = partial(PatchNet, dataset.classes)
-        _register(f"small_simulator_{norm}", title, dataset, simulator, replace(SIMULATOR_RECIPE, norm=norm))
-    _register(
-        "small_autoencoder",
-        "small auto-encoder",
-        dataset,
-        partial(autoencoder, widths=(8, 16, 16, 32)),
-        AutoencoderRecipe(pool=POOL, steps=200, images_per_task=64),
-    )
+        register_small(f"small_simulator_{norm}", title, dataset, simulator, replace(SIMULATOR_RECIPE, norm=norm))
+    register_small("small_autoencoder", "small auto-encoder", dataset, AUTOENCODER, AUTOENCODER_RECIPE)
 
-vanilla = _register(
+vanilla = register_small(
     "small_vanilla_simulator",
     "small vanilla Simulator",
     CIFAR10,

@@ -1,4 +1,4 @@
-"""The CIFAR networks of the Simulator Attack paper: its targets, its pool and the attacks' own networks.
+"""The CIFAR networks of the Simulator Attack paper: its targets and its pool.
 
 `NAME.authors` loads the authors' checkpoint, and `NAME` the result of `querybench train NAME`.
 """
@@ -9,28 +9,24 @@ from functools import partial
 
 from torch import nn
 
-from querybench.models.architectures.autoencoder import autoencoder, autoencoder_key
 from querybench.models.architectures.densenet import densenet
 from querybench.models.architectures.gdas import GDAS, gdas_key
 from querybench.models.architectures.plain import VGG19, alexnet, vgg
 from querybench.models.architectures.preresnet import preresnet
 from querybench.models.architectures.pyramidnet import PyramidNet
 from querybench.models.architectures.resnet import cifar_resnet
-from querybench.models.architectures.torchvision_cifar import resnet34, resnet34_key, resnext29, resnext29_key
+from querybench.models.architectures.torchvision_cifar import resnext29, resnext29_key
 from querybench.models.architectures.wrn import WideResNet
-from querybench.models.classifier import CIFAR_PREPROCESSING, NO_PREPROCESSING, Preprocessing
+from querybench.models.classifier import CIFAR_PREPROCESSING, Preprocessing
 from querybench.models.datasets.cifar import CIFAR10, CIFAR100
-from querybench.models.registry import Model, register_model
-from querybench.models.trainable import trainable_model
+from querybench.models.entries import register_with_authors, trainable_model
 from querybench.models.training.recipe import (
-    AutoencoderRecipe,
     ClassifierRecipe,
     CosineDecay,
     Recipe,
-    SimulatorRecipe,
     StepDecay,
 )
-from querybench.models.weights import AuthorsFile, Untrained
+from querybench.models.weights import AuthorsFile
 
 # The schedules and weight decays of the paper's Table 14.
 WRN_RECIPE = ClassifierRecipe(epochs=200, schedule=StepDecay((60, 120, 160), 0.2), weight_decay=5e-4)
@@ -42,12 +38,6 @@ POOL = (
     *("alexnet", "vgg19", "preresnet110", "densenet100", "densenet190", "resnext29_8x64d", "resnext29_16x64d"),
     *(f"resnet{depth}" for depth in RESNET_DEPTHS),
 )
-
-
-def _register(model: Model, authors_file: AuthorsFile | None = None) -> None:
-    register_model(model)
-    if authors_file:
-        register_model(replace(model, name=f"{model.name}.authors", weights=authors_file, licence="unknown"))
 
 
 def _classifier(
@@ -63,7 +53,7 @@ def _classifier(
     for dataset in (CIFAR10, CIFAR100):
         model = trainable_model(short_name, title, dataset, partial(network, dataset.classes), recipe, preprocessing)
         pattern = f"real_image_model/{dataset.title}-pretrained/{authors_folder}/checkpoint.pth.tar"
-        _register(model, AuthorsFile(pattern, rename))
+        register_with_authors(model, AuthorsFile(pattern, rename))
 
 
 for depth in (28, 40):
@@ -107,47 +97,3 @@ for cardinality in (8, 16):
         replace(LONG_RECIPE, weight_decay=5e-4),
         rename=resnext29_key,
     )
-
-for dataset in (CIFAR10, CIFAR100):
-    for norm in ("l2", "linf"):
-        for goal in ("untargeted", "targeted"):
-            authors_goal = "targeted_attack_random" if goal == "targeted" else "untargeted_attack"
-            recipe = SimulatorRecipe(pool=POOL, norm=norm, goal=goal)
-            title = f"Simulator (ResNet-34), {norm}, {goal}"
-            # The pattern's end leaves out the "@without_resnet" Simulators, which are for the defended targets.
-            pattern = (
-                f"meta_simulator/2Q_DISTILLATION@{dataset.title}@TRAIN_I_TEST_II@model_resnet34@loss_mse"
-                f"@dataloss_cw_{norm}_{authors_goal}@*inner_lr_0.01.pth.tar"
-            )
-            model = trainable_model(
-                f"simulator_{norm}_{goal}", title, dataset, partial(resnet34, dataset.classes), recipe, NO_PREPROCESSING
-            )
-            _register(model, AuthorsFile(pattern, resnet34_key))
-    model = trainable_model(
-        "autoencoder",
-        "Meta Attack's auto-encoder",
-        dataset,
-        autoencoder,
-        AutoencoderRecipe(pool=POOL),
-        NO_PREPROCESSING,
-    )
-    _register(
-        model,
-        AuthorsFile(f"meta_grad_regression/{dataset.title}.pth.tar", autoencoder_key),
-    )
-
-# The controls of Table 2. The vanilla Simulator sees as many tasks as a meta-trained one.
-vanilla = trainable_model(
-    "vanilla_simulator",
-    "vanilla Simulator (ResNet-34)",
-    CIFAR10,
-    partial(resnet34, CIFAR10.classes),
-    SimulatorRecipe(
-        pool=POOL, norm="l2", goal="untargeted", steps=90_000, tasks_per_step=1, inner_steps=0, weight_decay=1e-4
-    ),
-    NO_PREPROCESSING,
-)
-_register(vanilla)
-_register(
-    replace(vanilla, name="random_simulator_cifar10", title="untrained ResNet-34", weights=Untrained(vanilla.build))
-)

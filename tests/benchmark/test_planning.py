@@ -1,14 +1,15 @@
 """The choice of preset, weights and images, and what names a record."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 
 from querybench.benchmark.cells import all_cells
-from querybench.benchmark.planning import Planner
-from querybench.benchmark.presets import PAPER, QUICK, best_obtainable, choose_preset
+from querybench.benchmark.planning import Planner, attack_of
+from querybench.benchmark.presets import FILTERED_TEST_SET, PAPER, QUICK, best_obtainable, choose_preset, networks_of
 from querybench.benchmark.records import Grade
 from querybench.benchmark.screening import first_correct
 from querybench.benchmark.starts import find_starts
@@ -19,7 +20,7 @@ from querybench.models.datasets import DATASETS, samples
 from querybench.models.errors import QuerybenchError, UnavailableError
 from querybench.models.registry import get_model
 from querybench.models.training.trained_weights import TrainingReport, save_trained
-from tests.doubles import Linear, authors_path, images_for
+from tests.doubles import Linear, authors_path, images_for, write_tiny_imagenet
 
 CPU, GPU = torch.device("cpu"), torch.device("cuda")
 CELLS = {cell.name: cell for cell in all_cells()}
@@ -182,3 +183,54 @@ def test_a_start_comes_from_later_in_the_pool_before_it_is_blended():
     starts = find_starts(Target(classifier, 64), pool, torch.tensor([0]), torch.tensor([2]), 0, CPU)
     assert starts.blended == 0
     assert (pool.pixels[1000:] == starts.pixels).flatten(1).all(1).any()
+
+
+@pytest.mark.parametrize(
+    ("name", "setting", "value"),
+    [
+        ("table3-cifar100-linf-untargeted-nes-gdas", "free_check", False),
+        ("table5-cifar100-linf-untargeted-nes-pcl", "free_check", True),
+        ("table6-tinyimagenet-linf-untargeted-nes-densenet121", "free_check", False),
+        ("table7-tinyimagenet-l2-targeted-nes-densenet121", "first_radius", 40),
+        ("table5-tinyimagenet-linf-untargeted-meta-comdefend", "interval", 5),
+        ("table5-tinyimagenet-linf-untargeted-meta-pcl", "interval", 3),
+        ("table5-cifar10-linf-untargeted-simulator-feature_distillation", "step_size", 0.0039215),
+        ("table5-cifar10-linf-untargeted-simulator-pcl", "max_steps", 10_000),
+        ("table5-cifar10-linf-untargeted-simulator-adv_train", "max_steps", 20_000),
+    ],
+)
+def test_a_cell_has_the_settings_of_the_authors_run(name, setting, value):
+    assert {getattr(attack_of(cell), setting) for cell in CELLS[name].readings} == {value}
+
+
+@pytest.mark.parametrize("preset", [QUICK, PAPER], ids=lambda preset: preset.name)
+def test_only_the_defended_targets_meet_attackers_that_never_saw_a_resnet(preset):
+    for cell in all_cells():
+        for role, network in networks_of(cell).items():
+            model = preset.candidates(network, cell.dataset)[-1].model
+            assert model.dataset == cell.dataset
+            if role in ("simulator", "autoencoder"):
+                pool = get_model(model.name.removesuffix(".bundled")).weights.recipe.pool
+                assert any(member.startswith("resnet") for member in pool) != cell.defended
+
+
+def test_the_tiny_imagenet_sample_is_what_all_three_targets_get_right(monkeypatch):
+    dataset = DATASETS["tinyimagenet"]
+    labels = write_tiny_imagenet(dataset.folder)
+    assert PAPER.image_source(dataset, 5).name == "test set"
+
+    class GreyLevel(torch.nn.Module):
+        def __init__(self, wrong):
+            super().__init__()
+            self.wrong, self.bias = wrong, torch.nn.Parameter(torch.zeros(200))
+
+        def forward(self, pixels):
+            level = (255 * pixels.mean((1, 2, 3))).round().long()
+            return torch.eye(200)[level.where(level != self.wrong, 0)]
+
+    for network, image in zip(FILTERED_TEST_SET.committee, (0, 3, 4), strict=True):
+        monkeypatch.setitem(vars(get_model(f"{network}_tinyimagenet")), "build", partial(GreyLevel, labels[image]))
+        put_trained(f"{network}_tinyimagenet")
+    *_, images = planner(PAPER).gather(CELLS["table6-tinyimagenet-linf-untargeted-bandits-densenet121"])
+    order = np.random.RandomState(1234).permutation(10_000)
+    assert images.ids.tolist() == [image for image in order if image < 12 and image not in (0, 3, 4)]

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
@@ -6,8 +7,11 @@ import torch
 from querybench.benchmark import cli, costs, preparation
 from querybench.benchmark.cells import all_cells
 from querybench.benchmark.presets import PAPER
+from querybench.benchmark.store import RecordStore
+from querybench.models.datasets import DATASETS
 from querybench.models.registry import get_model
 from querybench.models.storage import weights_folder
+from tests.doubles import write_tiny_imagenet
 
 GDAS_CELL = ["prepare", "-k", "table3 and cifar10 and l2 and bandits and gdas", "--preset", "paper", "--device", "cpu"]
 
@@ -17,10 +21,11 @@ def elsewhere(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def test_quick_needs_nothing(capsys):
-    assert cli.main(["prepare", "--device", "cpu"]) == 0
+@pytest.mark.parametrize(("selection", "count"), [(["-k", "cifar10 or cifar100"], 227), (["--present-only"], 281)])
+def test_quick_needs_nothing_for_cifar(selection, count, capsys):
+    assert cli.main(["prepare", "--device", "cpu", *selection]) == 0
     output = capsys.readouterr().out
-    assert "Cells: 179. Preset quick" in output
+    assert f"Cells: {count}. Preset quick" in output
     assert " download" not in output
     assert not weights_folder().exists()
 
@@ -92,3 +97,35 @@ def test_the_claims_cells_can_be_prepared(capsys):
         == 0
     )
     assert "Cells: 4." in capsys.readouterr().out
+
+
+def test_a_purified_target_needs_its_parts_and_a_tuned_one_its_start(monkeypatch):
+    monkeypatch.setattr(costs, "_seconds_per_image", lambda *_, **__: 1e-3)
+    (cell,) = [cell for cell in all_cells() if cell.name == "table5-tinyimagenet-linf-untargeted-nes-comdefend"]
+    needs = preparation.find_needs([cell], PAPER, 1000, torch.device("cpu"))
+    assert [need.name for need in needs] == [
+        "TinyImageNet",
+        "codec_tinyimagenet",
+        "timm:resnet50.tv_in1k",
+        "resnet50_tinyimagenet",
+    ]
+
+
+def test_tiny_imagenet_cells_skip_until_they_are_prepared(run_cells, monkeypatch):
+    selection = "table5 and tinyimagenet and bandits and feature_distillation"
+    skipped = run_cells(selection)
+    skipped.assert_outcomes(skipped=1)
+    skipped.stdout.fnmatch_lines(["*TinyImageNet is not on disk*", f"*querybench prepare -k '{selection}'"])
+
+    write_tiny_imagenet(DATASETS["tinyimagenet"].folder, test_images=200)
+    model = get_model("wrn10_tinyimagenet")
+    brief = replace(model.weights.recipe, images_per_class=1, epochs=5)
+    monkeypatch.setitem(vars(model), "weights", replace(model.weights, recipe=brief))
+    assert cli.main(["prepare", "-k", selection, "--device=cpu"]) == 0
+    run_cells(selection, "--images=1", "--max-queries=10").assert_outcomes(passed=1)
+
+    (record,) = RecordStore(Path("reports")).records()
+    used = record.experiment.ingredients
+    assert used["images"].title == "1 images, from a part of the test set (200 of 10,000)"
+    assert used["target"].clean_accuracy > 0
+    assert record.audit.resends is None

@@ -5,7 +5,7 @@ import pytest
 
 from querybench.benchmark.cells import Published, all_cells, tables
 from querybench.benchmark.estimates import summarise
-from querybench.benchmark.records import Grade
+from querybench.benchmark.records import Audit, Grade
 from querybench.benchmark.reports.figures import count
 from querybench.benchmark.reports.plots import mean_by_success, success_by_budget
 from querybench.benchmark.reports.render import render_files
@@ -27,10 +27,12 @@ def rows(page, first_text):
 
 
 def test_the_published_figures_are_complete():
-    assert {name: len(cells) for name, cells in tables().items()} == {"table2": 3, "table3": 96, "table4": 80}
+    assert [len(cells) for cells in tables().values()] == [3, 96, 80, 72, 18, 12]
     assert CELL.published == Published(100, 107, 80)
     # The layout relies on every row having the same targets in the same order.
-    assert [cell.target for cell in all_cells()[3:]] == ["pyramidnet272", "gdas", "wrn28", "wrn40"] * 44
+    for cells in tables().values():
+        targets = list(dict.fromkeys(cell.target for cell in cells))
+        assert [cell.target for cell in cells] == targets * (len(cells) // len(targets))
 
 
 def test_each_figure_stands_in_its_column_above_the_published_one():
@@ -59,6 +61,38 @@ def test_the_released_reading_is_a_second_row():
     assert rows(page, "Simulator Attack, as released")[0][7] == "**22**"
     assert "Cells run: 1 of 96" in page
     assert "Simulator Attack, as released" not in pages(records[:1])["table3.md"]
+
+
+def test_the_checks_stand_under_table_5():
+    def record(attack, target, successes, audit):
+        outcomes = outcomes_of([5] * successes, failures=10 - successes)
+        if audit.resends:
+            outcomes[:2] = [
+                outcome.model_copy(update={"holds": share}) for outcome, share in zip(outcomes, (1, 0.5), strict=False)
+            ]
+        cell = CELLS[f"table5-cifar10-linf-untargeted-{attack}-{target}"]
+        return make_record(cell, outcomes).model_copy(update={"audit": audit})
+
+    page = pages(
+        [
+            record("nes", "comdefend", 2, Audit(white_box_successes=9, resends=200, resend_successes=1)),
+            record("nes", "pcl", 3, Audit(white_box_successes=10)),
+            record("bandits", "pcl", 5, Audit(white_box_successes=10)),
+        ]
+    )["table5.md"]
+    _, _, luck, _, _, comdefend, pcl, *_ = rows(page, "Checks")
+    assert luck == ["CIFAR-10", "ComDefend", "NES", "10", "200", "20 (2.5–55.6)", "10 (0.3–44.5)", "75"]
+    assert comdefend[1:5] == ["ComDefend", "90.00", "10", "90 (55.5–99.7)"]
+    assert pcl[4:] == ["100 (69.2–100)", "50 (18.7–81.3)", "Bandits"]
+    assert '-k "table5 and (cifar100 or tinyimagenet)"' in page
+
+
+def test_a_dataset_in_a_later_section_is_plotted_and_not_called_missing():
+    sources = {"cifar10": "bundled sample", "cifar100": "bundled sample", "tinyimagenet": "test set"}
+    cells = {dataset: CELLS[f"table5-{dataset}-linf-untargeted-nes-pcl"] for dataset in sources}
+    files = render_files([make_record(cells[name], outcomes_of([5]), image_source=sources[name]) for name in sources])
+    assert b"have not been run" not in files["table5.md"]
+    assert b"(figures/table5-tinyimagenet-linf.png)" in files["table5.md"]
 
 
 def test_halves_round_up():
@@ -107,10 +141,15 @@ def test_text_stays_text():
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
-@pytest.mark.parametrize("name", ["table2.tex", "table3.tex", "table4.tex", "summary.tex"])
+@pytest.mark.parametrize("name", [f"{name}.tex" for name in (*tables(), "summary")])
 def test_latex_compiles_and_fits_the_page(name, tmp_path):
     outcomes = outcomes_of(range(1000, 10_000, 90), failures=11)
     records = [make_record(cell, outcomes, title=AWKWARD, grade=Grade.SAME_ARCHITECTURE) for cell in all_cells()[3:]]
+    audit = Audit(white_box_successes=50, resends=10_000, resend_successes=20)
+    records = [
+        record.model_copy(update={"audit": audit}) if "table5" in record.experiment.cell else record
+        for record in records
+    ]
     (tmp_path / name).write_text(pages(records)[name], encoding="utf-8")
     command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", name]
     compiled = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")

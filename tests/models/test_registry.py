@@ -12,6 +12,7 @@ from querybench.models.classifier import accuracy
 from querybench.models.datasets import DATASETS
 from querybench.models.datasets.samples import bundled_sample
 from querybench.models.errors import QuerybenchError, UnavailableError
+from querybench.models.parts import parts_of
 from querybench.models.registry import all_models, get_model
 from querybench.models.storage import BUNDLED, file_checksum, weights_folder
 from tests.doubles import authors_path
@@ -24,18 +25,19 @@ BUNDLED_CLASSIFIERS = [name for name in BUNDLED_MODELS if get_model(name).is_cla
 def test_a_bundled_model_classifies_real_images_and_matches_its_card(name):
     model = get_model(name)
     loaded, dataset = model.load(), DATASETS[model.dataset]
-    assert (
-        accuracy(loaded.classifier, bundled_sample(dataset), torch.device("cpu")) >= {10: 60, 100: 25}[dataset.classes]
-    )
+    least = {10: 45, 100: 15} if "adv_train" in name else {10: 60, 100: 25}
+    assert accuracy(loaded.classifier, bundled_sample(dataset), torch.device("cpu")) >= least[dataset.classes]
     assert loaded.clean_accuracy == model.clean_accuracy
     assert model.weights.shortfall() is None
-    (row,) = [line for line in (BUNDLED / "README.md").read_text().splitlines() if f"`{model.weights.name}`" in line]
+    card = (BUNDLED / "README.md").read_text().splitlines()
+    (row,) = [line for line in card if f"| `{name.removesuffix('.bundled')}` |" in line]
     assert f"{loaded.clean_accuracy:.2f}" in row
 
 
 def test_the_quick_weights_keep_to_their_share():
-    assert len(BUNDLED_MODELS) == 21
-    assert sum(get_model(name).weights.path.stat().st_size for name in BUNDLED_MODELS) < 8_000_000
+    files = {part.weights.path for name in BUNDLED_MODELS for part in parts_of(get_model(name))}
+    assert files == set(BUNDLED.glob("*.safetensors")) - set(BUNDLED.glob("*_images.safetensors"))
+    assert sum(path.stat().st_size for path in files) < 11_000_000
 
 
 def test_loading_leaves_the_global_generator_alone():

@@ -1,0 +1,85 @@
+"""The checks that stand under a table of defended targets."""
+
+from dataclasses import dataclass
+
+from querybench.benchmark.cells import TITLES
+from querybench.benchmark.estimates import Estimate, success_rate
+from querybench.benchmark.records import Audit
+from querybench.benchmark.reports.figures import NOTHING, percentage
+from querybench.benchmark.reports.layout import stand_in_mark
+from querybench.benchmark.reports.sections import Section
+from querybench.benchmark.results import Result
+
+
+@dataclass(frozen=True)
+class Check:
+    title: str
+    reading: str
+    headers: tuple[str, ...]
+    rows: list[tuple[str, ...]]
+
+
+def checks_of(section: Section) -> list[Check]:
+    audited = [(result, result.record.audit) for result in section.results.values() if result.record.audit]
+    checks = [
+        Check(
+            "Does the randomised target fall with no attack?",
+            "One wrong answer counts as a success, so every check is a lottery ticket. The clean image was sent as "
+            "often as the attack checked its longest-lived image. The last column is the share of wrong answers when "
+            "each success is sent again. Brackets hold 95 % intervals.",
+            ("Dataset", "Target", "Attack", "Images", "Checks", "Attack, success %", "Clean, success %", "Holds %"),
+            [_luck_row(result, audit) for result, audit in audited if audit.resends is not None],
+        ),
+        Check(
+            "Is the target robust, or are its gradients masked?",
+            "White-box PGD takes 20 steps of ε/4 on the same images, straight through any purifier. If it fools nearly "
+            "all of them, the target is not robust, and a low rate above means only that those attacks ran out of "
+            "queries or met masked gradients. If they beat PGD, the defence misleads it or they were lucky. "
+            "Brackets hold 95 % intervals.",
+            ("Dataset", "Target", "Clean accuracy %", "Images", "PGD, success %", "Best attack, success %", "Attack"),
+            [_white_box_row(*best) for best in _best_for_each_target(audited)],
+        ),
+    ]
+    return [check for check in checks if check.rows]
+
+
+def _rate(estimate: Estimate, result: Result) -> str:
+    return f"{percentage(estimate.value)}{stand_in_mark(result)} ({'–'.join(map(percentage, estimate.interval or ()))})"
+
+
+def _luck_row(result: Result, audit: Audit) -> tuple[str, ...]:
+    cell, figures = result.cell, result.figures
+    holds = [outcome.holds for outcome in result.record.outcomes if outcome.holds is not None]
+    return (
+        TITLES[cell.dataset],
+        TITLES[cell.target],
+        cell.attack_title,
+        str(figures.images),
+        str(audit.resends),
+        _rate(figures.success_rate, result),
+        _rate(success_rate(audit.resend_successes or 0, figures.images), result),
+        percentage(100 * sum(holds) / len(holds)) + stand_in_mark(result) if holds else NOTHING,
+    )
+
+
+def _best_for_each_target(audited: list[tuple[Result, Audit]]) -> list[tuple[Result, Audit]]:
+    groups: dict[tuple[str, ...], list[tuple[Result, Audit]]] = {}
+    for result, audit in audited:
+        used = result.record.experiment.ingredients
+        checksums = [used[role].checksum for role in ("target", "images") if role in used]
+        groups.setdefault((result.cell.dataset, result.cell.target, *checksums), []).append((result, audit))
+    return [max(group, key=lambda pair: pair[0].figures.success_rate.value) for group in groups.values()]
+
+
+def _white_box_row(result: Result, audit: Audit) -> tuple[str, ...]:
+    cell, figures = result.cell, result.figures
+    accuracy = result.record.experiment.ingredients["target"].clean_accuracy
+    return (
+        TITLES[cell.dataset],
+        TITLES[cell.target],
+        NOTHING if accuracy is None else f"{accuracy:.2f}{stand_in_mark(result)}",
+        str(figures.images),
+        _rate(success_rate(audit.white_box_successes, figures.images), result),
+        _rate(figures.success_rate, result),
+        cell.attack_title,
+    )

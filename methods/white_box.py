@@ -1,0 +1,28 @@
+"""Attacks that follow a network's true gradient. They train and check defences, and never go through the oracle."""
+
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor
+
+from querybench.methods.threat import Threat, cross_entropy
+
+
+def pgd_iterates(
+    classifier: Callable[[Tensor], Tensor],
+    threat: Threat,
+    clean: Tensor,
+    classes: Tensor,
+    *,
+    start: Tensor,
+    steps: int,
+    step_size: float,
+) -> Iterator[Tensor]:
+    """Projected steepest steps on the cross-entropy (Madry et al., 2018). Yields the images after each step."""
+    current, direction = start, -1 if threat.targeted else 1
+    for _ in range(steps):
+        with torch.enable_grad():
+            images = current.detach().requires_grad_()
+            (gradient,) = torch.autograd.grad(cross_entropy(classifier(images), classes).sum(), images)
+        current = threat.project(current + direction * step_size * threat.steepest(gradient), clean)
+        yield current

@@ -1,0 +1,78 @@
+"""What all datasets share: a folder, which is downloaded whole or not at all."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import torch
+from filelock import FileLock
+from torch import Tensor
+
+from querybench.models.datasets.images import Images
+from querybench.models.downloads import download
+from querybench.models.errors import QuerybenchError
+from querybench.models.storage import data_folder, staged
+
+Split = Literal["train", "test"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dataset(ABC):
+    name: str
+    title: str
+    classes: int
+    shape: tuple[int, int, int]
+    sizes: dict[Split, int]
+    url: str
+    checksum: str
+    folder_name: str
+    bundled: bool  # whether a few of its images ship with querybench
+
+    @property
+    def folder(self) -> Path:
+        return data_folder() / self.folder_name
+
+    @property
+    def bytes(self) -> int:
+        return sum(self.sizes.values()) * math.prod(self.shape)
+
+    def on_disk(self) -> bool:
+        return self.folder.is_dir()
+
+    def load(self, split: Split, per_class: int | None = None) -> Images:
+        """Read a split, or its first few images of each class. The dataset is downloaded if it is not on disk."""
+        if not self.on_disk():
+            self._download()
+
+        def choose(labels: Tensor) -> Tensor:
+            members = [(labels == label).nonzero().flatten()[:per_class] for label in range(self.classes)]
+            return torch.cat(members).sort().values
+
+        return self._read(split, choose)
+
+    @abstractmethod
+    def _read(self, split: Split, choose: Callable[[Tensor], Tensor]) -> Images:
+        """`choose` gives the rows to keep, from the labels of the whole split."""
+
+    @abstractmethod
+    def _unpack(self, archive: Path, folder: Path) -> None: ...
+
+    def _damaged(self, path: Path, cause: str) -> QuerybenchError:
+        return QuerybenchError(
+            f"{path} cannot be read as {self.title} ({cause}). Move {self.folder} away to have it downloaded again, "
+            f"or set QUERYBENCH_DATA to a folder that holds a complete {self.folder_name}."
+        )
+
+    def _download(self) -> None:
+        archive = data_folder() / self.url.rsplit("/", 1)[1]
+        with FileLock(f"{self.folder}.lock"):
+            if self.on_disk():
+                return
+            by_hand = f"unpack it yourself as {self.folder} (QUERYBENCH_DATA names the parent folder)"
+            download(self.url, archive, self.checksum, by_hand=by_hand)
+            with staged(self.folder) as draft:
+                draft.mkdir()
+                self._unpack(archive, draft)

@@ -1,0 +1,1 @@
+"""Defences that change an image before a classifier sees it."""

@@ -1,0 +1,65 @@
+"""Builders of registry entries, for the modules of the zoo."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeVar
+
+from torch import nn
+
+from querybench.models.classifier import NO_PREPROCESSING, Classifier, Preprocessing
+from querybench.models.datasets.dataset import Dataset
+from querybench.models.defences.purified import Purified
+from querybench.models.parts import Parts
+from querybench.models.registry import Model, register_model
+from querybench.models.training.recipe import ClassifierRecipe, Recipe
+from querybench.models.training.trained_weights import Trained
+from querybench.models.weights import AuthorsFile
+
+RecipeT = TypeVar("RecipeT", bound=Recipe)
+
+
+def trainable_model(
+    short_name: str,
+    title: str,
+    dataset: Dataset,
+    build: Callable[[], nn.Module],
+    recipe: Recipe,
+    preprocessing: Preprocessing,
+) -> Model:
+    """A model that `querybench train` produces."""
+    name = f"{short_name}_{dataset.name}"
+    return Model(
+        name=name,
+        title=title,
+        dataset=dataset.name,
+        build=build,
+        preprocessing=preprocessing,
+        weights=Trained(name, recipe),
+        licence="MIT",
+        is_classifier=isinstance(recipe, ClassifierRecipe),
+    )
+
+
+def register_with_authors(model: Model, authors_file: AuthorsFile) -> None:
+    register_model(model)
+    register_model(replace(model, name=f"{model.name}.authors", weights=authors_file, licence="unknown"))
+
+
+def purified_model(short_name: str, defence: str, purifier: Model | Callable[[], nn.Module], backbone: Model) -> Model:
+    """`backbone` behind a purifier, which is a model itself if it has weights."""
+    build_purifier = purifier.build if isinstance(purifier, Model) else purifier
+    trained_purifier = {"purifier": purifier} if isinstance(purifier, Model) else {}
+    return Model(
+        name=f"{short_name}_{backbone.dataset}",
+        title=f"{backbone.title} behind {defence}",
+        dataset=backbone.dataset,
+        build=lambda: Purified(build_purifier(), Classifier(backbone.build(), backbone.preprocessing)),
+        preprocessing=NO_PREPROCESSING,
+        weights=Parts(trained_purifier | {"classifier.network": backbone}),
+        licence=backbone.licence,
+    )
+
+
+def without_resnets(recipe: RecipeT) -> RecipeT:
+    """As in the authors' code, PreResNets and ResNeXts stay in the pool."""
+    return replace(recipe, pool=tuple(network for network in recipe.pool if not network.startswith("resnet")))

@@ -1,0 +1,35 @@
+"""What users stored with a released version must open, whole, in every later one."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from querybench.benchmark.reports.render import render_files
+from querybench.benchmark.store import RecordStore, read_record
+from querybench.models.registry import get_model
+from querybench.models.training.trained_weights import read_report
+
+RELEASED = Path(__file__).with_name("released")
+RECORDS = RecordStore(RELEASED).paths()
+
+
+@pytest.mark.parametrize("path", RECORDS, ids=lambda path: path.stem)
+def test_a_record_keeps_its_contents_and_its_name_and_is_shown(path):
+    record = read_record(path)
+    assert record.model_dump(mode="json", exclude_unset=True) == json.loads(path.read_bytes())
+    assert record.experiment.key == path.stem
+    assert record.experiment.cell.encode() in render_files([record], draw=False)["summary.md"]
+
+
+@pytest.mark.parametrize("name", ["vgg5_cifar10", "small_simulator_l2_cifar10", "small_autoencoder_cifar10"])
+def test_stored_weights_still_count_as_trained_by_their_recipe(name):
+    """These bundled files were written by the first release."""
+    assert read_report(get_model(f"{name}.bundled").weights.path, "").recipe == repr(get_model(name).weights.recipe)
+
+
+def test_a_released_record_is_reused(run_cells, pytester):
+    shutil.copytree(RELEASED, pytester.path / "reports")
+    result = run_cells("table3-cifar10-linf-untargeted-prgf-wrn28", "--images=10")
+    result.stdout.fnmatch_lines(["*already recorded*"])
