@@ -1,14 +1,14 @@
-"""The published tables. A cell is a named configuration and the figures that were published for it."""
+"""A cell is a named configuration with its published figures. Those of the Simulator Attack paper are here."""
 
 import csv
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import cast
+from typing import ClassVar, cast
 
 from querybench.methods.vocabulary import PUBLISHED_EPSILON, Counting, Goal, Norm
 
-PUBLISHED_FIGURES = Path(__file__).parent / "published" / "simulator_attack.csv"
+PUBLISHED_FOLDER = Path(__file__).parent / "published"
 PUBLISHED_IMAGES = 1_000
 PUBLISHED_BUDGET = 10_000
 DEFENCES = ("comdefend", "pcl", "feature_distillation", "adv_train")
@@ -20,6 +20,13 @@ TITLES = {
     "table5": "Table 5: untargeted ℓ∞ attacks on defended models",
     "table6": "Table 6: untargeted ℓ∞ attacks on TinyImageNet",
     "table7": "Table 7: targeted ℓ₂ attacks on TinyImageNet",
+    "dast1": "DaST Table 1: transfer to the medium network on MNIST",
+    "dast2": "DaST Table 2: DaST-P with three substitutes on MNIST",
+    "dast3": "DaST Table 3: transfer to VGG-16 on CIFAR-10",
+    "dast4": "DaST Table 4: DaST-P with three substitutes on CIFAR-10",
+    "dast5": "DaST Table 5: transfer to the Azure model",
+    "dast6": "DaST Table 6: DaST and two query attacks against the Azure model",
+    "mnist": "MNIST",
     "cifar10": "CIFAR-10",
     "cifar100": "CIFAR-100",
     "tinyimagenet": "TinyImageNet",
@@ -34,6 +41,15 @@ TITLES = {
     "simulator_m3": "Simulator Attack (m=3)",
     "simulator_random_init": "Random Simulator",
     "simulator_vanilla": "Vanilla Simulator",
+    "fgsm": "FGSM",
+    "bim": "BIM",
+    "pgd": "PGD",
+    "cw": "C&W",
+    "gls": "GLS",
+    "boundary": "Boundary",
+    "pretrained": "Pre-trained",
+    "dast_p": "DaST-P",
+    "dast_l": "DaST-L",
     "pyramidnet272": "PyramidNet-272",
     "gdas": "GDAS",
     "wrn28": "WRN-28",
@@ -45,19 +61,45 @@ TITLES = {
     "densenet121": "DenseNet-121",
     "resnext101_32x4d": "ResNeXt 32x4d",
     "resnext101_64x4d": "ResNeXt 64x4d",
+    "small": "Small",
+    "medium": "Medium",
+    "large": "Large",
+    "azure": "Azure",
+    "vgg13": "VGG-13",
+    "vgg16": "VGG-16",
+    "resnet18": "ResNet-18",
+    "resnet50": "ResNet-50",
 }
+
+
+@dataclass(frozen=True)
+class Paper:
+    title: str
+    images: int
+    budget: int | None  # None if it sets none
+
+
+SIMULATOR_PAPER = Paper(
+    "Simulating Unknown Target Models for Query-Efficient Black-box Attacks (CVPR 2021)",
+    PUBLISHED_IMAGES,
+    PUBLISHED_BUDGET,
+)
 
 
 @dataclass(frozen=True)
 class Published:
     success_rate: float  # per cent
-    mean_queries: int  # this and the median are over the successes
-    median_queries: int
+    mean_queries: float | None = None  # this and the median are over the successes
+    median_queries: int | None = None
     max_queries: int | None = None
+    distance: float | None = None  # the mean ℓ₂ distance over all attempts
 
 
 @dataclass(frozen=True, kw_only=True)
 class Cell:
+    paper: ClassVar[Paper] = SIMULATOR_PAPER
+    block_kind: ClassVar[str] = "Norm"  # what divides its table into blocks, besides the dataset
+
     table: str
     dataset: str
     norm: Norm
@@ -109,6 +151,19 @@ class Cell:
         return TITLES[self.attack] + (" (m=5)" if beside_m3 else "") + (", as released" if self.as_released else "")
 
     @property
+    def block(self) -> tuple[str, str]:
+        return TITLES[self.dataset], TITLES[self.norm]
+
+    @property
+    def column(self) -> str:
+        return TITLES[self.target]
+
+    @property
+    def slips(self) -> list[str]:
+        """What is amiss with the published figure, by the paper's own account."""
+        return []
+
+    @property
     def readings(self) -> tuple["Cell", ...]:
         """The cell as the paper has it, and then as the authors' code has it where that is another attack.
 
@@ -120,9 +175,9 @@ class Cell:
 
 
 @cache
-def all_cells() -> tuple[Cell, ...]:
-    """Every cell, in the order of the paper."""
-    with PUBLISHED_FIGURES.open(encoding="utf-8", newline="") as file:
+def simulator_cells() -> tuple[Cell, ...]:
+    """In the order of the paper."""
+    with (PUBLISHED_FOLDER / "simulator_attack.csv").open(encoding="utf-8", newline="") as file:
         return tuple(
             Cell(
                 table=row["table"],
@@ -140,10 +195,3 @@ def all_cells() -> tuple[Cell, ...]:
             )
             for row in csv.DictReader(file)
         )
-
-
-def tables() -> dict[str, list[Cell]]:
-    grouped: dict[str, list[Cell]] = {}
-    for cell in all_cells():
-        grouped.setdefault(cell.table, []).append(cell)
-    return grouped

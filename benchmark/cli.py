@@ -33,12 +33,14 @@ def _train_one(name: str, options: argparse.Namespace) -> None:
     from querybench.benchmark.consent import ask_if_long
     from querybench.benchmark.costs import training_seconds
     from querybench.benchmark.devices import choose_device
+    from querybench.benchmark.stealing.settings import with_settings
     from querybench.benchmark.training import choose_pool, train
     from querybench.models.registry import get_model
     from querybench.models.training.trained_weights import read_report
     from querybench.models.training.trainer import Training
 
-    training, device = Training.of(get_model(name), options.steps), choose_device(options.device)
+    training = with_settings(Training.of(get_model(name), options.steps), options.settings)
+    device = choose_device(options.device)
     pool = choose_pool(training, options.pool)
     if not training.is_finished([member.model for member in pool]):
         if missing := [member.model.name for member in pool if not member.obtainable]:
@@ -52,6 +54,12 @@ def _train_one(name: str, options: argparse.Namespace) -> None:
     report = read_report(training.destination, "Delete it and train again.")
     accuracy = "" if report.clean_accuracy is None else f", test accuracy {report.clean_accuracy:.2f} %"
     print(f"{training.destination}: {report.steps:,} of {report.recipe_steps:,} steps{accuracy}")
+    if history := report.history:
+        print(
+            f"It took {history.queries:,} queries and {history.calls:,} calls",
+            *filter(None, [history.shortfall]),
+            sep="; ",
+        )
 
 
 def _prepare(options: argparse.Namespace) -> None:
@@ -74,7 +82,7 @@ def _prepare(options: argparse.Namespace) -> None:
     preset, why = choose_preset(run.preset, cells, device, run.images)
     absent = [name for name, dataset in DATASETS.items() if not (dataset.bundled or dataset.on_disk())]
     left_out = [cell for cell in cells if cell.dataset in absent and options.present_only and preset.name == "quick"]
-    needs = find_needs([cell for cell in cells if cell not in left_out], preset, run.images or preset.images, device)
+    needs = find_needs([cell for cell in cells if cell not in left_out], preset, run.images, device)
     print(f"Cells: {len(cells)}. Preset {preset.name} on {device}, because {why}.\n")
     rows = [
         (need.name, need.grade, need.size / 1e6, need.action, describe_duration(need.seconds) if need.seconds else "")
@@ -108,6 +116,9 @@ def _parser() -> argparse.ArgumentParser:
     training.add_argument("model", help="a model whose source `querybench list models` gives as 'querybench train'")
     training.add_argument("--steps", type=positive_integer, metavar="N", help="train briefly; the result is a stand-in")
     training.add_argument("--pool", nargs="+", default=(), metavar="MODEL", help="stand-ins for the recipe's pool")
+    training.add_argument(
+        "--set", dest="settings", action="append", default=[], metavar="NAME=VALUE", help="change a setting of DaST"
+    )
     training.add_argument("--device", help="cpu, cuda or cuda:N (default: cuda if there is one)")
     training.set_defaults(run=_train)
 

@@ -1,15 +1,19 @@
 """Estimates how long a training will take, by timing its networks on this device."""
 
 import time
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
+from querybench.models.architectures.generators import GENERATORS
 from querybench.models.datasets import DATASETS
 from querybench.models.defences.comdefend import Codec
 from querybench.models.registry import Model, get_model
+from querybench.models.training.recipe import SubstituteRecipe
 from querybench.models.training.trainer import Training
+from querybench.models.weights import build_seeded
 
 TIMED_BATCH = {"cpu": 8, "cuda": 16}  # DenseNet-190 needs a third of a GiB for each image
 TIMED_SECONDS = 0.2
@@ -23,9 +27,20 @@ def _seconds_per_image(name: str, device: torch.device, *, backward: bool) -> fl
     if isinstance(codec := network.network, Codec):  # Its own forward pass has no gradient.
         network.network = nn.Sequential(codec.encoder, codec.decoder)
 
+    return _seconds(lambda: network(images), device, backward=backward) / len(images)
+
+
+@cache
+def _generator_seconds_per_image(kind: str, name: str, device: torch.device) -> float:
+    dataset, per_class = DATASETS[name], TIMED_BATCH[device.type] // 4
+    generator = build_seeded(partial(GENERATORS[kind], dataset.classes, dataset.shape)).to(device)
+    return _seconds(lambda: generator(per_class), device, backward=True) / per_class / dataset.classes
+
+
+def _seconds(compute: Callable[[], Tensor], device: torch.device, *, backward: bool) -> float:
     def one_pass() -> None:
         with torch.set_grad_enabled(backward):
-            total = network(images).sum()
+            total = compute().sum()
         if backward:
             total.backward()
         total.item()  # Waits for a GPU.
@@ -36,7 +51,7 @@ def _seconds_per_image(name: str, device: torch.device, *, backward: bool) -> fl
         while (elapsed := time.perf_counter() - start) < TIMED_SECONDS or not passes:
             one_pass()
             passes += 1
-    return elapsed / passes / len(images)
+    return elapsed / passes
 
 
 def training_seconds(training: Training, pool: list[Model], device: torch.device) -> float:
@@ -46,6 +61,8 @@ def training_seconds(training: Training, pool: list[Model], device: torch.device
     for images, backward in ((workload.pool_forward, False), (workload.pool_backward, True)):
         if images:
             per_step += images * sum(_seconds_per_image(m.name, device, backward=backward) for m in pool) / len(pool)
+    if isinstance(recipe := training.weights.recipe, SubstituteRecipe):
+        per_step += recipe.batch_size * _generator_seconds_per_image(recipe.generator, training.dataset, device)
     return training.steps * per_step
 
 

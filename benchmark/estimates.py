@@ -29,6 +29,8 @@ class Figures:
     median_queries: Estimate | None
     max_queries: Estimate | None
     mean_calls: float | None
+    distances: list[float]  # in ℓ₂, of all attempts
+    mean_distance: Estimate | None
 
 
 def success_rate(successes: int, images: int) -> Estimate:
@@ -37,11 +39,11 @@ def success_rate(successes: int, images: int) -> Estimate:
     return Estimate(100 * successes / images, (100 * low, 100 * high))
 
 
-def relative_spread(counts: Sequence[int]) -> float:
+def relative_spread(counts: Sequence[float]) -> float:
     return float(np.std(counts, ddof=1) / np.mean(counts)) if any(counts) else 0.0
 
 
-def mean(counts: Sequence[int]) -> Estimate:
+def mean(counts: Sequence[float]) -> Estimate:
     """With a t interval for the logarithm of the mean, which suits the long right tail of query counts."""
     value = float(np.mean(counts))
     if len(counts) < MIN_FOR_INTERVAL:
@@ -63,7 +65,10 @@ def median(counts: Sequence[int]) -> Estimate:
 def summarise(outcomes: Sequence[Outcome]) -> Figures:
     successes = [outcome for outcome in outcomes if outcome.success]
     queries = [outcome.queries for outcome in successes]
+    distances = [outcome.l2_change for outcome in outcomes if outcome.l2_change is not None]
     return Figures(
+        distances=distances,
+        mean_distance=mean(distances) if distances else None,
         images=len(outcomes),
         queries=queries,
         success_rate=success_rate(len(successes), len(outcomes)),

@@ -5,12 +5,12 @@ from dataclasses import astuple
 
 from tabulate import tabulate
 
-from querybench.benchmark.cells import all_cells
+from querybench.benchmark.catalogue import all_cells
 
 
 def list_cells() -> str:
     rows = [(cell.name, *astuple(cell.published)) for cell in all_cells() if cell.published]
-    return tabulate(rows, ("Cell", "Published success %", "Avg. queries", "Median queries", "Max. queries"))
+    return tabulate(rows, ("Cell", "Published success %", "Avg. queries", "Median queries", "Max. queries", "Distance"))
 
 
 def list_attacks() -> str:

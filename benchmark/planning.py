@@ -1,5 +1,6 @@
 """Turns a cell into a job for the runner, and into the experiment that names its record."""
 
+import math
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -7,11 +8,12 @@ import torch
 from pydantic_core import to_jsonable_python
 
 from querybench.benchmark.cells import Cell
+from querybench.benchmark.dast_cells import DAST
 from querybench.benchmark.devices import explaining_memory
 from querybench.benchmark.presets import QUICK, TEST_SET, ImageSource, Preset, networks_of
 from querybench.benchmark.records import Experiment, Grade, Ingredient, Protocol
 from querybench.benchmark.runner import RUNNER_VERSION, Job, wanted_classes
-from querybench.benchmark.screening import first_correct
+from querybench.benchmark.screening import first_correct, first_not_in, random_classes
 from querybench.benchmark.starts import Starts, find_starts
 from querybench.benchmark.supplies import SuppliedModel, Supplies
 from querybench.methods.attack import Attack
@@ -24,6 +26,8 @@ from querybench.models.datasets import DATASETS
 from querybench.models.datasets.images import Images
 from querybench.models.errors import QuerybenchError, UnavailableError
 from querybench.models.tensors import tensor_checksum
+
+PICTURED = 4
 
 
 def threat_of(cell: Cell) -> Threat:
@@ -48,20 +52,20 @@ class Planner:
     preset: Preset
     supplies: Supplies
     device: torch.device
-    images: int
-    budget: int | None  # None for the preset's
+    images: int | None  # None for the preset's; likewise the budget
+    budget: int | None
     seed: int
     batch_size: int
 
     def gather(self, cell: Cell) -> tuple[dict[str, SuppliedModel], ImageSource, Images]:
         """Load what the cell needs. Raises UnavailableError if it cannot run yet."""
         dataset = DATASETS[cell.dataset]
-        if self.images > dataset.sizes["test"]:
+        source, count = self.preset.images_for(cell, self.images)
+        if count > dataset.sizes["test"]:
             raise QuerybenchError(f"{dataset.title} has {dataset.sizes['test']:,} test images. Lower --images.")
         if self.preset is QUICK and not (dataset.bundled or dataset.on_disk()):
             raise UnavailableError(f"{dataset.title} is not on disk, and may not be bundled.")
         models = {role: self.supplies.model(network, cell.dataset) for role, network in networks_of(cell).items()}
-        source = self.preset.image_source(dataset, self.images)
         return models, source, self.supplies.images(source, cell.dataset)
 
     def plan(self, cell: Cell) -> Plan:
@@ -69,12 +73,19 @@ class Planner:
         classes = DATASETS[cell.dataset].classes
         attack = attack_of(cell)
         ingredients = {role: model.ingredient for role, model in models.items()}
+        if "substitute" in ingredients:
+            ingredients["substitute"] = _graded_against(ingredients["substitute"], ingredients["target"])
 
-        streams = Streams(self.seed, "screening", candidates.ids, self.device)
-        target = Target(models["target"].classifier, self.batch_size, streams)
-        starts = None
+        classifier = self.supplies.target(networks_of(cell)["target"], cell.dataset)
+        target = Target(classifier, self.batch_size, Streams(self.seed, "screening", candidates.ids, self.device))
+        starts, wanted, (_, count) = None, None, self.preset.images_for(cell, self.images)
         with true_float32(self.device), explaining_memory():
-            images = first_correct(target, candidates, self.images, self.device)
+            if cell.paper is DAST and cell.goal == "targeted":
+                aims = random_classes(candidates.ids, classes, self.seed)
+                images = first_not_in(target, candidates, aims, count, self.device)
+                wanted = aims[torch.isin(candidates.ids, images.ids)]
+            else:
+                images = first_correct(target, candidates, count, self.device)
             ingredients["images"] = self._describe_images(images, source, cell.dataset)
             if cell.defended or cell.dataset == "tinyimagenet":
                 known = {"clean_accuracy": self.supplies.clean_accuracy(cell.target, cell.dataset)}
@@ -87,14 +98,16 @@ class Planner:
         job = Job(
             attack=attack,
             threat=threat_of(cell),
-            classifier=models["target"].classifier,
+            classifier=classifier,
             classes=classes,
             images=images,
-            budget=self.budget or self.preset.budgets[cell.goal],
+            budget=self.budget or self.preset.budget_for(cell),
             counting=cell.counting,
             seed=self.seed,
             networks={role: models[role].classifier for role in attack.traits.networks},
             starts=starts.pixels if starts else None,
+            wanted=wanted,
+            pictured=PICTURED if cell.paper is DAST else 0,
             device=self.device,
             batch_size=self.batch_size,
         )
@@ -114,7 +127,7 @@ class Planner:
             protocol=Protocol(
                 preset=self.preset.name,
                 image_source=source.name,
-                images=self.images,
+                images=self.preset.images_for(cell, self.images)[1],
                 budget=job.budget,
                 counting=job.counting,
                 seed=job.seed,
@@ -122,13 +135,19 @@ class Planner:
             ),
             norm=job.threat.norm,
             goal=job.threat.goal,
-            epsilon=job.threat.epsilon,
+            epsilon=job.threat.epsilon if math.isfinite(job.threat.epsilon) else None,
             attack=job.attack.name,
             attack_version=job.attack.version,
             settings=to_jsonable_python(asdict(job.attack)),
             runner_version=RUNNER_VERSION,
             ingredients=ingredients,
         )
+
+
+def _graded_against(substitute: Ingredient, target: Ingredient) -> Ingredient:
+    if not substitute.history or substitute.history.target_checksum == target.checksum:
+        return substitute
+    return substitute.model_copy(update={"grade": Grade.STAND_IN, "title": f"{substitute.title}, of another target"})
 
 
 def _describe_starts(starts: Starts, source: ImageSource) -> Ingredient:

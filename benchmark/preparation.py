@@ -12,6 +12,7 @@ from querybench.benchmark.presets import Candidate, Preset, best_obtainable, net
 from querybench.benchmark.training import choose_pool, train
 from querybench.models.datasets import DATASETS
 from querybench.models.parts import Parts, parts_of
+from querybench.models.training.recipe import SubstituteRecipe
 from querybench.models.training.trained_weights import Trained
 from querybench.models.training.trainer import Training
 
@@ -26,14 +27,15 @@ class Need:
     meet: Callable[[], object] = lambda: None
 
 
-def find_needs(cells: list[Cell], preset: Preset, images: int, device: torch.device) -> list[Need]:
+def find_needs(cells: list[Cell], preset: Preset, images: int | None, device: torch.device) -> list[Need]:
     """Each need comes after those that it depends on."""
     needs: dict[str, Need] = {}
     for dataset in dict.fromkeys(cell.dataset for cell in cells):
-        networks = dict.fromkeys(
-            name for cell in cells if cell.dataset == dataset for name in networks_of(cell).values()
+        own = [cell for cell in cells if cell.dataset == dataset]
+        networks = dict.fromkeys(name for cell in own for name in networks_of(cell).values())
+        found = (
+            [_dataset_need(dataset)] if any(preset.images_for(cell, images)[0].needs_dataset for cell in own) else []
         )
-        found = [_dataset_need(dataset)] if preset.image_source(DATASETS[dataset], images).needs_dataset else []
         for network in networks:
             found += _model_needs(best_obtainable(preset.candidates(network, dataset)), device)
         for need in found:
@@ -62,7 +64,8 @@ def _model_needs(candidate: Candidate, device: torch.device) -> Iterator[Need]:
     else:
         training = Training.of(model)
         pool = choose_pool(training)
-        yield _dataset_need(training.dataset)
+        if not isinstance(training.weights.recipe, SubstituteRecipe):
+            yield _dataset_need(training.dataset)
         for member in pool:
             yield from _model_needs(member, device)
         seconds = training_seconds(training, [member.model for member in pool], device)

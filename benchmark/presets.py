@@ -7,6 +7,7 @@ from typing import get_args
 import torch
 
 from querybench.benchmark.cells import DEFENCES, PUBLISHED_BUDGET, PUBLISHED_IMAGES, Cell
+from querybench.benchmark.dast_cells import DAST, DastCell
 from querybench.benchmark.records import Grade
 from querybench.methods.registry import get_attack
 from querybench.methods.vocabulary import Goal, Norm
@@ -29,6 +30,9 @@ QUICK_STAND_INS = {
     "simulator_linf_untargeted_no_resnet": "small_simulator_linf_no_resnet",
     **{network: f"small_{network}" for network in ("random_simulator", "vanilla_simulator", *DEFENCES)},
     **{network: f"small_{network}" for network in ("autoencoder", "autoencoder_no_resnet")},
+    **{f"dast_{network}": f"quick_{network}" for network in ("medium", "large", "azure")},
+    "dast_vgg16": "vgg5",
+    "dast_resnet50": "resnet8",
 }
 PUBLIC_CHECKPOINTS = {
     "pyramidnet272": ("pytorchcv:pyramidnet272_a200_bn", Grade.SAME_ARCHITECTURE),
@@ -61,7 +65,7 @@ class ImageSource:
 
     @property
     def needs_dataset(self) -> bool:
-        return self.load is samples.shuffled_test_set
+        return self.load in (samples.shuffled_test_set, samples.ordered_test_set)
 
 
 BUNDLED_IMAGES = ImageSource("bundled sample", Grade.STAND_IN, samples.bundled_sample)
@@ -70,6 +74,7 @@ TEST_SET = ImageSource("test set", Grade.SAME_ARCHITECTURE, samples.shuffled_tes
 FILTERED_TEST_SET = replace(
     TEST_SET, name="filtered test set", committee=("densenet121", "resnext101_32x4d", "resnext101_64x4d")
 )
+WHOLE_TEST_SET = ImageSource("test set in its own order", Grade.ORIGINAL, samples.ordered_test_set)
 AUTHORS_IMAGES = ImageSource("authors' sample", Grade.ORIGINAL, samples.authors_sample)
 
 
@@ -80,6 +85,17 @@ class Preset:
     budgets: dict[Goal, int]
     candidates: Callable[[str, str], list[Candidate]]  # for one of the paper's networks and a dataset, best first
     image_source: Callable[[Dataset, int], ImageSource]
+    dast_images: dict[str, int]  # by dataset
+    dast_budget: int  # It binds only the two query attacks of Table 6.
+
+    def images_for(self, cell: Cell, asked: int | None) -> tuple[ImageSource, int]:
+        """Where the cell's images come from, and how many it attacks."""
+        count = asked or (self.dast_images[cell.dataset] if cell.paper is DAST else self.images)
+        whole = cell.paper is DAST and self is PAPER
+        return WHOLE_TEST_SET if whole else self.image_source(DATASETS[cell.dataset], count), count
+
+    def budget_for(self, cell: Cell) -> int:
+        return self.dast_budget if cell.paper is DAST else self.budgets[cell.goal]
 
 
 def best_obtainable(candidates: list[Candidate]) -> Candidate:
@@ -88,7 +104,7 @@ def best_obtainable(candidates: list[Candidate]) -> Candidate:
 
 
 def _quick_candidates(network: str, dataset: str) -> list[Candidate]:
-    name = f"{QUICK_STAND_INS[network]}_{dataset}"
+    name = f"{QUICK_STAND_INS.get(network, f'quick_{network}')}_{dataset}"
     # The untrained Simulator needs no file, and nothing for TinyImageNet is bundled.
     return [Candidate(all_models().get(f"{name}.bundled") or get_model(name), Grade.STAND_IN)]
 
@@ -111,7 +127,7 @@ def _preference(candidate: Candidate) -> tuple[int, bool, bool]:
 
 
 def _quick_images(dataset: Dataset, count: int) -> ImageSource:
-    return BUNDLED_IMAGES if dataset.bundled and count <= samples.BUNDLED_COUNT else TEST_SET
+    return BUNDLED_IMAGES if count <= dataset.bundled else TEST_SET
 
 
 def _paper_images(dataset: Dataset, count: int) -> ImageSource:
@@ -128,6 +144,8 @@ QUICK = Preset(
     budgets={"untargeted": 1_000, "targeted": 2_000},
     candidates=_quick_candidates,
     image_source=_quick_images,
+    dast_images={"mnist": 100, "cifar10": 20},
+    dast_budget=1_000,
 )
 PAPER = Preset(
     name="paper",
@@ -135,12 +153,18 @@ PAPER = Preset(
     budgets={"untargeted": PUBLISHED_BUDGET, "targeted": PUBLISHED_BUDGET},
     candidates=_paper_candidates,
     image_source=_paper_images,
+    dast_images=dict.fromkeys(("mnist", "cifar10"), DAST.images),
+    dast_budget=20_000,  # enough for all 150 rounds of the local search
 )
 PRESETS = {preset.name: preset for preset in (QUICK, PAPER)}
 
 
 def networks_of(cell: Cell) -> dict[str, str]:
     """The paper's network for each role that the cell has."""
+    if isinstance(cell, DastCell):
+        stolen = f"{cell.method}_{cell.substitute}_vs_{cell.target}"
+        substitute = f"dast_{cell.substitute}" if cell.method == "pretrained" else stolen
+        return {"target": f"dast_{cell.target}"} | ({"substitute": substitute} if cell.substitute else {})
     # The defended targets are ResNets, so their attackers must not have learnt from one.
     pool = "_no_resnet" if cell.defended else ""
     special = {
@@ -160,14 +184,14 @@ def choose_preset(
     if device.type != "cuda":
         return QUICK, "the run is not on a CUDA GPU"
     for cell in cells:
-        if missing := _missing_for_paper(cell, images or PAPER.images):
+        if missing := _missing_for_paper(cell, images):
             return QUICK, f"the paper preset needs {missing}, which is not on disk"
     return PAPER, "there is a CUDA GPU and all that the cells need is on disk"
 
 
-def _missing_for_paper(cell: Cell, images: int) -> str | None:
+def _missing_for_paper(cell: Cell, images: int | None) -> str | None:
     dataset = DATASETS[cell.dataset]
-    if PAPER.image_source(dataset, images).needs_dataset and not dataset.on_disk():
+    if PAPER.images_for(cell, images)[0].needs_dataset and not dataset.on_disk():
         return dataset.title
     for network in networks_of(cell).values():
         if not best_obtainable(PAPER.candidates(network, cell.dataset)).model.weights.complete():

@@ -8,6 +8,7 @@ from typing import Final
 from pydantic import AwareDatetime, BaseModel, Field, JsonValue
 
 from querybench.methods.vocabulary import Counting, Goal, Norm
+from querybench.models.training.history import History
 
 FORMAT_VERSION: Final = 1
 
@@ -35,6 +36,7 @@ class Ingredient(BaseModel, frozen=True):
     title: str
     source: str
     clean_accuracy: float | None = None
+    history: History | None = None  # of a substitute's training
 
 
 class Protocol(BaseModel, frozen=True):
@@ -66,7 +68,7 @@ class Experiment(BaseModel, frozen=True):
     @property
     def key(self) -> str:
         deciding = self.model_dump(
-            mode="json", exclude={"ingredients": {"__all__": {"title", "source", "clean_accuracy"}}}
+            mode="json", exclude={"ingredients": {"__all__": {"title", "source", "clean_accuracy", "history"}}}
         )
         return f"{self.cell}-{hashlib.sha256(json.dumps(deciding, sort_keys=True).encode()).hexdigest()[:16]}"
 
@@ -87,6 +89,8 @@ class Outcome(BaseModel, frozen=True):
     distance: float | None = None  # this and the next are known for successes only
     survives_8_bits: bool | None = None
     holds: float | None = None  # of a success against a randomised target: the share of repeats that fool it too
+    l2_change: float | None = None  # how far the attack had moved the image when it ended, for failures too
+    picture: str | None = None  # the clean image beside the last iterate, as a PNG in base64, if it was asked for
     rejection: str | None = None  # why a claimed success was not accepted
     trace: list[float] | None = None  # what the attack measured along the way, if it was asked to
 

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 from querybench.benchmark.cells import Cell
+from querybench.benchmark.dast_cells import DastCell
 from querybench.benchmark.estimates import Figures, summarise
 from querybench.benchmark.records import Outcome, Record
-from querybench.benchmark.verdicts import Verdict, give_verdict
+from querybench.benchmark.verdicts import Verdict, give_dast_verdict, give_verdict
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,8 @@ class Result:
     @classmethod
     def of(cls, cell: Cell, record: Record) -> "Result":
         figures = summarise(record.outcomes)
+        if isinstance(cell, DastCell):
+            return cls(cell, record, figures, give_dast_verdict(record.experiment, figures, cell))
         return cls(cell, record, figures, give_verdict(record.experiment, figures, cell.published))
 
     @property

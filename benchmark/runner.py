@@ -19,6 +19,7 @@ from querybench.methods.threat import Threat
 from querybench.methods.vocabulary import Counting
 from querybench.models.datasets.images import Images, to_unit_range
 from querybench.models.errors import QuerybenchError
+from querybench.models.pictures import encode_row
 
 # Raise this whenever a change to the loop, the oracle or verification alters outcomes.
 RUNNER_VERSION = 1
@@ -35,12 +36,14 @@ class Job:
     threat: Threat
     classifier: Callable[..., Tensor]  # pixels in [0, 1] to logits, on `device`; `Target` tells how to be randomised
     classes: int
-    images: Images  # all classified correctly
+    images: Images  # none of which meets the goal already
     budget: int
     counting: Counting = "strict"
     seed: int = 0
     networks: Mapping[str, nn.Module] = field(default_factory=dict)
     starts: Tensor | None = None  # one for each image, if the attack starts adversarial
+    wanted: Tensor | None = None  # a class for each image, if targeted; by default the one after its own
+    pictured: int = 0  # how many of the first images get a picture in their outcome
     device: torch.device = torch.device("cpu")  # noqa: RUF009 (a device is immutable)
     batch_size: int | None = None
 
@@ -84,7 +87,8 @@ class _Loop:
         starts_adversarial = job.threat.goal in job.attack.traits.starts_adversarial
         self._origins = job.starts.to(job.device) if starts_adversarial and job.starts is not None else self._clean
         labels = job.images.labels.to(job.device)
-        self._classes = wanted_classes(labels, job.classes) if job.threat.targeted else labels
+        wanted = wanted_classes(labels, job.classes) if job.wanted is None else job.wanted.to(job.device)
+        self._classes = wanted if job.threat.targeted else labels
         self._steps, self._free_steps = torch.zeros_like(labels), torch.zeros_like(labels)
         self._streams = Streams(job.seed, "attack", job.images.ids, job.device)
         self._target = Target(job.classifier, job.forward_batch)
@@ -146,6 +150,7 @@ class _Loop:
     def _outcome(self, row: int, judgement: Judgement | None) -> Outcome:
         place = int((self._rows == row).nonzero())
         accepted = judgement if judgement and judgement.rejection is None else None
+        pair = torch.stack([self._clean[row], self._state.current[place].nan_to_num()])
         return Outcome(
             image=int(self._job.images.ids[row]),
             label=int(self._job.images.labels[row]),
@@ -158,6 +163,8 @@ class _Loop:
             distance=accepted.distance if accepted else None,
             survives_8_bits=accepted.survives_8_bits if accepted else None,
             holds=accepted.holds if accepted else None,
+            l2_change=float(pair[0].dist(pair[1])),
+            picture=encode_row(pair.cpu().numpy()) if row < self._job.pictured else None,
             trace=self._state.trace(place),
             rejection=judgement.rejection if judgement else None,
         )

@@ -82,12 +82,17 @@ class RecordStore:
         return FileLock(self.folder / "locks" / f"{name}.lock")
 
     @contextmanager
-    def open(self, experiment: Experiment, on_wait: Callable[[], None]) -> Iterator[Draft]:
-        """A second process that wants the same experiment waits here, and then finds it finished."""
+    def open(self, experiment: Experiment, on_wait: Callable[[], None] | None) -> Iterator[Draft]:
+        """A second process that wants the same experiment waits here, and then finds it finished.
+
+        Without `on_wait` it gets a Timeout instead.
+        """
         lock = self.lock(experiment.key)
         try:
             held = lock.acquire(blocking=False)
         except Timeout:
+            if on_wait is None:
+                raise
             on_wait()
             held = lock.acquire()
         with held:

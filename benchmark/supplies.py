@@ -1,15 +1,18 @@
 """Loads each model and set of images of a run once, and notes where it came from."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from typing import TypeVar, cast
 
 import torch
 from pydantic_core import to_jsonable_python
+from torch import Tensor
 
 from querybench.benchmark.presets import TEST_SET, Candidate, ImageSource, Preset
 from querybench.benchmark.records import Ingredient
 from querybench.benchmark.screening import first_correct
+from querybench.benchmark.service import serving
 from querybench.methods.precision import true_float32
 from querybench.methods.target import Target
 from querybench.models.classifier import EVALUATION_BATCH, Classifier, accuracy
@@ -24,15 +27,28 @@ T = TypeVar("T")
 class SuppliedModel:
     classifier: Classifier
     ingredient: Ingredient
+    served: bool
 
 
 class Supplies:
     def __init__(self, preset: Preset, device: torch.device, notify: Callable[[str], None]) -> None:
         self._preset, self._device, self._notify = preset, device, notify
         self._loaded: dict[tuple[str, str], object] = {}
+        self._services = ExitStack()
+
+    def close(self) -> None:
+        self._services.close()
 
     def model(self, network: str, dataset: str) -> SuppliedModel:
         return self._once((network, dataset), lambda: self._load_best(self._preset.candidates(network, dataset)))
+
+    def target(self, network: str, dataset: str) -> Callable[..., Tensor]:
+        """The classifier, or the client of a service that is started for it."""
+        model = self.model(network, dataset)
+        if not model.served:
+            return model.classifier
+        service = serving(model.classifier, DATASETS[dataset], self._device)
+        return self._once((f"service of {network}", dataset), lambda: self._services.enter_context(service))
 
     def images(self, source: ImageSource, dataset: str) -> Images:
         return self._once((source.name, dataset), lambda: self._agreed_images(source, dataset))
@@ -85,7 +101,7 @@ class Supplies:
     def _load(self, candidate: Candidate) -> SuppliedModel:
         model = candidate.model
         loaded = model.load(self._device)
-        shortfall = model.weights.shortfall()
+        chosen = "chosen on test data" if loaded.history and loaded.history.chosen_on_test_data else None
         return SuppliedModel(
             loaded.classifier,
             Ingredient(
@@ -93,8 +109,10 @@ class Supplies:
                 grade=candidate.grade,
                 checksum=loaded.checksum,
                 preprocessing=to_jsonable_python(asdict(model.preprocessing)),
-                title=f"{model.title}, {shortfall}" if shortfall else model.title,
+                title=", ".join(filter(None, (model.title, model.weights.shortfall(), chosen))),
                 source=model.weights.source,
                 clean_accuracy=loaded.clean_accuracy,
+                history=loaded.history,
             ),
+            model.served,
         )

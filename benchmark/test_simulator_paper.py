@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 import pytest
 
-from querybench.benchmark.cells import Cell, all_cells
+from querybench.benchmark.cells import Cell, simulator_cells
 
 # For `pytest --pyargs querybench.benchmark`, which has no conftest.py to load the plugin.
 pytest_plugins = ["querybench.benchmark.plugin"]
 
 
-@pytest.mark.parametrize("cell", all_cells(), ids=lambda cell: cell.name)
+@pytest.mark.parametrize("cell", simulator_cells(), ids=lambda cell: cell.name)
 def test_cell(cell: Cell, reproduce: Callable[[Cell], None]) -> None:
     reproduce(cell)

@@ -1,6 +1,6 @@
 """Whether a cell agrees with the published figures. `docs/reports.md` states the tests.
 
-A published figure is one run on about 1,000 images, so each test allows for its noise as well as ours.
+A published figure is one run on a sample, so each test allows for its noise as well as ours.
 """
 
 import math
@@ -11,6 +11,7 @@ import numpy as np
 from scipy import stats
 
 from querybench.benchmark.cells import PUBLISHED_BUDGET, PUBLISHED_IMAGES, Published
+from querybench.benchmark.dast_cells import DAST, DastCell
 from querybench.benchmark.estimates import Figures, relative_spread
 from querybench.benchmark.records import Experiment, Grade
 
@@ -19,6 +20,9 @@ MIN_IMAGES = 100
 MIN_SUCCESSES = 30  # on either side, for the tests of the mean and the median
 # A published count is rounded, and one step of NES or RGF was charged as 50 or as 51.
 ROUNDING, STEP_ALLOWANCE = 0.5, 1 / 50
+
+# In points and in ℓ₂. A second implementation on DaST's released weights was up to 2.7 and 0.05 away from the paper.
+RATE_ALLOWANCE, DISTANCE_ALLOWANCE = 3.0, 0.1
 
 
 @dataclass(frozen=True)
@@ -53,33 +57,58 @@ def give_verdict(experiment: Experiment, figures: Figures, published: Published 
     return Verdict("agrees", indicative=indicative)
 
 
+def give_dast_verdict(experiment: Experiment, figures: Figures, cell: DastCell) -> Verdict:
+    obstacles = {
+        "stand-in": experiment.grade is Grade.STAND_IN,
+        "settings unpublished": not cell.has_published_settings,
+    }
+    published = cell.published
+    if any(obstacles.values()) or published is None or published.distance is None:
+        return Verdict("no verdict", tuple(name for name, present in obstacles.items() if present))
+    if figures.images < MIN_IMAGES:
+        return Verdict("too few images")
+    gap = abs(figures.success_rate.value - published.success_rate)
+    error = stats.sem(figures.distances) * math.sqrt(1 + figures.images / DAST.images)
+    allowed = max(DISTANCE_ALLOWANCE, error * stats.t.ppf(1 - LEVEL / 2, figures.images - 1))
+    differing = {
+        "success rate": gap > RATE_ALLOWANCE and _rate_differs(figures, published, DAST.images),
+        "distance": abs(np.mean(figures.distances) - published.distance) > allowed,
+    }
+    reasons = tuple(name for name, differs in differing.items() if differs)
+    return Verdict("differs" if reasons else "agrees", reasons, experiment.grade is not Grade.ORIGINAL)
+
+
+def _rate_differs(figures: Figures, published: Published, their_images: int) -> bool:
+    ours, theirs = len(figures.queries), _successes(published, their_images)
+    return bool(stats.fisher_exact([[ours, figures.images - ours], [theirs, their_images - theirs]]).pvalue < LEVEL)
+
+
 def differences(figures: Figures, published: Published) -> tuple[str, ...]:
     ours, theirs = len(figures.queries), _successes(published)
-    table = [[ours, figures.images - ours], [theirs, PUBLISHED_IMAGES - theirs]]
-    differing = {"success rate": stats.fisher_exact(table).pvalue < LEVEL}
-    if min(ours, theirs) >= MIN_SUCCESSES:
+    differing = {"success rate": _rate_differs(figures, published, PUBLISHED_IMAGES)}
+    if min(ours, theirs) >= MIN_SUCCESSES and published.mean_queries and published.median_queries:
         noise = stats.t.ppf(1 - LEVEL / 2, ours - 1) * math.sqrt(1 / ours + 1 / theirs)
         differing["mean"] = _mean_differs(figures.queries, published.mean_queries, noise)
         differing["median"] = _median_differs(figures.queries, published.median_queries, noise)
     return tuple(name for name, differs in differing.items() if differs)
 
 
-def _successes(published: Published) -> int:
-    return round(published.success_rate / 100 * PUBLISHED_IMAGES)
+def _successes(published: Published, images: int = PUBLISHED_IMAGES) -> int:
+    return round(published.success_rate / 100 * images)
 
 
-def _allowed_range(published: int) -> tuple[float, float]:
+def _allowed_range(published: float) -> tuple[float, float]:
     return (published - ROUNDING) / (1 + STEP_ALLOWANCE), (published + ROUNDING) * (1 + STEP_ALLOWANCE)
 
 
-def _mean_differs(queries: list[int], published: int, noise: float) -> bool:
+def _mean_differs(queries: list[int], published: float, noise: float) -> bool:
     # The paper gives no spread, so ours is taken for both samples.
     low, high = _allowed_range(published)
     factor = math.exp(noise * relative_spread(queries))
     return not low / factor <= np.mean(queries) <= high * factor
 
 
-def _median_differs(queries: list[int], published: int, noise: float) -> bool:
+def _median_differs(queries: list[int], published: float, noise: float) -> bool:
     # A sign test. Counts equal to the published median fall on neither side, which allows for steps of 50.
     low, high = _allowed_range(published)
     counts = np.array(queries)

@@ -91,4 +91,6 @@ class Oracle:
         if granted.any():
             owners = self._rows[granted].repeat_interleave(probes.numel())
             logits[granted] = self._target(points[granted].flatten(end_dim=-4), owners).view(-1, *probes, self.classes)
+            if self._target.resends is not None:
+                self._ledger.calls.index_add_(0, owners, self._target.resends)
         return logits

@@ -1,7 +1,7 @@
 """Random draws that depend on the seed and the image, and not on the batch that the image is in."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 
 import torch
@@ -34,10 +34,17 @@ class Noise:
 
     def normal(self, *counts: int, where: Tensor | None = None) -> Tensor:
         """Standard normal noise of shape (batch, *counts, C, H, W). Rows outside `where` draw nothing and are zero."""
+        return self._draw(Tensor.normal_, counts, where)
+
+    def uniform(self, *counts: int, where: Tensor | None = None) -> Tensor:
+        """Likewise, but uniform from 0 to 1."""
+        return self._draw(Tensor.uniform_, counts, where)
+
+    def _draw(self, fill: Callable[..., Tensor], counts: tuple[int, ...], where: Tensor | None) -> Tensor:
         rows = range(len(self._generators)) if where is None else where.nonzero().flatten().tolist()
         noise = torch.zeros(len(self._generators), *counts, *self._image_shape, device=self._generators[0].device)
         for row in rows:
-            noise[row].normal_(generator=self._generators[row])
+            fill(noise[row], generator=self._generators[row])
         return noise
 
     def integers(self, least: int, most: int, *, where: Tensor) -> Tensor:

@@ -20,6 +20,7 @@ class Target:
         self._classifier, self._batch_size, self._streams = classifier, batch_size, streams
         self.randomised: bool = getattr(classifier, "randomised", False)
         self.calls = 0
+        self.resends: Tensor | None = None  # how often a remote classifier had to resend each image of the last call
 
     def with_gradients(self, images: Tensor, rows: Tensor | None = None) -> Tensor:
         """One batch, neither counted nor checked. Only the white-box check needs its gradients."""
@@ -31,7 +32,12 @@ class Target:
     def __call__(self, images: Tensor, rows: Tensor | None = None) -> Tensor:
         self.calls += len(images)
         parts = [slice(first, first + self._batch_size) for first in range(0, len(images), self._batch_size)]
-        logits = torch.cat([self.with_gradients(images[part], None if rows is None else rows[part]) for part in parts])
+        try:
+            logits = torch.cat([self.with_gradients(images[at], None if rows is None else rows[at]) for at in parts])
+        finally:
+            if take_resends := getattr(self._classifier, "take_resends", None):
+                self.resends = take_resends().to(images.device)
+                self.calls += int(self.resends.sum())
         # argmax takes NaN for the largest score, so it would pass for a misclassification.
         if not logits.isfinite().all():
             if not images.isfinite().all():

@@ -9,3 +9,8 @@ Counting = Literal["paper", "strict"]
 Access = Literal["scores", "labels"]
 
 PUBLISHED_EPSILON: dict[Norm, float] = {"l2": 4.6, "linf": 8 / 255}
+
+
+def transfer_epsilon(dataset: str, attack: str) -> float:
+    """The ℓ∞ radius of FGSM, BIM and PGD in the DaST paper. That for CIFAR-10 follows from FGSM's distance."""
+    return 0.028 if dataset == "cifar10" else 0.26 if attack == "fgsm" else 0.25

@@ -11,7 +11,7 @@ from querybench.models.datasets.dataset import Dataset
 from querybench.models.defences.purified import Purified
 from querybench.models.parts import Parts
 from querybench.models.registry import Model, register_model
-from querybench.models.training.recipe import ClassifierRecipe, Recipe
+from querybench.models.training.recipe import ClassifierRecipe, LogisticRecipe, Recipe, SubstituteRecipe
 from querybench.models.training.trained_weights import Trained
 from querybench.models.weights import AuthorsFile
 
@@ -25,6 +25,7 @@ def trainable_model(
     build: Callable[[], nn.Module],
     recipe: Recipe,
     preprocessing: Preprocessing,
+    seed: int = 0,
 ) -> Model:
     """A model that `querybench train` produces."""
     name = f"{short_name}_{dataset.name}"
@@ -36,7 +37,9 @@ def trainable_model(
         preprocessing=preprocessing,
         weights=Trained(name, recipe),
         licence="MIT",
-        is_classifier=isinstance(recipe, ClassifierRecipe),
+        is_classifier=isinstance(recipe, ClassifierRecipe | LogisticRecipe | SubstituteRecipe),
+        served=isinstance(recipe, LogisticRecipe),
+        seed=seed,
     )
 
 

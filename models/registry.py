@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from querybench.models import zoo
 from querybench.models.classifier import Classifier, Preprocessing
 from querybench.models.errors import QuerybenchError, unknown_name
+from querybench.models.training.history import History
 from querybench.models.weights import Checkpoint, Weights, build_seeded
 
 
@@ -26,10 +27,12 @@ class Model:
     licence: str
     clean_accuracy: float | None = None  # per cent on the test set, as its source states it
     is_classifier: bool = True  # False for a Simulator, an auto-encoder or a codec
+    served: bool = False  # as a target it is reached through an HTTP service
+    seed: int = 0  # of its initial weights
 
     def untrained(self) -> Classifier:
         # Attacks run copies of their own networks under vmap, which rejects the faster channels-last layout.
-        return Classifier(build_seeded(self.build), self.preprocessing, channels_last=self.is_classifier)
+        return Classifier(build_seeded(self.build, self.seed), self.preprocessing, channels_last=self.is_classifier)
 
     def load(self, device: torch.device | str = "cpu") -> "LoadedModel":
         checkpoint = self.weights.read()
@@ -41,6 +44,7 @@ class Model:
             classifier=classifier.to(device).eval().requires_grad_(False),
             checksum=checkpoint.checksum,
             clean_accuracy=self.clean_accuracy if checkpoint.clean_accuracy is None else checkpoint.clean_accuracy,
+            history=checkpoint.history,
         )
 
     def check_fit(self, network: nn.Module, checkpoint: Checkpoint) -> None:
@@ -64,6 +68,7 @@ class LoadedModel:
     classifier: Classifier
     checksum: str
     clean_accuracy: float | None
+    history: History | None = None
 
 
 _MODELS: dict[str, Model] = {}

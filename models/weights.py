@@ -15,6 +15,7 @@ from querybench.models.downloads import download
 from querybench.models.errors import QuerybenchError, UnavailableError
 from querybench.models.storage import file_checksum, weights_folder
 from querybench.models.tensors import tensor_checksum
+from querybench.models.training.history import History
 
 AUTHORS_FILES = "https://cloud.tsinghua.edu.cn/d/a11beb12358b416199b9/"
 
@@ -35,6 +36,7 @@ class Checkpoint:
     origin: str  # what was read, for error messages
     fix: str  # what to do if it turns out to be the wrong file
     clean_accuracy: float | None = None
+    history: History | None = None
 
 
 class Weights(ABC):
@@ -110,10 +112,10 @@ class AuthorsFile(Weights):
                 raise QuerybenchError(f"Several files fit one model: {', '.join(map(str, paths))}. Keep only one.")
 
 
-def build_seeded(build: Callable[[], nn.Module]) -> nn.Module:
+def build_seeded(build: Callable[[], nn.Module], seed: int = 0) -> nn.Module:
     """The same initial weights every time, without advancing the caller's generator."""
     with torch.random.fork_rng([]):
-        torch.default_generator.manual_seed(0)
+        torch.default_generator.manual_seed(seed)
         return build()
 
 
@@ -134,7 +136,7 @@ class Untrained(Weights):
 @dataclass(frozen=True)
 class PublicFile(Weights):
     url: str
-    checksum: str
+    checksum: str | None
     rename: Callable[[str], str | None] = str
 
     downloadable = True
@@ -153,9 +155,13 @@ class PublicFile(Weights):
     def fetch(self) -> None:
         download(self.url, self.path, self.checksum, by_hand=f"save it yourself as {self.path}")
 
-    def read(self) -> Checkpoint:
+    def make_ready(self) -> str:
+        """Download and check the file, and return what to do if it still turns out to be wrong."""
         if not self.on_disk():
             self.fetch()
         fix = "Delete it to have it downloaded again."
         self.verify(self.path, fix)
-        return read_torch_file(self.path, fix, self.rename)
+        return fix
+
+    def read(self) -> Checkpoint:
+        return read_torch_file(self.path, self.make_ready(), self.rename)

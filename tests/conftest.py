@@ -9,7 +9,7 @@ import pytest
 import requests
 
 from querybench.models.datasets import DATASETS
-from tests.doubles import write_cifar
+from tests.doubles import write_cifar, write_mnist
 
 
 @pytest.fixture(autouse=True)
@@ -43,4 +43,12 @@ def small_cifar10(monkeypatch):
     dataset = replace(DATASETS["cifar10"], sizes={"train": 640, "test": 200})
     monkeypatch.setitem(DATASETS, "cifar10", dataset)
     write_cifar(dataset, dataset.folder)
+    return dataset
+
+
+@pytest.fixture
+def small_mnist(monkeypatch):
+    dataset = replace(DATASETS["mnist"], sizes={"train": 600, "test": 300})
+    monkeypatch.setitem(DATASETS, "mnist", dataset)
+    write_mnist(dataset)
     return dataset

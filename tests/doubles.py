@@ -1,6 +1,8 @@
 """Small classifiers, datasets and records for the tests."""
 
+import gzip
 import pickle
+from copy import deepcopy
 from datetime import UTC, datetime
 
 import numpy as np
@@ -12,6 +14,7 @@ from querybench.benchmark.runner import Job, wanted_classes
 from querybench.methods.registry import get_attack
 from querybench.methods.threat import Threat
 from querybench.models.datasets.images import Images
+from querybench.models.datasets.samples import bundled_sample
 from querybench.models.registry import get_model
 
 SHAPE = (3, 5, 5)
@@ -68,9 +71,13 @@ def images_for(classifier, count, seed=1):
 
 def make_job(attack, norm="l2", goal="untargeted", *, classifier=None, count=12, epsilon=None, **changes):
     classifier = classifier or Linear()
-    threat = Threat(norm, goal, epsilon or EPSILON[norm])
+    # A substitute is of use only if it resembles the target.
+    substitute = deepcopy(classifier)
+    threat = Threat(norm, goal, epsilon or EPSILON[norm] * (5 if attack == "gls" else 1))  # Its few changes are large.
     if isinstance(attack, str):
-        attack = get_attack(attack).as_published("cifar10", threat)
+        attack = get_attack(attack).as_published(
+            "cifar10" if "substitute" not in get_attack(attack).traits.networks else "mnist", threat
+        )
     images, pool = images_for(classifier, count), images_for(classifier, 200, seed=2)
     classes = classifier(pool.pixels[:1]).shape[1]
     starts = None
@@ -85,7 +92,8 @@ def make_job(attack, norm="l2", goal="untargeted", *, classifier=None, count=12,
         "budget": budget,
         "counting": "paper",
         "networks": {
-            role: PixelMap() if role == "autoencoder" else Linear(classes, seed=9) for role in attack.traits.networks
+            role: {"autoencoder": PixelMap(), "substitute": substitute}.get(role, Linear(classes, seed=9))
+            for role in attack.traits.networks
         },
         "starts": starts,
     }
@@ -115,6 +123,19 @@ def write_cifar(dataset, folder, splits=("train", "test")):
                 23 * (labels[:, None] % 10)
             )
             (folder / name).write_bytes(pickle.dumps({"data": pixels, dataset.label_key: labels.tolist()}, protocol=4))
+
+
+def write_mnist(dataset):
+    """The bundled digits, over and over, in the original files."""
+    (dataset.folder / "raw").mkdir(parents=True)
+    sample = bundled_sample(dataset)
+    for split, prefix in (("train", "train"), ("test", "t10k")):
+        images = sample[torch.arange(dataset.sizes[split]) % len(sample)]
+        for name, array in (("images-idx3", images.pixels[:, 0]), ("labels-idx1", images.labels.byte())):
+            header = np.array([0x800 + array.ndim, *array.shape], ">u4").tobytes()
+            (dataset.folder / f"raw/{prefix}-{name}-ubyte.gz").write_bytes(
+                gzip.compress(header + array.numpy().tobytes(), 1)
+            )
 
 
 WORDNET_IDS = [f"n{number:08}" for number in range(200)]

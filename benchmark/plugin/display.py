@@ -4,6 +4,7 @@ import shlex
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from tqdm import tqdm
 
 from querybench.benchmark.cells import Cell
 from querybench.benchmark.planning import Planner
-from querybench.benchmark.reports.figures import COMPARISON_HEADERS, comparison_row
+from querybench.benchmark.reports.figures import comparison_headers, comparison_row
 from querybench.benchmark.results import Result
 
 PRESET_NOTES = {
@@ -70,10 +71,10 @@ class Display:
                 self._terminal.write(f"{self._cells_shown}/{self._cell_count} {cell.name}: {status} ", flush=True)
 
     def closing(self, results: list[Result], skipped: dict[Cell, str]) -> None:
-        if results:
+        for headers, alike in groupby(results, lambda result: comparison_headers(result.cell)):
             self._terminal.write_sep("=", "ours (published)")
-            rows = [comparison_row(result) for result in results]
-            self._terminal.write_line(tabulate(rows, COMPARISON_HEADERS, disable_numparse=True))
+            rows = [comparison_row(result) for result in alike]
+            self._terminal.write_line(tabulate(rows, headers, disable_numparse=True))
             self._terminal.write_line("")
         for reason, count in Counter(skipped.values()).items():
             self.notice(f"{count} skipped. {reason}")

@@ -19,7 +19,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--images",
         type=positive_integer,
         metavar="N",
-        help="Attack the first N images that each target gets right. Default: 1000, or 6 for quick, which bundles 20.",
+        help="Attack the first N images that each target gets right. Default: the paper's number, or a few for quick.",
     )
     add(
         "--max-queries",

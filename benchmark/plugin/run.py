@@ -1,12 +1,14 @@
 """Runs the selected cells within one pytest session."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 
 import pytest
 
-from querybench.benchmark.cells import PUBLISHED_IMAGES, Cell
+from querybench.benchmark.cells import Cell
 from querybench.benchmark.devices import BATCH_SIZES, choose_device
+from querybench.benchmark.helpers import helping
 from querybench.benchmark.planning import Planner
 from querybench.benchmark.plugin.display import Display
 from querybench.benchmark.presets import choose_preset
@@ -33,7 +35,7 @@ class CellRun:
         self._options = options = config.option
         if options.as_released and not all(cell.published for cell in cells):
             raise pytest.UsageError("The claims have the released attack as simulator_frozen. Leave out --as-released.")
-        self._cells = cells
+        self._cells, self._started_at = cells, datetime.now(UTC)
         self._reports = config.invocation_params.dir / options.reports.expanduser()
         self._store = RecordStore(self._reports)
         self._display = Display(config, cells)
@@ -46,25 +48,32 @@ class CellRun:
             preset=preset,
             supplies=Supplies(preset, device, self._display.notice),
             device=device,
-            images=options.images or preset.images,
+            images=options.images,
             budget=options.max_queries,
             seed=options.seed,
             batch_size=options.batch_size or BATCH_SIZES[device.type],
         )
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtestloop(self) -> None:
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtestloop(self) -> Generator[None, object, object]:
         """Load everything first, so that a bad file gives one message now and not one for each cell, hours later."""
         self._display.header(self._planner, self._why_preset)
+        runnable = []
         with _as_usage_error():
             for cell in self._cells:
                 with suppress(UnavailableError):
                     self._planner.gather(cell)
+                    runnable.append(self._reading(cell))
             self._store.folder.mkdir(parents=True, exist_ok=True)
             self._store.records()
+        with helping(self._planner, runnable, self._reports):
+            return (yield)
+
+    def _reading(self, cell: Cell) -> Cell:
+        return cell.readings[-1] if self._options.as_released else cell
 
     def reproduce(self, cell: Cell, request: pytest.FixtureRequest) -> None:
-        cell = cell.readings[-1] if self._options.as_released else cell
+        cell = self._reading(cell)
         try:
             result = Result.of(cell, self._record(cell, request))
         except UnavailableError as error:
@@ -86,7 +95,8 @@ class CellRun:
 
     def _fails(self, result: Result) -> bool:
         binding = self._options.fail_indicative or not result.verdict.indicative
-        return result.verdict.word == "differs" and binding and self._planner.images >= PUBLISHED_IMAGES
+        in_full = result.record.experiment.protocol.images >= result.cell.paper.images
+        return result.verdict.word == "differs" and binding and in_full
 
     def _recorded(self, cell: Cell) -> Result | None:
         with self._store.open(self._planner.plan(cell).experiment, lambda: self._display.waiting(cell)) as draft:
@@ -97,7 +107,8 @@ class CellRun:
         plan = self._planner.plan(cell)
         with self._store.open(plan.experiment, lambda: self._display.waiting(cell)) as draft:
             if record := draft.finished():
-                self._display.cell_line(cell, "already recorded")
+                earlier = record.finished_at < self._started_at
+                self._display.cell_line(cell, "already recorded" if earlier else f"{record.seconds:.1f} s")
                 return record
             with self._display.progress(cell, len(plan.job.images)) as advance:
                 benchmark = request.getfixturevalue("benchmark")
@@ -112,6 +123,7 @@ class CellRun:
         return [result.cell for result in self._results if result.record.experiment.key not in shown]
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        self._planner.supplies.close()
         if self._results:
             try:
                 self._display.written = render_reports(self._reports)

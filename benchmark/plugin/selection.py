@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Generator
-from itertools import zip_longest
+from itertools import groupby, zip_longest
 
 import pytest
 
@@ -23,18 +23,23 @@ def _delimited(word: str) -> str:
 
 
 def _refusal(problem: str, cells: Collection[Cell]) -> pytest.UsageError:
-    columns = zip_longest(*(cell.words for cell in cells), fillvalue="")
-    listing = "".join(f"\n  {' '.join(dict.fromkeys(column)).strip()}" for column in columns)
+    listing = ""
+    for _, of_one_paper in groupby(cells, lambda cell: cell.paper):
+        columns = zip_longest(*(cell.words for cell in of_one_paper), fillvalue="")
+        listing += "\n" + "".join(f"\n  {' '.join(dict.fromkeys(column)).strip()}" for column in columns)
     return pytest.UsageError(f"{problem} Join these whole words with and, or, not:{listing}")
 
 
 def _whole_words(expression: str, cells: Collection[Cell], *, only_cells: bool) -> str:
     known = {word for cell in cells for word in cell.words}
+    names = {cell.name for cell in cells}
 
     def rewrite(match: re.Match[str]) -> str:
         name = match[0].lower()
         if name in OPERATORS:
             return name
+        if name in names:  # Its words alone could fit another cell, as "medium" is a target and a substitute.
+            return _delimited(name)
         if known.issuperset(words := name.split("-")):
             return f"({' and '.join(map(_delimited, words))})"
         if only_cells:
@@ -51,7 +56,7 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
     if not cells or not expression:
         return (yield)
     for item, cell in cells.items():
-        item.extra_keyword_matches.update(map(_delimited, cell.words))
+        item.extra_keyword_matches.update(map(_delimited, (cell.name, *cell.words)))
     config.option.keyword = _whole_words(expression, cells.values(), only_cells=len(cells) == len(items))
     try:
         yield

@@ -1,28 +1,19 @@
 """The checks that stand under a table of defended targets."""
 
-from dataclasses import dataclass
-
 from querybench.benchmark.cells import TITLES
 from querybench.benchmark.estimates import Estimate, success_rate
 from querybench.benchmark.records import Audit
+from querybench.benchmark.reports.annex import Annex
 from querybench.benchmark.reports.figures import NOTHING, percentage
 from querybench.benchmark.reports.layout import stand_in_mark
 from querybench.benchmark.reports.sections import Section
 from querybench.benchmark.results import Result
 
 
-@dataclass(frozen=True)
-class Check:
-    title: str
-    reading: str
-    headers: tuple[str, ...]
-    rows: list[tuple[str, ...]]
-
-
-def checks_of(section: Section) -> list[Check]:
+def checks_of(section: Section) -> list[Annex]:
     audited = [(result, result.record.audit) for result in section.results.values() if result.record.audit]
     checks = [
-        Check(
+        Annex(
             "Does the randomised target fall with no attack?",
             "One wrong answer counts as a success, so every check is a lottery ticket. The clean image was sent as "
             "often as the attack checked its longest-lived image. The last column is the share of wrong answers when "
@@ -30,7 +21,7 @@ def checks_of(section: Section) -> list[Check]:
             ("Dataset", "Target", "Attack", "Images", "Checks", "Attack, success %", "Clean, success %", "Holds %"),
             [_luck_row(result, audit) for result, audit in audited if audit.resends is not None],
         ),
-        Check(
+        Annex(
             "Is the target robust, or are its gradients masked?",
             "White-box PGD takes 20 steps of ε/4 on the same images, straight through any purifier. If it fools nearly "
             "all of them, the target is not robust, and a low rate above means only that those attacks ran out of "

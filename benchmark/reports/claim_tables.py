@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass, replace
 
-from querybench.benchmark.cells import TITLES, Cell, tables
-from querybench.benchmark.claims import Claim, claim_cells
+from querybench.benchmark.catalogue import tables
+from querybench.benchmark.cells import TITLES, Cell
+from querybench.benchmark.claims import Claim, DastClaim, claim_cells
 from querybench.benchmark.estimates import Estimate
 from querybench.benchmark.pairwise import cost_ratio, success_gain
-from querybench.benchmark.records import Grade, Record
+from querybench.benchmark.records import Protocol, Record
 from querybench.benchmark.reports.figures import NOTHING
-from querybench.benchmark.reports.layout import STAND_IN_MARK
+from querybench.benchmark.reports.layout import stand_in_mark
 from querybench.benchmark.reports.sections import Section, sections_of
 from querybench.benchmark.results import Result
 
@@ -40,13 +41,36 @@ def tabulate_claim(claim: Claim, sections: list[Section]) -> ClaimTable:
     return ClaimTable(claim.sentence, headers, sorted(rows, key=lambda row: row[:2]))
 
 
+def tabulate_dast_claim(claim: DastClaim, records: list[Record]) -> ClaimTable:
+    rows: list[tuple[str, ...]] = []
+    for section in sections_of(tables()[claim.table], records):
+        results = {cell.words: result for cell, result in section.results.items()}
+        for words, result in results.items():
+            rival = results.get(tuple(claim.rival if word == claim.winner else word for word in words))
+            if claim.covers(result.cell) and rival and _comparable(result, rival):
+                gain, protocol = success_gain(result.record, rival.record), section.protocol
+                rows.append(
+                    (
+                        f"{result.cell.attack_title}, {result.cell.goal}",
+                        result.record.experiment.ingredients["target"].title,
+                        str(result.figures.images),
+                        _run(protocol),
+                        *_judged(gain, "+.1f", result, rival),
+                        _finding(gain, "success"),
+                    )
+                )
+    return ClaimTable(
+        claim.sentence, ("Attack", "Target", "Images", "Run", MEASURES["success"], "95 %", "Finding"), rows
+    )
+
+
 def _setting(cell: Cell) -> Cell:
     return replace(cell, table="", published=None)
 
 
 def _comparable(first: Result, second: Result) -> bool:
     ours, theirs = first.record.experiment.ingredients, second.record.experiment.ingredients
-    same = all(ours[role].checksum == theirs[role].checksum for role in ours.keys() & theirs.keys())
+    same = all(ours[role].checksum == theirs[role].checksum for role in ours.keys() & theirs.keys() - {"substitute"})
     return same and not first.rejected and not second.rejected
 
 
@@ -54,25 +78,31 @@ def _row(claim: Claim, result: Result, rival: Result) -> tuple[str, ...]:
     cell, experiment = result.cell, result.record.experiment
     protocol = experiment.protocol
     estimate = (cost_ratio if claim.measure == "cost" else success_gain)(result.record, rival.record)
-    style = ".2f" if claim.measure == "cost" else "+.1f"
-    stand_in = Grade.STAND_IN in (experiment.grade, rival.record.experiment.grade)
     return (
         f"{TITLES[cell.dataset]}, {TITLES[cell.norm]}, {cell.goal}",
         experiment.ingredients["target"].title,
         protocol.counting,
         str(result.figures.images),
         str(protocol.budget),
-        f"{protocol.preset}, {protocol.image_source}, {protocol.device_kind}, seed {protocol.seed}",
-        format(estimate.value, style) + (STAND_IN_MARK if stand_in else ""),
-        " to ".join(format(end, style) for end in estimate.interval) if estimate.interval else NOTHING,
-        _finding(claim, estimate),
+        _run(protocol),
+        *_judged(estimate, ".2f" if claim.measure == "cost" else "+.1f", result, rival),
+        _finding(estimate, claim.measure, claim.bound),
     )
 
 
-def _finding(claim: Claim, estimate: Estimate) -> str:
+def _run(protocol: Protocol) -> str:
+    return f"{protocol.preset}, {protocol.image_source}, {protocol.device_kind}, seed {protocol.seed}"
+
+
+def _judged(estimate: Estimate, style: str, result: Result, rival: Result) -> tuple[str, str]:
+    interval = " to ".join(format(end, style) for end in estimate.interval) if estimate.interval else NOTHING
+    return format(estimate.value, style) + (stand_in_mark(result) or stand_in_mark(rival)), interval
+
+
+def _finding(estimate: Estimate, measure: str, bound: float = 1) -> str:
     if estimate.interval:
         low, high = estimate.interval
-        holds, fails = (high < claim.bound, low > claim.bound) if claim.measure == "cost" else (low > 0, high < 0)
+        holds, fails = (high < bound, low > bound) if measure == "cost" else (low > 0, high < 0)
         if holds or fails:
             return "observed" if holds else "contrary observed"
     return "cannot tell"

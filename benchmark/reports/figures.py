@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import attrgetter
 
-from querybench.benchmark.cells import Published
+from querybench.benchmark.cells import Cell, Published
+from querybench.benchmark.dast_cells import DAST
 from querybench.benchmark.estimates import Estimate, Figures
 from querybench.benchmark.results import Result
 
@@ -48,7 +49,26 @@ METRICS = (
     Metric("median", "Median queries", attrgetter("median_queries"), attrgetter("median_queries"), count),
 )
 MAXIMUM = Metric("maximum", "Max. queries", attrgetter("max_queries"), attrgetter("max_queries"), count)
-COMPARISON_HEADERS = ("Cell", "Images", *(metric.title for metric in METRICS), "Avg. calls", "Verdict")
+DAST_METRICS = (
+    replace(METRICS[0], write="{:.2f}".format),
+    Metric("distance", "Distance", attrgetter("mean_distance"), attrgetter("distance"), "{:.2f}".format),
+)
+
+
+def metrics_of(cell: Cell) -> tuple[Metric, ...]:
+    """Those of the cell's table, in its order."""
+    success, mean, median = METRICS
+    if cell.paper is DAST:
+        return (*DAST_METRICS, mean) if cell.table == "dast6" else DAST_METRICS
+    return (mean, median, MAXIMUM, success) if cell.table == "table2" else METRICS
+
+
+def _compared(cell: Cell) -> tuple[Metric, ...]:
+    return metrics_of(cell) if cell.paper is DAST else METRICS
+
+
+def comparison_headers(cell: Cell) -> tuple[str, ...]:
+    return "Cell", "Images", *(metric.title for metric in _compared(cell)), "Avg. calls", "Verdict"
 
 
 def verdict_text(result: Result) -> str:
@@ -61,7 +81,7 @@ def comparison_row(result: Result) -> list[str]:
     return [
         result.cell.name,
         str(figures.images),
-        *(f"{metric.ours(figures)} ({metric.published(result.cell.published)})" for metric in METRICS),
+        *(f"{metric.ours(figures)} ({metric.published(result.cell.published)})" for metric in _compared(result.cell)),
         NOTHING if figures.mean_calls is None else count(figures.mean_calls),
         verdict_text(result),
     ]

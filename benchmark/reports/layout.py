@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from querybench.benchmark.cells import TITLES, Cell
+from querybench.benchmark.cells import Cell
 from querybench.benchmark.records import Grade
-from querybench.benchmark.reports.figures import MAXIMUM, METRICS, NOTHING, Metric
+from querybench.benchmark.reports.figures import MAXIMUM, Metric, metrics_of
 from querybench.benchmark.reports.sections import Section
 from querybench.benchmark.results import Result
 
@@ -28,7 +28,7 @@ class Row:
 @dataclass(frozen=True)
 class Block:
     dataset: str
-    norm: str
+    part: str  # a norm or a goal
     rows: list[Row]
 
 
@@ -36,32 +36,41 @@ class Block:
 class Grid:
     metrics: list[str]
     targets: list[str]
+    block_kind: str
     blocks: list[Block]
+    footnotes: list[str]
 
 
 def lay_out(section: Section) -> Grid:
-    """A dataset and norm of which no cell was run is left out."""
-    success, mean, median = METRICS
-    metrics = (mean, median, MAXIMUM, success) if MAXIMUM.published(section.cells[0].published) != NOTHING else METRICS
-    blocks = []
-    for (dataset, norm), group in groupby(section.cells, lambda cell: (cell.dataset, cell.norm)):
+    """A block of which no cell was run is left out."""
+    first = section.cells[0]
+    blocks, metrics = [], metrics_of(first)
+    slips = list(dict.fromkeys(slip for cell in section.cells for slip in cell.slips))
+    for (dataset, part), group in groupby(section.cells, lambda cell: cell.block):
         cells = list(group)
         if any(reading in section.results for cell in cells for reading in cell.readings):
-            rows = [Row(row[0].attack_title, _lines(row, metrics, section.results)) for row in _rows(cells, section)]
-            blocks.append(Block(TITLES[dataset], TITLES[norm], rows))
-    targets = dict.fromkeys(TITLES[cell.target] for cell in section.cells)
-    return Grid([metric.title for metric in metrics], list(targets), blocks)
+            rows = [
+                Row(row[0].attack_title, _lines(row, metrics, section.results, slips)) for row in _rows(cells, section)
+            ]
+            blocks.append(Block(dataset, part, rows))
+    targets = list(dict.fromkeys(cell.column for cell in section.cells))
+    footnotes = [f"[{number}] {slip}" for number, slip in enumerate(slips, 1)]
+    return Grid([metric.title for metric in metrics], targets, first.block_kind, blocks, footnotes)
 
 
 def _rows(cells: list[Cell], section: Section) -> Iterator[Sequence[Cell]]:
-    for _, row in groupby(cells, lambda cell: cell.attack):
+    for _, row in groupby(cells, lambda cell: cell.attack_title):
         as_written, *as_released = zip(*(cell.readings for cell in row), strict=True)
         yield as_written
         yield from (row for row in as_released if any(cell in section.results for cell in row))
 
 
-def _lines(cells: Sequence[Cell], metrics: Sequence[Metric], results: dict[Cell, Result]) -> list[Line]:
+def _lines(
+    cells: Sequence[Cell], metrics: Sequence[Metric], results: dict[Cell, Result], slips: list[str]
+) -> list[Line]:
     published = [metric.published(cell.published) for metric in metrics for cell in cells]
+    for position, cell in enumerate(cells):
+        published[position] += "".join(f" [{slips.index(slip) + 1}]" for slip in cell.slips)
     if not any(cell in results for cell in cells):
         return [Line("paper only", published)]
     columns = [(metric, results.get(cell)) for metric in metrics for cell in cells]
@@ -70,7 +79,7 @@ def _lines(cells: Sequence[Cell], metrics: Sequence[Metric], results: dict[Cell,
         Line("95 %", [metric.interval(result.figures) if result else "" for metric, result in columns]),
         Line("paper", published),
     ]
-    verdicts = [_verdict(metric, result) if result and metric in METRICS else "" for metric, result in columns]
+    verdicts = [_verdict(metric, result) if result and metric is not MAXIMUM else "" for metric, result in columns]
     return [*lines, Line("verdict", verdicts)] if any(verdicts) else lines
 
 

@@ -4,26 +4,28 @@ from dataclasses import replace
 from pathlib import Path
 
 from querybench.benchmark.ablations import ablation_cells
-from querybench.benchmark.cells import TITLES, tables
-from querybench.benchmark.claims import PUBLISHED_CLAIMS, SOURCES_OF_THE_SAVING
+from querybench.benchmark.catalogue import tables
+from querybench.benchmark.cells import SIMULATOR_PAPER, TITLES
+from querybench.benchmark.claims import DAST_CLAIMS, PUBLISHED_CLAIMS, SOURCES_OF_THE_SAVING
+from querybench.benchmark.dast_cells import DAST
 from querybench.benchmark.records import Record
 from querybench.benchmark.reports.ablation_plots import plot_ablations
 from querybench.benchmark.reports.audit_tables import checks_of
-from querybench.benchmark.reports.claim_tables import claim_sections, tabulate_claim
-from querybench.benchmark.reports.figures import COMPARISON_HEADERS, comparison_row
+from querybench.benchmark.reports.claim_tables import claim_sections, tabulate_claim, tabulate_dast_claim
+from querybench.benchmark.reports.figures import comparison_headers, comparison_row
 from querybench.benchmark.reports.layout import STAND_IN_MARK, lay_out
 from querybench.benchmark.reports.markup import FORMATS, MARKDOWN
 from querybench.benchmark.reports.plots import plots_of
 from querybench.benchmark.reports.provenance import INGREDIENT_HEADERS, ingredient_rows, missing_datasets, notes
 from querybench.benchmark.reports.sections import Section, sections_of
+from querybench.benchmark.reports.substitutes import substitute_annexes, substitute_plots
 from querybench.benchmark.store import RecordStore
 from querybench.models.errors import QuerybenchError
 from querybench.models.storage import staged
 
-PAPER = "Simulating Unknown Target Models for Query-Efficient Black-box Attacks (CVPR 2021)"
 LEGEND = (
-    "Averages and medians are over the successes. Queries follow the paper's rule, under which some success checks "
-    "are free. Calls count every image that the target saw.",
+    "Averages and medians of queries are over the successes. Queries follow the paper's rule, under which some success "
+    "checks are free. Calls count every image that the target saw. Distances are mean ℓ₂ norms over all attempts.",
     f"{STAND_IN_MARK} marks a figure from stand-in models or images. It says nothing about the published one.",
     "A cell gets a verdict only at the paper's budget, with at least 100 images and no stand-in. A verdict is "
     "indicative, and in brackets in the tables, unless the weights and images are the authors' own.",
@@ -34,19 +36,20 @@ def render_files(records: list[Record], *, draw: bool = True) -> dict[str, bytes
     """Every file of the reports folder, by its path there."""
     sections = {name: sections_of(cells, records) for name, cells in tables().items()}
     plots = {name: _plots(name, found if draw else []) for name, found in sections.items()}
-    shared = {"titles": TITLES, "paper": PAPER, "legend": LEGEND}
+    shared = {"titles": TITLES, "legend": LEGEND}
     rendered = {}
     for output in FORMATS:
         for name in sections:
             rendered[f"{name}.{output.suffix}"] = output.render(
                 "table",
                 name=name,
+                paper=tables()[name][0].paper.title,
                 sections=sections[name],
                 lay_out=lay_out,
                 ingredient_headers=INGREDIENT_HEADERS,
                 ingredient_rows=ingredient_rows,
                 notes=notes,
-                checks_of=checks_of,
+                annexes=lambda section: checks_of(section) + substitute_annexes(section),
                 missing_datasets=missing_datasets,
                 plots=[list(drawn) for drawn in plots[name]],
                 **shared,
@@ -54,7 +57,7 @@ def render_files(records: list[Record], *, draw: bool = True) -> dict[str, bytes
         rendered[f"summary.{output.suffix}"] = output.render(
             "summary",
             tables=sections,
-            comparison_headers=COMPARISON_HEADERS,
+            comparison_headers=lambda section: comparison_headers(section.cells[0]),
             comparison_rows=lambda section: [comparison_row(result) for result in section.results.values()],
             **shared,
         )
@@ -71,7 +74,8 @@ def _plots(table: str, sections: list[Section]) -> list[dict[str, bytes]]:
     plots, drawn = [], set[str]()
     for section in sections:
         fresh = {cell: result for cell, result in section.results.items() if cell.dataset not in drawn}
-        plots.append(plots_of(table, replace(section, results=fresh)) if fresh else {})
+        draw = substitute_plots if section.cells[0].paper is DAST else plots_of
+        plots.append(draw(table, replace(section, results=fresh)) if fresh else {})
         drawn |= {cell.dataset for cell in fresh}
     return plots
 
@@ -83,7 +87,9 @@ def _claims_page(records: list[Record], ablation_plots: list[str]) -> str:
         "Where its saving comes from": SOURCES_OF_THE_SAVING,
     }
     tabulated = {heading: [tabulate_claim(claim, sections) for claim in claims] for heading, claims in groups.items()}
-    return MARKDOWN.render("claims", paper=PAPER, groups=tabulated, ablation_plots=ablation_plots)
+    dast = [tabulate_dast_claim(claim, records) for claim in DAST_CLAIMS]
+    papers = SIMULATOR_PAPER.title, DAST.title
+    return MARKDOWN.render("claims", papers=papers, groups=tabulated, dast=dast, ablation_plots=ablation_plots)
 
 
 def render_reports(folder: Path) -> list[Path]:

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime
 
-from querybench.benchmark.cells import PUBLISHED_BUDGET, PUBLISHED_IMAGES, Cell
+from querybench.benchmark.cells import Cell
 from querybench.benchmark.records import Grade, Protocol, Record
 from querybench.benchmark.results import Result
 
@@ -22,15 +22,15 @@ class Section:
 
     @property
     def heading(self) -> str:
-        protocol = self.protocol
+        protocol, paper = self.protocol, self.cells[0].paper
         stand_ins = sum(result.record.experiment.grade is Grade.STAND_IN for result in self.results.values())
         caveats = {
             "stand-ins": stand_ins == len(self.results),
             "some stand-ins": 0 < stand_ins < len(self.results),
             "not the authors' weights or images": any(result.verdict.indicative for result in self.results.values()),
-            "smaller sample": protocol.images < PUBLISHED_IMAGES,
-            "cut budget": protocol.budget < PUBLISHED_BUDGET,
-            "raised budget": protocol.budget > PUBLISHED_BUDGET,
+            "smaller sample": protocol.images < paper.images,
+            "cut budget": protocol.budget < (paper.budget or 0),
+            "raised budget": protocol.budget > (paper.budget or protocol.budget),
         }
         present = ", ".join(caveat for caveat, applies in caveats.items() if applies)
         warning = "" if self.judged else ": not comparable with the paper"
@@ -38,12 +38,13 @@ class Section:
 
     @property
     def description(self) -> str:
-        protocol = self.protocol
+        protocol, paper = self.protocol, self.cells[0].paper
+        budget = f"{paper.budget:,} queries" if paper.budget else "states no budget"
         verdicts = Counter(map(_kind_of_verdict, self.results.values()))
         return (
             f"Up to {protocol.images:,} images from the {protocol.image_source}, a budget of {protocol.budget:,} "
             f"queries, {protocol.counting} counting, seed {protocol.seed}, on {protocol.device_kind.upper()}. "
-            f"The paper has {PUBLISHED_IMAGES:,} images and {PUBLISHED_BUDGET:,} queries. "
+            f"The paper has {paper.images:,} images and {budget}. "
             f"Cells run: {len({cell.words for cell in self.results})} of {len(self.cells)} "
             f"({'; '.join(f'{word}: {number}' for word, number in sorted(verdicts.items()))})."
         )

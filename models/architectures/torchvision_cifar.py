@@ -12,6 +12,14 @@ def _with_cifar_stem(network: nn.Module) -> nn.Module:
     return network
 
 
+def resnet18(classes: int) -> nn.Module:
+    return _with_cifar_stem(ResNet(BasicBlock, [2, 2, 2, 2], classes))
+
+
+def resnet50(classes: int) -> nn.Module:
+    return _with_cifar_stem(ResNet(Bottleneck, [3, 4, 6, 3], classes))
+
+
 def resnet34(classes: int, *, cifar_stem: bool = True) -> nn.Module:
     """The Simulator, with the authors' initial weights."""
     network: nn.Module = ResNet(BasicBlock, [3, 4, 6, 3], classes)

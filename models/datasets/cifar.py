@@ -31,7 +31,7 @@ class Cifar(Dataset):
     files: dict[Split, tuple[str, ...]]
     label_key: str
     shape: tuple[int, int, int] = (3, 32, 32)
-    bundled: bool = True
+    bundled: int = 20
 
     def _read(self, split: Split, choose: Callable[[Tensor], Tensor]) -> Images:
         batches = [self._read_batch(self.folder / name) for name in self.files[split]]
@@ -66,8 +66,7 @@ CIFAR10 = Cifar(
     name="cifar10",
     title="CIFAR-10",
     classes=10,
-    url="https://www.cs.toronto.edu/~kriz/cifar-10-python.tar.gz",
-    checksum="md5:c58f30108f718f92721af3b95e74349a",
+    archives={"https://www.cs.toronto.edu/~kriz/cifar-10-python.tar.gz": "md5:c58f30108f718f92721af3b95e74349a"},
     folder_name="cifar-10-batches-py",
     files={"train": tuple(f"data_batch_{number}" for number in range(1, 6)), "test": ("test_batch",)},
     sizes={"train": 50_000, "test": 10_000},
@@ -77,8 +76,7 @@ CIFAR100 = Cifar(
     name="cifar100",
     title="CIFAR-100",
     classes=100,
-    url="https://www.cs.toronto.edu/~kriz/cifar-100-python.tar.gz",
-    checksum="md5:eb9058c3a382ffc7106e4002c42a8d85",
+    archives={"https://www.cs.toronto.edu/~kriz/cifar-100-python.tar.gz": "md5:eb9058c3a382ffc7106e4002c42a8d85"},
     folder_name="cifar-100-python",
     files={"train": ("train",), "test": ("test",)},
     sizes={"train": 50_000, "test": 10_000},

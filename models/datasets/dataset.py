@@ -26,10 +26,9 @@ class Dataset(ABC):
     classes: int
     shape: tuple[int, int, int]
     sizes: dict[Split, int]
-    url: str
-    checksum: str
+    archives: dict[str, str]  # checksums, by URL
     folder_name: str
-    bundled: bool  # whether a few of its images ship with querybench
+    bundled: int  # how many of its images ship with querybench
 
     @property
     def folder(self) -> Path:
@@ -67,12 +66,14 @@ class Dataset(ABC):
         )
 
     def _download(self) -> None:
-        archive = data_folder() / self.url.rsplit("/", 1)[1]
         with FileLock(f"{self.folder}.lock"):
             if self.on_disk():
                 return
             by_hand = f"unpack it yourself as {self.folder} (QUERYBENCH_DATA names the parent folder)"
-            download(self.url, archive, self.checksum, by_hand=by_hand)
+            paths = {url: data_folder() / url.rsplit("/", 1)[1] for url in self.archives}
+            for url, path in paths.items():
+                download(url, path, self.archives[url], by_hand=by_hand)
             with staged(self.folder) as draft:
                 draft.mkdir()
-                self._unpack(archive, draft)
+                for path in paths.values():
+                    self._unpack(path, draft)

@@ -1,4 +1,4 @@
-"""The three orders in which test images are offered to an attack."""
+"""The orders in which test images are offered to an attack."""
 
 from pathlib import Path
 
@@ -12,15 +12,18 @@ from querybench.models.errors import QuerybenchError
 from querybench.models.storage import BUNDLED, data_folder
 from querybench.models.weights import AUTHORS_FILES
 
-BUNDLED_COUNT = 20
 AUTHORS_COUNT = 1_000
 AUTHORS_SEED = 1234
 
 
 def bundled_sample(dataset: Dataset) -> Images:
-    """The first images of the official test set."""
+    """The first images of the official test set, or for MNIST those of the training set that no bundled model saw."""
     stored = load_file(BUNDLED / f"{dataset.name}_images.safetensors")
     return Images(stored["pixels"], stored["labels"], torch.arange(len(stored["labels"])))
+
+
+def ordered_test_set(dataset: Dataset) -> Images:
+    return dataset.load("test")
 
 
 def shuffled_test_set(dataset: Dataset) -> Images:

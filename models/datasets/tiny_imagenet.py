@@ -126,8 +126,7 @@ TINY_IMAGENET = TinyImageNet(
     classes=200,
     shape=(3, 64, 64),
     sizes={"train": 100_000, "test": 10_000},
-    url="http://cs231n.stanford.edu/tiny-imagenet-200.zip",
-    checksum="md5:90528d7ca1a48142e341f4ef8d21d0de",
+    archives={"http://cs231n.stanford.edu/tiny-imagenet-200.zip": "md5:90528d7ca1a48142e341f4ef8d21d0de"},
     folder_name="tiny-imagenet-200",
-    bundled=False,  # ImageNet's terms do not allow it.
+    bundled=0,  # ImageNet's terms do not allow it.
 )

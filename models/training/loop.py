@@ -20,7 +20,7 @@ CHECKPOINT_SECONDS = 60.0
 class Lesson:
     optimiser: torch.optim.Optimizer
     backward_at: Callable[[int], float]  # leaves a step's gradients on the parameters, and returns its loss
-    learning_rate_at: Callable[[int], float]
+    learning_rate_at: Callable[[int], float]  # times a parameter group's "rate_factor", if it has one
     own_state: dict[str, Tensor] = field(default_factory=dict)  # what else it learns; checkpoints keep it
 
 
@@ -41,7 +41,7 @@ def fit(module: nn.Module, lesson: Lesson, steps: int, *, checkpoint: Path, iden
         for step in progress:
             _seed(step, device)
             for group in optimiser.param_groups:
-                group["lr"] = lesson.learning_rate_at(step)
+                group["lr"] = lesson.learning_rate_at(step) * group.get("rate_factor", 1)
             optimiser.zero_grad()
             loss = lesson.backward_at(step)
             optimiser.step()

@@ -19,8 +19,9 @@ class Workload:
 class Recipe(ABC):
     pool: tuple[str, ...] = ()  # the networks that it learns from; a name without a dot takes its dataset
     stored_as_half: bool = False  # halves the file; the weights are float32 again once loaded
-    # Train on only the first few of each class. The checksum of the training set stands for this in the weights file.
-    images_per_class: int | None = field(default=None, repr=False)
+    # These two choose the training set, whose checksum stands for them in the weights file.
+    images_per_class: int | None = field(default=None, repr=False)  # only the first few of each class
+    held_out: int = field(default=0, repr=False)  # all but the first so many
 
     @abstractmethod
     def total_steps(self, training_images: int) -> int: ...
@@ -71,6 +72,7 @@ class ClassifierRecipe(Recipe):
     nesterov: bool = False
     batch_size: int = 128
     max_shift: int = 4  # pixels
+    mirrored: bool = field(default=True, repr=False)  # It goes with the dataset: digits are not.
 
     def total_steps(self, training_images: int) -> int:
         return self.epochs * (training_images // self.batch_size)
@@ -178,3 +180,44 @@ class AutoencoderRecipe(Recipe):
     def workload(self) -> Workload:
         images = self.tasks_per_step * self.images_per_task
         return Workload(own=images * self.inner_steps, pool_backward=images)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LogisticRecipe(Recipe):
+    """One-versus-rest logistic regression with an ℓ₂ penalty, fitted in one go by liblinear."""
+
+    inverse_penalty: float = 2  # C
+    seed: int = 42
+
+    def total_steps(self, training_images: int) -> int:
+        return 1
+
+    @property
+    def workload(self) -> Workload:
+        return Workload(own=1_000_000)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SubstituteRecipe(Recipe):
+    """DaST. Its pool is the one target that it queries. `docs/dast.md` explains the settings."""
+
+    access: Literal["scores", "labels"]  # DaST-P or DaST-L
+    steps: int
+    batch_size: int = 500
+    generator: Literal["paper", "slim"] = "paper"
+    substitute_rate: float = 1e-4
+    generator_rate: float = 1e-4  # 0 freezes it
+    distance: Literal["equation_5", "probabilities", "log_probabilities"] = "log_probabilities"
+    probability_weight: float = 1  # β
+    control_weight: float = 0.2  # α
+    control_threshold: float = 0.1  # 0 keeps α constant
+    control_label: Literal["branch", "answer"] = "branch"
+    selection: Literal["last_healthy", "test_data"] = "last_healthy"
+    assessed_images: int = 2_000
+
+    def total_steps(self, training_images: int) -> int:
+        return self.steps
+
+    @property
+    def workload(self) -> Workload:
+        return Workload(own=2 * self.batch_size, pool_forward=self.batch_size)

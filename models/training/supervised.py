@@ -14,13 +14,13 @@ from querybench.models.training.recipe import ClassifierRecipe
 from querybench.models.training.trainer import Course
 
 
-def augment(pixels: Tensor, max_shift: int) -> Tensor:
+def augment(pixels: Tensor, max_shift: int, mirrored: bool = True) -> Tensor:
     """Shift each image by its own offset, filling with black, and mirror half of them."""
     count, _, height, width = pixels.shape
     top, left = torch.randint(2 * max_shift + 1, (2, count), device=pixels.device)
     windows = functional.pad(pixels, [max_shift] * 4).unfold(2, height, 1).unfold(3, width, 1)
     shifted = windows[torch.arange(count, device=pixels.device), :, top, left]
-    return torch.where(torch.rand(count, 1, 1, 1, device=pixels.device) < 0.5, shifted.flip(3), shifted)
+    return torch.where(torch.rand(count, 1, 1, 1, device=pixels.device) < 0.5 * mirrored, shifted.flip(3), shifted)
 
 
 def shuffled_batches(images: Images, size: int) -> Callable[[int], Images]:
@@ -57,7 +57,9 @@ def teach_classifier(
 
     def backward_at(step: int) -> float:
         batch = batch_at(step)
-        inputs = inputs_of(batch) if inputs_of else to_unit_range(augment(batch.pixels, recipe.max_shift))
+        inputs = (
+            inputs_of(batch) if inputs_of else to_unit_range(augment(batch.pixels, recipe.max_shift, recipe.mirrored))
+        )
         loss = functional.cross_entropy(course.student(inputs), batch.labels)
         loss.backward()
         return loss.item()

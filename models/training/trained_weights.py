@@ -11,6 +11,7 @@ from torch import Tensor
 
 from querybench.models.errors import QuerybenchError, UnavailableError
 from querybench.models.storage import BUNDLED, file_checksum, staged, weights_folder
+from querybench.models.training.history import History
 from querybench.models.training.recipe import Recipe
 from querybench.models.weights import Checkpoint, Weights
 
@@ -28,6 +29,7 @@ class TrainingReport(BaseModel, frozen=True):
     trained_for: str | None = None
     pool: dict[str, str] = {}  # checksums, by name
     stand_in_pool: bool = False
+    history: History | None = None  # of a substitute
 
 
 def save_trained(path: Path, tensors: dict[str, Tensor], report: TrainingReport) -> None:
@@ -53,6 +55,7 @@ def _read(path: Path, name: str, fix: str) -> Checkpoint:
         origin=str(path),
         fix=fix,
         clean_accuracy=report.clean_accuracy,
+        history=report.history,
     )
 
 
@@ -87,6 +90,8 @@ class Trained(Weights):
         if (path := self._longest()) is None:
             return None
         report = read_report(path, self._repair)
+        if report.history and report.history.shortfall:
+            return report.history.shortfall
         if report.steps < report.recipe_steps:
             return f"trained for {report.steps:,} of {report.recipe_steps:,} steps"
         return f"trained on a pool with stand-ins ({', '.join(report.pool)})" if report.stand_in_pool else None

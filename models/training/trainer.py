@@ -1,6 +1,7 @@
 """Trains a registry model into its weights file, whatever its recipe."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,8 +15,9 @@ from querybench.models.datasets import DATASETS
 from querybench.models.datasets.images import Images
 from querybench.models.errors import QuerybenchError
 from querybench.models.registry import LoadedModel, Model
+from querybench.models.training.history import History
 from querybench.models.training.loop import Lesson, fit
-from querybench.models.training.recipe import ClassifierRecipe, Recipe
+from querybench.models.training.recipe import Recipe
 from querybench.models.training.trained_weights import Trained, TrainingReport, read_report, save_trained
 
 
@@ -32,7 +34,8 @@ class Course:
 
 def _images_needed(recipe: Recipe, name: str) -> int:
     dataset = DATASETS[name]
-    return recipe.images_per_class * dataset.classes if recipe.images_per_class else dataset.sizes["train"]
+    chosen = recipe.images_per_class * dataset.classes if recipe.images_per_class else dataset.sizes["train"]
+    return chosen - recipe.held_out
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,15 @@ class Training:
             raise QuerybenchError(f"{self.destination} comes from another recipe or pool. Move it away to train again.")
         return True
 
+    @contextmanager
+    def exclusively(self) -> Iterator[None]:
+        try:
+            lock = FileLock(self.destination.with_suffix(".lock")).acquire(blocking=False)
+        except Timeout as error:
+            raise QuerybenchError(f"Another process is training {self.model.name}. Wait for it, or stop it.") from error
+        with lock:
+            yield
+
     def run(
         self,
         teach: Callable[[Any, Course], Lesson],
@@ -77,11 +89,7 @@ class Training:
         *,
         stand_in_pool: bool = False,
     ) -> None:
-        try:
-            lock = FileLock(self.destination.with_suffix(".lock")).acquire(blocking=False)
-        except Timeout as error:
-            raise QuerybenchError(f"Another process is training {self.model.name}. Wait for it, or stop it.") from error
-        with lock:
+        with self.exclusively():
             if not self.is_finished([member.model for member in pool]):
                 self._train(teach, device, pool, stand_in_pool)
 
@@ -89,13 +97,13 @@ class Training:
         self, teach: Callable[[Any, Course], Lesson], device: torch.device, pool: Sequence[LoadedModel], stand_in: bool
     ) -> None:
         recipe, dataset = self.weights.recipe, DATASETS[self.dataset]
-        images = dataset.load("train", recipe.images_per_class)
+        images = dataset.load("train", recipe.images_per_class)[recipe.held_out :]
         if len(images) < (needed := _images_needed(recipe, self.dataset)) and self.steps == self.recipe_steps:
             raise QuerybenchError(
                 f"{self.model.name} trains on {needed:,} images, but {dataset.folder} has only {len(images):,} of "
                 "them. Move it away to have the whole dataset downloaded, or train a stand-in with --steps."
             )
-        test_set = dataset.load("test") if isinstance(recipe, ClassifierRecipe) else None
+        test_set = dataset.load("test") if self.model.is_classifier else None
         pool_checksums = {member.model.name: member.checksum for member in pool}
         student = self.model.untrained().to(device)
         course = Course(
@@ -108,7 +116,20 @@ class Training:
         checkpoint = self.destination.with_suffix(".checkpoint")
         identity = f"{recipe} {images.checksum} {pool_checksums}"
         fit(student, teach(recipe, course), self.steps, checkpoint=checkpoint, identity=identity, title=self.model.name)
+        self.store(student, pool, test_set, training_set=images.checksum, stand_in=stand_in)
+        checkpoint.unlink(missing_ok=True)
 
+    def store(
+        self,
+        student: Classifier,
+        pool: Sequence[LoadedModel],
+        test_set: Images | None,
+        *,
+        training_set: str,
+        stand_in: bool,
+        history: History | None = None,
+    ) -> None:
+        recipe, device = self.weights.recipe, next(student.parameters()).device
         stored_type = torch.float16 if recipe.stored_as_half else torch.float32
         tensors = {
             key: tensor.to("cpu", stored_type if tensor.is_floating_point() else tensor.dtype).contiguous()
@@ -120,11 +141,11 @@ class Training:
             steps=self.steps,
             recipe_steps=self.recipe_steps,
             recipe=repr(recipe),
-            training_set=images.checksum,
+            training_set=training_set,
             clean_accuracy=accuracy(student, test_set, device) if test_set and whole else None,
             trained_for=self.model.name if recipe.pool else None,
-            pool=pool_checksums,
+            pool={member.model.name: member.checksum for member in pool},
             stand_in_pool=stand_in,
+            history=history,
         )
         save_trained(self.destination, tensors, report)
-        checkpoint.unlink(missing_ok=True)

@@ -12,7 +12,7 @@ from torch import nn
 from querybench.models.architectures.prototype_head import prototype_key, with_prototype_head
 from querybench.models.architectures.resnet import bottleneck_resnet
 from querybench.models.classifier import CIFAR_PREPROCESSING, NO_PREPROCESSING
-from querybench.models.datasets import DATASETS
+from querybench.models.datasets.cifar import CIFAR10, CIFAR100
 from querybench.models.datasets.tiny_imagenet import TINY_IMAGENET
 from querybench.models.defences.comdefend import Codec, codec_key
 from querybench.models.defences.feature_distillation import FeatureDistillation
@@ -30,7 +30,7 @@ def _pcl_resnet(classes: int) -> nn.Module:
     return with_prototype_head(bottleneck_resnet(classes, blocks=8))
 
 
-for dataset in DATASETS.values():
+for dataset in (CIFAR10, CIFAR100, TINY_IMAGENET):
     plain = registered(f"resnet50_{dataset.name}")
     architecture = "resnet50" if dataset is TINY_IMAGENET else "resnet-50"
     title = "ResNet-50, adversarially trained"

@@ -63,6 +63,28 @@ BUNDLED_FILES: dict[str, tuple[str, float | None]] = {
     "gdas4_cifar100": ("33cc60f734a02f5affc9ff8b0b7843cfdd28026cb0d517dac54907fc4be5f0b6", 57.47),
     "pyramidnet11_cifar10": ("165256ca8a37468ff85cffb2ea558712ff88f247f7c8a2cf6a413de9375e8316", 79.79),
     "pyramidnet11_cifar100": ("760e65e41e0c6a347ff97e9745b355eafd051e54f9ac6758979142bb0fe6b1be", 49.7),
+    "quick_azure_mnist": ("452cab05b918f2b2bc616ce2633031cd891f6f2c7bd4f92ec974fb73b6ee759c", 91.97),
+    "quick_dast_l_large_vs_azure_mnist": ("85bfde2cab2df13b80f144c3ae661ce9ceac796f75cfabd15270f828c870de2f", 73.24),
+    "quick_dast_l_large_vs_medium_mnist": ("b1ba8d69d6c740f3b2fdfb14d3a62074015947cd3064b53d556ea5c3456732e2", 72.44),
+    "quick_dast_l_resnet50_vs_vgg16_cifar10": (
+        "809c791d0710287cfba43f3577f147c3a0a24d4add5ff54f9ea24bf688a1b14c",
+        23.16,
+    ),
+    "quick_dast_p_large_vs_azure_mnist": ("eb700d18aabd941a9585712ee179646921a8c65ffa9a88174c88cac36942a85a", 80.59),
+    "quick_dast_p_large_vs_medium_mnist": ("8cd68115074760630afe076537a034a94298ef06eaf3e911bc3e09d20f01eafc", 86.78),
+    "quick_dast_p_medium_vs_medium_mnist": ("b4df101cf5520e32bdf69a9ce0fa4f9b5b5e7d6226469f6e7e85bd723a8f323d", 91.47),
+    "quick_dast_p_resnet18_vs_vgg16_cifar10": (
+        "1b5af8bba2b28d1f458957df6ae147e745b4dbdaa71c85b5e44f1b0ca0296107",
+        22.17,
+    ),
+    "quick_dast_p_resnet50_vs_vgg16_cifar10": (
+        "0804dd9b0991dd3a888f15ccd97ce918b8c491100fa4c2f14f7087f6624f437c",
+        21.79,
+    ),
+    "quick_dast_p_small_vs_medium_mnist": ("148e2afb2b10ed987241dc4801997147ea44b5b6eba0a7e87fcb708fdb97993b", 92.47),
+    "quick_dast_p_vgg13_vs_vgg16_cifar10": ("2d0fa3e73eda9ad2581fee2dd2c1fe52468f1a194a09a59ff8991e684f587562", 26.5),
+    "quick_large_mnist": ("c79855706b6a01e80414d922fe094c5b908143c4c29a6d2d07462ec5c9bd6861", 99.25),
+    "quick_medium_mnist": ("7ca4c39e699b3804b54ebed79bb2c051734d03bf92a636848c6556d92bef3bab", 99.34),
     "resnet8_cifar10": ("d54cf012216d2130ccb16b07fe13f0af7237b56647a7287f962d09c6dede1863", 85.45),
     "resnet8_cifar100": ("813bf029f866b2bf447902c599800d367edbe61bd2972dec4a463349efe78742", 56.68),
     "small_adv_train_cifar10": ("8276498c4c73d9d57f04c6f6425f632ea9c754059163e735838564da6d3675c9", 64.23),
@@ -106,9 +128,10 @@ def register_small(
     build: Callable[[], nn.Module],
     recipe: Recipe,
     preprocessing: Preprocessing = CIFAR_PREPROCESSING,
+    seed: int = 0,
 ) -> Model:
     """Register the trainable model, and its bundled weights as `NAME.bundled`."""
-    model = trainable_model(short_name, title, dataset, build, recipe, preprocessing)
+    model = trainable_model(short_name, title, dataset, build, recipe, preprocessing, seed)
     register_model(model)
     checksum, clean_accuracy = BUNDLED_FILES[model.name]
     weights = Bundled(model.name, f"sha256:{checksum}")

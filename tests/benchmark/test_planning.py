@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from querybench.benchmark.cells import all_cells
+from querybench.benchmark.cells import simulator_cells
 from querybench.benchmark.planning import Planner, attack_of
 from querybench.benchmark.presets import FILTERED_TEST_SET, PAPER, QUICK, best_obtainable, choose_preset, networks_of
 from querybench.benchmark.records import Grade
@@ -23,7 +23,7 @@ from querybench.models.training.trained_weights import TrainingReport, save_trai
 from tests.doubles import Linear, authors_path, images_for, write_tiny_imagenet
 
 CPU, GPU = torch.device("cpu"), torch.device("cuda")
-CELLS = {cell.name: cell for cell in all_cells()}
+CELLS = {cell.name: cell for cell in simulator_cells()}
 BANDITS = CELLS["table3-cifar10-l2-untargeted-bandits-gdas"]
 PRGF = CELLS["table3-cifar10-l2-untargeted-prgf-gdas"]
 
@@ -205,7 +205,7 @@ def test_a_cell_has_the_settings_of_the_authors_run(name, setting, value):
 
 @pytest.mark.parametrize("preset", [QUICK, PAPER], ids=lambda preset: preset.name)
 def test_only_the_defended_targets_meet_attackers_that_never_saw_a_resnet(preset):
-    for cell in all_cells():
+    for cell in simulator_cells():
         for role, network in networks_of(cell).items():
             model = preset.candidates(network, cell.dataset)[-1].model
             assert model.dataset == cell.dataset

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from querybench.benchmark import cli
+from querybench.benchmark.cells import SIMULATOR_PAPER
 from querybench.benchmark.store import RecordStore
 from querybench.benchmark.verdicts import Verdict
 from querybench.methods.attacks.bandits import Bandits
@@ -24,12 +25,12 @@ def text(result):
 @pytest.mark.parametrize(
     ("selection", "cells"),
     [
-        ("cifar10 and linf", 44),
-        ("CIFAR10 AND Linf", 44),
-        ("not cifar10", 88),
-        ("rgf", 16),
-        ("targeted", 80),
-        ("simulator", 33),
+        ("cifar10 and linf", 68),
+        ("CIFAR10 AND Linf", 68),
+        ("not cifar10", 236),
+        ("rgf", 31),
+        ("targeted", 149),
+        ("simulator", 51),
         ("(nes or rgf) and not table4 and gdas", 8),
         ("table3-cifar10-l2-untargeted-bandits-wrn28", 1),
     ],
@@ -57,7 +58,7 @@ def test_a_k_that_selects_nothing_lists_the_words(run_cells, selection, problem)
 
 def test_cells_run_offline_and_write_records_and_reports(run_cells):
     result = run_cells("cifar10 and linf and wrn28", *SMALL, "--benchmark-json=times.json")
-    result.assert_outcomes(passed=11, deselected=168)
+    result.assert_outcomes(passed=11, deselected=388)
     result.stdout.fnmatch_lines(
         [
             "querybench: preset quick on cpu, because*",
@@ -98,7 +99,7 @@ def test_the_paper_preset_runs_on_weights_from_the_train_command(run_cells, smal
     result = run_cells(
         "table3 and cifar10 and l2 and bandits and (gdas or wrn28)", "--preset=paper", "--images=2", "--max-queries=4"
     )
-    result.assert_outcomes(passed=1, skipped=1, deselected=177)
+    result.assert_outcomes(passed=1, skipped=1, deselected=397)
     assert "querybench prepare -k 'table3 and cifar10 and l2 and bandits and (gdas or wrn28)' --preset paper" in text(
         result
     )
@@ -132,7 +133,7 @@ def test_nan_from_the_target_stops_the_cell_and_records_nothing(run_cells, monke
     ("indicative", "options", "fails"), [(False, [], True), (True, [], False), (True, ["--fail-indicative"], True)]
 )
 def test_a_difference_fails_the_cell_only_on_original_weights(run_cells, monkeypatch, indicative, options, fails):
-    monkeypatch.setattr("querybench.benchmark.plugin.run.PUBLISHED_IMAGES", 2)
+    monkeypatch.setitem(vars(SIMULATOR_PAPER), "images", 2)
     monkeypatch.setattr(
         "querybench.benchmark.results.give_verdict", lambda *_: Verdict("differs", ("mean",), indicative)
     )
@@ -166,7 +167,7 @@ def test_a_damaged_checkpoint_gives_one_message_before_any_cell_runs(run_cells):
 
 
 def test_a_simulator_cell_fails_only_when_both_readings_differ(run_cells, monkeypatch):
-    monkeypatch.setattr("querybench.benchmark.plugin.run.PUBLISHED_IMAGES", 2)
+    monkeypatch.setitem(vars(SIMULATOR_PAPER), "images", 2)
     monkeypatch.setattr("querybench.benchmark.results.give_verdict", lambda *_: Verdict("differs", ("mean",)))
     cell = "table3 and cifar10 and l2 and simulator and wrn28"
     assert [run_cells(cell, *SMALL, *options).ret for options in ([], ["--as-released"], [])] == [0, 1, 1]

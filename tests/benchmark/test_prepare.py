@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from querybench.benchmark import cli, costs, preparation
-from querybench.benchmark.cells import all_cells
+from querybench.benchmark.cells import simulator_cells
 from querybench.benchmark.presets import PAPER
 from querybench.benchmark.store import RecordStore
 from querybench.models.datasets import DATASETS
@@ -21,8 +21,8 @@ def elsewhere(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize(("selection", "count"), [(["-k", "cifar10 or cifar100"], 227), (["--present-only"], 281)])
-def test_quick_needs_nothing_for_cifar(selection, count, capsys):
+@pytest.mark.parametrize(("selection", "count"), [(["-k", "not tinyimagenet"], 345), (["--present-only"], 399)])
+def test_quick_needs_nothing_but_for_tiny_imagenet(selection, count, capsys):
     assert cli.main(["prepare", "--device", "cpu", *selection]) == 0
     output = capsys.readouterr().out
     assert f"Cells: {count}. Preset quick" in output
@@ -48,7 +48,7 @@ def test_bad_input_is_explained(arguments, message, capsys):
 
 def test_a_simulator_comes_after_its_pool_and_costs_the_passes_of_its_recipe(monkeypatch):
     monkeypatch.setattr(costs, "_seconds_per_image", lambda name, device, backward: 3e-3 if backward else 1e-3)
-    needs = preparation.find_needs([all_cells()[2]], PAPER, 1000, torch.device("cpu"))
+    needs = preparation.find_needs([simulator_cells()[2]], PAPER, 1000, torch.device("cpu"))
     actions = {need.name: need.action for need in needs}
     assert len(needs) == 1 + 1 + 14 + 1
     assert actions["CIFAR-10"] == actions["pytorchcv:resnet110_cifar10"] == "download"
@@ -101,7 +101,7 @@ def test_the_claims_cells_can_be_prepared(capsys):
 
 def test_a_purified_target_needs_its_parts_and_a_tuned_one_its_start(monkeypatch):
     monkeypatch.setattr(costs, "_seconds_per_image", lambda *_, **__: 1e-3)
-    (cell,) = [cell for cell in all_cells() if cell.name == "table5-tinyimagenet-linf-untargeted-nes-comdefend"]
+    (cell,) = [cell for cell in simulator_cells() if cell.name == "table5-tinyimagenet-linf-untargeted-nes-comdefend"]
     needs = preparation.find_needs([cell], PAPER, 1000, torch.device("cpu"))
     assert [need.name for need in needs] == [
         "TinyImageNet",

@@ -3,7 +3,8 @@ import subprocess
 
 import pytest
 
-from querybench.benchmark.cells import Published, all_cells, tables
+from querybench.benchmark.catalogue import all_cells, tables
+from querybench.benchmark.cells import Published, simulator_cells
 from querybench.benchmark.estimates import summarise
 from querybench.benchmark.records import Audit, Grade
 from querybench.benchmark.reports.figures import count
@@ -11,7 +12,7 @@ from querybench.benchmark.reports.plots import mean_by_success, success_by_budge
 from querybench.benchmark.reports.render import render_files
 from tests.doubles import make_record, outcomes_of
 
-CELLS = {cell.name: cell for cell in all_cells()}
+CELLS = {cell.name: cell for cell in simulator_cells()}
 CELL = CELLS["table3-cifar10-l2-untargeted-bandits-wrn28"]
 AWKWARD = "a|b *c* <i>d</i> $e$ 50% \\input{f} #g_ &\n[h] 日本"
 
@@ -27,12 +28,12 @@ def rows(page, first_text):
 
 
 def test_the_published_figures_are_complete():
-    assert [len(cells) for cells in tables().values()] == [3, 96, 80, 72, 18, 12]
+    assert [len(cells) for cells in tables().values()] == [3, 96, 80, 72, 18, 12, 24, 24, 24, 24, 18, 4]
     assert CELL.published == Published(100, 107, 80)
     # The layout relies on every row having the same targets in the same order.
     for cells in tables().values():
-        targets = list(dict.fromkeys(cell.target for cell in cells))
-        assert [cell.target for cell in cells] == targets * (len(cells) // len(targets))
+        targets = list(dict.fromkeys(cell.column for cell in cells))
+        assert [cell.column for cell in cells] == targets * (len(cells) // len(targets))
 
 
 def test_each_figure_stands_in_its_column_above_the_published_one():
@@ -48,7 +49,7 @@ def test_each_figure_stands_in_its_column_above_the_published_one():
 
 
 def test_table_2_has_the_papers_columns():
-    page = pages([make_record(all_cells()[2], outcomes_of([20, 30, 700]))])["table2.md"]
+    page = pages([make_record(simulator_cells()[2], outcomes_of([20, 30, 700]))])["table2.md"]
     ours, _, paper, *_ = rows(page, "Simulator Attack")
     assert (ours[2:], paper[2:]) == (["**250**", "**30**", "**700**", "**100**"], ["92", "52", "834", "100"])
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from querybench.benchmark.cells import all_cells
+from querybench.benchmark.cells import simulator_cells
 from querybench.benchmark.store import RecordStore, read_record
 from querybench.models.errors import QuerybenchError
 from tests.doubles import make_record, outcomes_of
@@ -94,6 +94,6 @@ def test_two_runs_at_once_share_the_work(launch, tmp_path):
 )
 def test_an_unreadable_record_is_named(tmp_path, damage, message):
     path = tmp_path / "mine.json"
-    path.write_text(damage(make_record(all_cells()[0], outcomes_of([1])).model_dump_json()))
+    path.write_text(damage(make_record(simulator_cells()[0], outcomes_of([1])).model_dump_json()))
     with pytest.raises(QuerybenchError, match=f"mine.json.*{message}"):
         read_record(path)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from querybench.benchmark import estimates
-from querybench.benchmark.cells import Published, all_cells
+from querybench.benchmark.cells import Published, simulator_cells
 from querybench.benchmark.records import Grade
 from querybench.benchmark.verdicts import differences, give_verdict
 from tests.doubles import make_record, outcomes_of
@@ -80,7 +80,7 @@ def test_a_step_of_51_agrees_with_a_step_of_50_but_one_step_more_does_not():
     ],
 )
 def test_only_a_comparable_run_gets_a_verdict(queries, changes, expected):
-    record = make_record(all_cells()[0], outcomes_of(queries), **changes)
+    record = make_record(simulator_cells()[0], outcomes_of(queries), **changes)
     assert (
         str(give_verdict(record.experiment, estimates.summarise(record.outcomes), Published(100, 100, 100))) == expected
     )

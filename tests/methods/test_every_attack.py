@@ -76,7 +76,11 @@ def test_the_budget_holds_and_is_used(form, counting, budget):
     outcomes = run_attack(make_job(*form, counting=counting, budget=budget, epsilon=1e-4, count=3))
     spent = [outcome.queries if counting == "paper" else outcome.calls for outcome in outcomes]
     assert [outcome.success for outcome in outcomes] == [False] * 3
-    assert budget - 125 < min(spent) <= max(spent) <= budget
+    assert max(spent) <= budget
+    if "substitute" in all_attacks()[form[0]].traits.networks:
+        assert spent == [1] * 3
+    elif form[0] != "gls":  # It gives up once it has left the ball.
+        assert min(spent) > budget - 125
 
 
 @every_form
@@ -106,12 +110,12 @@ def test_outcomes_do_not_depend_on_an_interruption(form):
 @every_form
 def test_the_seed_decides_the_draws_and_the_global_generator_is_untouched(form):
     job, before = make_job(*form), torch.get_rng_state()
-    draws_nothing = form[0] == "meta"
+    draws_nothing = form[0] in ("meta", "fgsm", "bim", "cw")
     assert (run_attack(job) == run_attack(replace(job, seed=1))) == draws_nothing
     assert torch.equal(before, torch.get_rng_state())
 
 
-@every_form
+@pytest.mark.parametrize("form", [form for form in FORMS if form[0] not in ("boundary", "gls")], ids="-".join)
 def test_on_a_linear_model_the_steps_follow_the_true_gradient(form, watch):
     name, norm, goal = form
     classifier = Linear(classes=2, scale=0.3)

@@ -1,3 +1,4 @@
+import gzip
 import pickle
 import shutil
 import tarfile
@@ -20,11 +21,13 @@ def files_in(folder):
 
 @pytest.fixture
 def hosted(server, tmp_path):
-    dataset = replace(DATASETS["cifar100"], sizes={"train": 10, "test": 5}, url=f"{server.url}/cifar.tar.gz")
+    dataset = replace(DATASETS["cifar100"], sizes={"train": 10, "test": 5})
     write_cifar(dataset, tmp_path / "source")
     with tarfile.open(server.folder / "cifar.tar.gz", "w:gz") as archive:
         archive.add(tmp_path / "source", dataset.folder_name)
-    return replace(dataset, checksum=file_checksum(server.folder / "cifar.tar.gz", "md5"))
+    return replace(
+        dataset, archives={f"{server.url}/cifar.tar.gz": file_checksum(server.folder / "cifar.tar.gz", "md5")}
+    )
 
 
 def test_a_missing_dataset_is_downloaded_once(hosted, server):
@@ -105,7 +108,7 @@ def test_the_seeded_order_is_the_authors():
 @pytest.mark.parametrize(("name", "first_labels"), [("cifar10", [3, 8, 8, 0, 6]), ("cifar100", [49, 33, 72, 51, 71])])
 def test_the_bundled_images_open_the_official_test_set(name, first_labels):
     images = samples.bundled_sample(DATASETS[name])
-    assert images.pixels.shape == (samples.BUNDLED_COUNT, 3, 32, 32)
+    assert images.pixels.shape == (DATASETS[name].bundled, 3, 32, 32)
     assert images.labels[:5].tolist() == first_labels
 
 
@@ -140,3 +143,34 @@ def test_a_wrong_authors_sample_is_refused(changes, cause):
         path.write_bytes(path.read_bytes()[:1000])
     with pytest.raises(QuerybenchError, match=f"{cause}.*Download it again"):
         samples.authors_sample(DATASETS["cifar10"])
+
+
+def test_mnist_is_downloaded_file_by_file_and_may_be_unzipped(small_mnist, server):
+    before = small_mnist.load("test")
+    assert before.checksum == samples.bundled_sample(small_mnist).checksum
+    assert before.labels[:5].tolist() == [5, 0, 4, 1, 9]
+    served = [Path(shutil.move(path, server.folder)) for path in files_in(small_mnist.folder)]
+    shutil.rmtree(small_mnist.folder)
+    hosted = replace(small_mnist, archives={f"{server.url}/{path.name}": file_checksum(path, "md5") for path in served})
+    assert hosted.load("test").checksum == before.checksum
+
+    for path in files_in(hosted.folder):
+        path.with_suffix("").write_bytes(gzip.decompress(path.read_bytes()))
+        path.unlink()
+    assert hosted.load("test").checksum == before.checksum
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda contents: contents[:-20], "EOFError"),
+        (lambda contents: b"<html>", "BadGzipFile"),
+        (lambda contents: gzip.compress(gzip.decompress(contents)[:-1]), "not an array of 300 bytes"),
+        (lambda contents: gzip.compress(gzip.decompress(contents)[:-1] + b"\x0a"), "labels outside"),
+    ],
+)
+def test_a_damaged_mnist_is_refused_with_the_cause(small_mnist, damage, cause):
+    path = small_mnist.folder / "raw/t10k-labels-idx1-ubyte.gz"
+    path.write_bytes(damage(path.read_bytes()))
+    with pytest.raises(QuerybenchError, match=cause):
+        small_mnist.load("test")

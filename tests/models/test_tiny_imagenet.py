@@ -124,6 +124,6 @@ def test_the_archive_is_unpacked_in_the_standard_layout(server, tmp_path):
     with zipfile.ZipFile(served := server.folder / "tiny.zip", "w") as archive:
         for path in (tmp_path / "source").rglob("*"):
             archive.write(path, path.relative_to(tmp_path / "source"))
-    dataset = replace(TINY_IMAGENET, url=f"{server.url}/tiny.zip", checksum=file_checksum(served, "md5"))
+    dataset = replace(TINY_IMAGENET, archives={f"{server.url}/tiny.zip": file_checksum(served, "md5")})
     assert dataset.load("test").labels.tolist() == labels
     assert (dataset.folder / "wnids.txt").exists()

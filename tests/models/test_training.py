@@ -39,10 +39,10 @@ def interrupt(monkeypatch):
     def run(model):
         steps = iter(range(25))
 
-        def counted(pixels, max_shift):
+        def counted(*arguments):
             if next(steps, None) is None:
                 raise KeyboardInterrupt
-            return augment(pixels, max_shift)
+            return augment(*arguments)
 
         with monkeypatch.context() as patch:
             patch.setattr(loop, "CHECKPOINT_SECONDS", 0)

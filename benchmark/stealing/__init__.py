@@ -1,0 +1,1 @@
+"""Trains a DaST substitute against a target, and keeps the account of it."""

@@ -1,0 +1,82 @@
+"""Greedy local search: Narodytska and Kasiviswanathan, "Simple Black-Box Adversarial Perturbations for Deep Networks"
+(2016), with the defaults that Foolbox had in 2019. DaST's Table 6 gives no settings, and its code imports that library.
+
+Each round blows up candidate pixels one at a time, changes the five that score best, and takes their surroundings as
+the next candidates. It has no radius of its own: given one, it gives up once it has left the ball.
+
+The best pixels are those that leave the true class the *highest* probability, as from Foolbox 2.1 on. Earlier versions
+took the lowest, with which the attack hardly ever succeeds.
+"""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from querybench.methods.attack import Attack, Batch, State, Traits
+from querybench.methods.geometry import per_image
+from querybench.methods.registry import register_attack
+
+
+@dataclass(kw_only=True)
+class LocalSearchState(State):
+    neighbourhood: Tensor  # a mask over the flat positions
+
+
+@register_attack("gls")
+@dataclass(frozen=True, kw_only=True)
+class LocalSearch(Attack[LocalSearchState]):
+    traits: ClassVar[Traits] = Traits(norms=("l2",), goals=("untargeted",), bounded=False)
+
+    candidates: int = 128
+    probe_size: float = 10  # p
+    changed: int = 5  # t
+    growth: float = 1.5  # r
+    reach: int = 5  # d: the next candidates lie this near a changed pixel
+    max_rounds: int = 150
+    highest: bool = True
+
+    def start(self, batch: Batch) -> LocalSearchState:
+        positions = batch.clean[0, 0].numel()
+        first = self._sample(batch, batch.full(True, positions, dtype=torch.bool), max(self.changed, positions // 10))
+        return LocalSearchState(
+            current=batch.origin, neighbourhood=batch.full(False, positions, dtype=torch.bool).scatter(1, first, True)
+        )
+
+    def step(self, batch: Batch, state: LocalSearchState) -> Tensor:
+        positions = self._sample(batch, state.neighbourhood, self.candidates)
+        real = state.neighbourhood.gather(1, positions)
+        scores = self._probe(batch, state.current, positions, real.sum(1))
+        best = (scores if self.highest else -scores).masked_fill(~real, -torch.inf).topk(self.changed).indices
+        chosen = torch.zeros_like(state.neighbourhood).scatter(1, positions.gather(1, best), True)
+        chosen = chosen.view(-1, 1, *state.current.shape[2:])
+
+        grown = self.growth * (state.current - 0.5)
+        wrapped = grown - grown.sign() * (grown.abs() > 0.5)
+        paid_for = per_image(~batch.oracle.exhausted)
+        state.current = (wrapped + 0.5).clamp(0, 1).where(chosen & paid_for, state.current)
+        state.neighbourhood = functional.max_pool2d(chosen.float(), 2 * self.reach + 1, 1, self.reach).flatten(1).bool()
+
+        inside = batch.threat.distance(state.current, batch.clean) <= batch.threat.epsilon
+        found = batch.is_adversarial(batch.oracle.labels(state.current)) & inside
+        batch.oracle.give_up(~found & (~inside | (batch.steps + 1 >= self.max_rounds)))
+        return found
+
+    def _sample(self, batch: Batch, allowed: Tensor, count: int) -> Tensor:
+        """Random positions, with the allowed ones first."""
+        lots = batch.noise.uniform()[:, 0].flatten(1).masked_fill(~allowed, -1)
+        return lots.topk(min(count, self.candidates, allowed.shape[1])).indices
+
+    def _probe(self, batch: Batch, images: Tensor, positions: Tensor, counts: Tensor) -> Tensor:
+        """The true class's probability with each of an image's first `counts` positions blown up."""
+        masks = functional.one_hot(positions, images[0, 0].numel()).bool().unflatten(2, (1, *images.shape[2:]))
+        probes = (0.5 + self.probe_size * (images - 0.5).sign())[:, None].where(masks, images[:, None])
+        scores = batch.full(0, positions.shape[1], dtype=torch.float64)
+        # A request has the same number of probes for each of its images.
+        for count in counts.unique().tolist():
+            probabilities = batch.oracle.scores(probes[:, :count], where=counts == count).double().softmax(-1)
+            own_class = probabilities.gather(2, batch.classes.view(-1, 1, 1).expand(-1, count, 1)).squeeze(2)
+            scores[counts == count, :count] = own_class[counts == count]
+        return scores
