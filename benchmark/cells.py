@@ -123,6 +123,10 @@ class Cell:
         return "-".join(self.words) + ("-as_released" if self.as_released else "")
 
     @property
+    def full_budget(self) -> int:
+        return PUBLISHED_BUDGET
+
+    @property
     def defended(self) -> bool:
         return self.target in DEFENCES
 

@@ -12,6 +12,7 @@ from querybench.methods.vocabulary import Goal, transfer_epsilon
 DAST = Paper("Data-free Substitute Training for Adversarial Attacks (DaST, CVPR 2020)", images=10_000, budget=None)
 # The paper compares at "similar distance", and gives no rule for stopping. This is DaST-L's distance in that table.
 BOUNDARY_RADIUS = 4.72
+QUERY_ATTACK_BUDGET = 20_000  # enough for all 150 rounds of the local search
 
 # Of the substitutes on the test set, in per cent, by method, substitute and target. The text gives only these.
 PUBLISHED_ACCURACY = {
@@ -60,6 +61,10 @@ class DastCell(Cell):
         if self.norm == "linf":
             return transfer_epsilon(self.dataset, self.attack)
         return BOUNDARY_RADIUS if self.attack == "boundary" else math.inf
+
+    @property
+    def full_budget(self) -> int:
+        return QUERY_ATTACK_BUDGET if self.table == "dast6" else 1
 
     @property
     def has_published_settings(self) -> bool:

@@ -7,7 +7,7 @@ from typing import get_args
 import torch
 
 from querybench.benchmark.cells import DEFENCES, PUBLISHED_BUDGET, PUBLISHED_IMAGES, Cell
-from querybench.benchmark.dast_cells import DAST, DastCell
+from querybench.benchmark.dast_cells import DAST, QUERY_ATTACK_BUDGET, DastCell
 from querybench.benchmark.records import Grade
 from querybench.methods.registry import get_attack
 from querybench.methods.vocabulary import Goal, Norm
@@ -154,7 +154,7 @@ PAPER = Preset(
     candidates=_paper_candidates,
     image_source=_paper_images,
     dast_images=dict.fromkeys(("mnist", "cifar10"), DAST.images),
-    dast_budget=20_000,  # enough for all 150 rounds of the local search
+    dast_budget=QUERY_ATTACK_BUDGET,
 )
 PRESETS = {preset.name: preset for preset in (QUICK, PAPER)}
 

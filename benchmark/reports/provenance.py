@@ -16,7 +16,7 @@ def ingredient_rows(section: Section) -> list[tuple[str, ...]]:
         target = TITLES[cell.target]
         roles = {"target": f"target {target}", "images": f"images for {target}", "starts": f"starts for {target}"}
         if cell.paper is DAST:
-            roles |= {"images": f"images, {cell.goal}", "substitute": f"substitute {cell.column}"}
+            roles |= {"images": f"images, {cell.goal}"}
         for role, ingredient in result.record.experiment.ingredients.items():
             rows.append((TITLES[cell.dataset], roles.get(role, role.replace("_", " ")), *_describe(ingredient)))
     return sorted(set(rows), key=lambda row: (row[0], row[1].startswith(("images", "starts")), row))

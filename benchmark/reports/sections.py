@@ -29,7 +29,7 @@ class Section:
             "some stand-ins": 0 < stand_ins < len(self.results),
             "not the authors' weights or images": any(result.verdict.indicative for result in self.results.values()),
             "smaller sample": protocol.images < paper.images,
-            "cut budget": protocol.budget < (paper.budget or 0),
+            "cut budget": protocol.budget < self.cells[0].full_budget,
             "raised budget": protocol.budget > (paper.budget or protocol.budget),
         }
         present = ", ".join(caveat for caveat, applies in caveats.items() if applies)

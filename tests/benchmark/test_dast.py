@@ -315,5 +315,6 @@ def test_cells_against_the_service_reach_the_page_and_the_claims(run_cells):
     assert f"{transfer.experiment.ingredients['substitute'].history.queries:,}" in page
     assert r"96.83 \[1\]" in page
     assert "79.35" in page
+    assert "cut budget" in page
     assert all(Path(f"reports/figures/dast6-{name}.png").exists() for name in ("training", "generated", "examples"))
     assert "| FGSM, untargeted" in Path("reports/claims.md").read_text(encoding="utf-8")
