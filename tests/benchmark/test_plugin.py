@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from querybench.benchmark import cli
+from querybench.benchmark.catalogue import tables
 from querybench.benchmark.cells import SIMULATOR_PAPER
 from querybench.benchmark.store import RecordStore
 from querybench.benchmark.verdicts import Verdict
@@ -71,7 +72,7 @@ def test_cells_run_offline_and_write_records_and_reports(run_cells):
 
     written = {path: path.read_bytes() for path in Path("reports").glob("*.*")}
     assert {path.name for path in written} - {"claims.md"} == {
-        f"{page}.{suffix}" for page in ("table2", "table3", "table4", "summary") for suffix in ("md", "tex")
+        f"{page}.{suffix}" for page in (*tables(), "summary") for suffix in ("md", "tex")
     }
     for path in written:
         path.unlink()
