@@ -65,7 +65,7 @@ class ImageSource:
 
     @property
     def needs_dataset(self) -> bool:
-        return self.load in (samples.shuffled_test_set, samples.ordered_test_set)
+        return self.load is samples.shuffled_test_set
 
 
 BUNDLED_IMAGES = ImageSource("bundled sample", Grade.STAND_IN, samples.bundled_sample)
@@ -74,7 +74,8 @@ TEST_SET = ImageSource("test set", Grade.SAME_ARCHITECTURE, samples.shuffled_tes
 FILTERED_TEST_SET = replace(
     TEST_SET, name="filtered test set", committee=("densenet121", "resnext101_32x4d", "resnext101_64x4d")
 )
-WHOLE_TEST_SET = ImageSource("test set in its own order", Grade.ORIGINAL, samples.ordered_test_set)
+# DaST attacks all of it. It is shuffled because MNIST's first test digits are the hardest, and would bias a sample.
+WHOLE_TEST_SET = replace(TEST_SET, grade=Grade.ORIGINAL)
 AUTHORS_IMAGES = ImageSource("authors' sample", Grade.ORIGINAL, samples.authors_sample)
 
 

@@ -22,10 +22,6 @@ def bundled_sample(dataset: Dataset) -> Images:
     return Images(stored["pixels"], stored["labels"], torch.arange(len(stored["labels"])))
 
 
-def ordered_test_set(dataset: Dataset) -> Images:
-    return dataset.load("test")
-
-
 def shuffled_test_set(dataset: Dataset) -> Images:
     """The test set in the order from which the Simulator Attack's authors drew their sample."""
     images = dataset.load("test")
