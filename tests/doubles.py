@@ -163,7 +163,9 @@ def write_tiny_imagenet(folder, *, per_class=1, test_images=12):
 def outcomes_of(queries, failures=0):
     counts = [(True, int(count)) for count in queries] + [(False, 10_000)] * failures
     return [
-        Outcome(image=image, label=0, wanted=None, success=success, queries=count, calls=count + 1, steps=1)
+        Outcome(
+            image=image, label=0, wanted=None, success=success, queries=count, calls=count + 1, steps=1, l2_change=1
+        )
         for image, (success, count) in enumerate(counts)
     ]
 

@@ -152,9 +152,11 @@ def test_a_simulator_for_another_setting_is_refused_by_name():
 
 def test_no_pool_holds_a_target():
     learners = [
-        model for model in all_models().values() if isinstance(model.weights, Trained) and model.weights.recipe.pool
+        model
+        for model in all_models().values()
+        if isinstance(model.weights, Trained) and model.weights.recipe.pool and not model.is_classifier
     ]
     pools = [choose_pool(Training.of(model)) for model in learners]
-    assert {len(pool) for pool in pools} == {3, 14}
+    assert {len(pool) for pool in pools} == {2, 3, 7, 11, 14, 16}
     assert not any(is_target(member.model) for pool in pools for member in pool)
     assert is_target(QUICK.candidates("gdas", "cifar100")[0].model)
