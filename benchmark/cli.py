@@ -80,7 +80,7 @@ def _prepare(options: argparse.Namespace) -> None:
     for path in import_authors_files(options.download.expanduser()) if options.download else ():
         print(f"imported {path}")
     preset, why = choose_preset(run.preset, cells, device, run.images)
-    absent = [name for name, dataset in DATASETS.items() if not (dataset.bundled or dataset.on_disk())]
+    absent = [name for name, dataset in DATASETS.items() if not dataset.at_hand()]
     left_out = [cell for cell in cells if cell.dataset in absent and options.present_only and preset.name == "quick"]
     needs = find_needs([cell for cell in cells if cell not in left_out], preset, run.images, device)
     print(f"Cells: {len(cells)}. Preset {preset.name} on {device}, because {why}.\n")

@@ -63,7 +63,7 @@ class Planner:
         source, count = self.preset.images_for(cell, self.images)
         if count > dataset.sizes["test"]:
             raise QuerybenchError(f"{dataset.title} has {dataset.sizes['test']:,} test images. Lower --images.")
-        if self.preset is QUICK and not (dataset.bundled or dataset.on_disk()):
+        if self.preset is QUICK and not dataset.at_hand():
             raise UnavailableError(f"{dataset.title} is not on disk, and may not be bundled.")
         models = {role: self.supplies.model(network, cell.dataset) for role, network in networks_of(cell).items()}
         return models, source, self.supplies.images(source, cell.dataset)

@@ -14,7 +14,8 @@ from querybench.benchmark.store import Draft
 
 def complete(plan: Plan, draft: Draft, advance: Callable[[int], object]) -> Record:
     """`advance` is told how many more images are finished."""
-    done = {outcome.image for part in draft.parts() for outcome in part.outcomes}
+    earlier = [outcome for part in draft.parts() for outcome in part.outcomes]
+    done = {outcome.image for outcome in earlier}
     advance(len(done))
     environment = describe_environment(plan.job.device, plan.job.places)
     since = time.perf_counter()
@@ -35,6 +36,5 @@ def complete(plan: Plan, draft: Draft, advance: Callable[[int], object]) -> Reco
         )
         advance(len(outcomes))
 
-    run_attack(plan.job, skip=done, on_finished=keep)
-    outcomes = [outcome for part in draft.parts() for outcome in part.outcomes]
+    outcomes = earlier + run_attack(plan.job, skip=done, on_finished=keep)
     return draft.finish(plan.job.images.ids.tolist(), audit(plan.job, outcomes) if plan.audited else None)

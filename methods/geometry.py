@@ -42,3 +42,12 @@ def standardised(images: Tensor) -> Tensor:
 
 def unit_logits(logits: Tensor) -> Tensor:
     return functional.normalize(logits, dim=-1)
+
+
+def to_tanh_space(images: Tensor) -> Tensor:
+    """In float64. Any change there leaves the pixels in [0, 1]."""
+    return ((2 * images.double() - 1) * (1 - 1e-6)).atanh()
+
+
+def from_tanh_space(values: Tensor) -> Tensor:
+    return (values.tanh() + 1) / 2

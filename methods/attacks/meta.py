@@ -21,7 +21,7 @@ from torch import Tensor, nn
 
 from querybench.methods.attack import Attack, Batch, State, Traits
 from querybench.methods.copies import Copies
-from querybench.methods.geometry import standardised
+from querybench.methods.geometry import from_tanh_space, standardised, to_tanh_space
 from querybench.methods.registry import register_attack
 from querybench.methods.threat import Threat
 
@@ -95,8 +95,7 @@ class MetaAttack(Attack[MetaState]):
     def _image(self, batch: Batch, change: Tensor) -> Tensor:
         if batch.threat.norm == "linf":
             return (batch.clean + change).clamp(0, 1)
-        unbounded = ((2 * batch.clean.double() - 1) * (1 - 1e-6)).atanh()
-        return (((unbounded + change).tanh() + 1) / 2).float()
+        return from_tanh_space(to_tanh_space(batch.clean) + change).float()
 
     def _measure(self, batch: Batch, state: MetaState, logits: Tensor, where: Tensor) -> Tensor:
         """The flat gradient of the loss on the chosen pixels, zero elsewhere, over its standard deviation."""

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from querybench.methods.attack import Attack, Batch, State, Traits
-from querybench.methods.geometry import PIXELS, per_image
+from querybench.methods.geometry import PIXELS, from_tanh_space, per_image, to_tanh_space
 from querybench.methods.registry import register_attack
 from querybench.methods.threat import Threat
 from querybench.methods.white_box import pgd_iterates
@@ -126,14 +126,14 @@ class CarliniWagner(Transfer):
 
     def _descend(self, batch: Batch, weight: Tensor, best: Tensor, closest: Tensor) -> Tensor:
         """One round, which updates `best` and `closest`. An image leaves it once its loss fails to fall."""
-        unbounded = ((2 * batch.clean.double() - 1) * (1 - 1e-6)).atanh().float()
+        unbounded = to_tanh_space(batch.clean).float()
         change = torch.zeros_like(batch.clean, requires_grad=True)
         optimiser = torch.optim.Adam([change], self.rate)
         ever_fooled, previous = batch.full(False, dtype=torch.bool), batch.full(torch.inf)
         rows = torch.arange(len(change), device=change.device)
         for _ in range(self.steps):
             with torch.enable_grad():
-                images = ((unbounded[rows] + change[rows]).tanh() + 1) / 2
+                images = from_tanh_space(unbounded[rows] + change[rows])
                 logits, classes = batch.networks["substitute"](images), batch.classes[rows]
                 squared = (images - batch.clean[rows]).square().sum(PIXELS)
                 losses = squared + weight[rows] * (-batch.threat.margin(logits, classes)).clamp(min=0)

@@ -41,6 +41,10 @@ class Dataset(ABC):
     def on_disk(self) -> bool:
         return self.folder.is_dir()
 
+    def at_hand(self) -> bool:
+        """Whether any of its images can be had without a download."""
+        return bool(self.bundled) or self.on_disk()
+
     def load(self, split: Split, per_class: int | None = None) -> Images:
         """Read a split, or its first few images of each class. The dataset is downloaded if it is not on disk."""
         if not self.on_disk():

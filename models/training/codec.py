@@ -4,6 +4,7 @@ As in the code of the Simulator Attack's authors, the code is not binarised in t
 epoch. They keep the checkpoint that best defends the very test images that are later attacked. Here the last is kept.
 """
 
+from functools import partial
 from typing import cast
 
 import torch
@@ -32,7 +33,5 @@ def teach_codec(recipe: CodecRecipe, course: Course) -> Lesson:
         loss.backward()
         return loss.item()
 
-    def learning_rate_at(step: int) -> float:
-        return recipe.learning_rate * recipe.schedule(recipe.epochs * (step + 0.5) / course.steps, recipe.epochs)
-
+    learning_rate_at = partial(recipe.learning_rate_at, steps=course.steps)
     return Lesson(optimiser=optimiser, backward_at=backward_at, learning_rate_at=learning_rate_at)

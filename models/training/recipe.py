@@ -57,8 +57,27 @@ class OneCycle:
         return min(epoch / total / self.peak, (1 - epoch / total) / (1 - self.peak))
 
 
+class ByEpochs:
+    """Passes over the training set on a schedule. It is no dataclass, as stored recipes fix the order of the fields."""
+
+    epochs: int
+    batch_size: int
+    learning_rate: float
+    schedule: StepDecay | CosineDecay | OneCycle
+
+    def total_steps(self, training_images: int) -> int:
+        return self.epochs * (training_images // self.batch_size)
+
+    @property
+    def workload(self) -> Workload:
+        return Workload(own=self.batch_size)
+
+    def learning_rate_at(self, step: int, steps: int) -> float:
+        return self.learning_rate * self.schedule(self.epochs * (step + 0.5) / steps, self.epochs)
+
+
 @dataclass(frozen=True, kw_only=True)
-class ClassifierRecipe(Recipe):
+class ClassifierRecipe(ByEpochs, Recipe):
     """SGD with momentum on the cross-entropy of shifted and mirrored images.
 
     If it has a pool, that is one network, and training starts from those of its weights that fit.
@@ -73,13 +92,6 @@ class ClassifierRecipe(Recipe):
     batch_size: int = 128
     max_shift: int = 4  # pixels
     mirrored: bool = field(default=True, repr=False)  # It goes with the dataset: digits are not.
-
-    def total_steps(self, training_images: int) -> int:
-        return self.epochs * (training_images // self.batch_size)
-
-    @property
-    def workload(self) -> Workload:
-        return Workload(own=self.batch_size)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,7 +129,7 @@ class PrototypeRecipe(ClassifierRecipe):
 
 
 @dataclass(frozen=True, kw_only=True)
-class CodecRecipe(Recipe):
+class CodecRecipe(ByEpochs, Recipe):
     """ComDefend's codec (Jia et al., 2019) learns to restore clean images from a noisy code."""
 
     epochs: int = 200
@@ -126,13 +138,6 @@ class CodecRecipe(Recipe):
     schedule: StepDecay | CosineDecay | OneCycle = CONSTANT
     noise: float = 20
     code_penalty: float = 1e-4
-
-    def total_steps(self, training_images: int) -> int:
-        return self.epochs * (training_images // self.batch_size)
-
-    @property
-    def workload(self) -> Workload:
-        return Workload(own=self.batch_size)
 
 
 @dataclass(frozen=True, kw_only=True)

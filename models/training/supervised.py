@@ -1,7 +1,7 @@
 """Training of classifiers."""
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import torch
 from torch import Tensor, nn
@@ -64,9 +64,7 @@ def teach_classifier(
         loss.backward()
         return loss.item()
 
-    def learning_rate_at(step: int) -> float:
-        return recipe.learning_rate * recipe.schedule(recipe.epochs * (step + 0.5) / course.steps, recipe.epochs)
-
+    learning_rate_at = partial(recipe.learning_rate_at, steps=course.steps)
     optimiser = torch.optim.SGD(
         course.student.parameters(),
         momentum=recipe.momentum,
