@@ -23,7 +23,7 @@ def audit(job: Job, outcomes: Sequence[Outcome]) -> Audit:
     """`job` is untargeted, and its attack checks for success once in every step that the budget allows."""
     with true_float32(job.device), explaining_memory():
         white_box = int(white_box_successes(job).sum())
-        if not Target(job.classifier, job.forward_batch).randomised:
+        if not Target(job.classifier, job.batching.pass_size).randomised:
             return Audit(white_box_successes=white_box)
         # An image that fell early was spared the later checks, but the attack's success rate is for all of them.
         checks = max(outcome.steps - (not outcome.success) for outcome in outcomes)
@@ -32,7 +32,7 @@ def audit(job: Job, outcomes: Sequence[Outcome]) -> Audit:
 
 
 def _target(job: Job, purpose: str) -> Target:
-    return Target(job.classifier, job.forward_batch, Streams(job.seed, purpose, job.images.ids, job.device))
+    return Target(job.classifier, job.batching.pass_size, Streams(job.seed, purpose, job.images.ids, job.device))
 
 
 def resend_successes(job: Job, checks: int) -> Tensor:
@@ -47,7 +47,7 @@ def resend_successes(job: Job, checks: int) -> Tensor:
 
 def white_box_successes(job: Job) -> Tensor:
     """Which images PGD fools at any step from a random start. Gradients go straight through purifiers."""
-    batches = torch.arange(len(job.images)).split(min(PGD_BATCH, job.forward_batch))
+    batches = torch.arange(len(job.images)).split(min(PGD_BATCH, job.batching.pass_size))
     return torch.cat([_white_box_batch(job, rows) for rows in batches])
 
 

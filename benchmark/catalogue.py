@@ -1,11 +1,22 @@
 """The cells of both papers."""
 
+from functools import cache
+
+from querybench.benchmark.ablations import ablation_cells
 from querybench.benchmark.cells import Cell, simulator_cells
+from querybench.benchmark.claims import claim_cells
 from querybench.benchmark.dast_cells import dast_cells
 
 
 def all_cells() -> tuple[Cell, ...]:
     return *simulator_cells(), *dast_cells()
+
+
+@cache
+def cells_by_name() -> dict[str, Cell]:
+    """With both readings of each, and with those of the studies."""
+    cells = *all_cells(), *claim_cells(), *ablation_cells()
+    return {reading.name: reading for cell in cells for reading in cell.readings}
 
 
 def tables() -> dict[str, list[Cell]]:

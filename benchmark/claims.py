@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Literal
 
-from querybench.benchmark.catalogue import tables
 from querybench.benchmark.cells import Cell, simulator_cells
 
 CONTROLS = ("bandits_unit", "simulator_schedule", "simulator_frozen")
@@ -53,7 +52,7 @@ def claim_cells() -> tuple[Cell, ...]:
     """Each compared attack under both ways of counting. Where a table has the cell already, it is that one."""
     compared = {name for claim in PUBLISHED_CLAIMS for name in (claim.attack, claim.rival)}
     published = [cell for cell in simulator_cells() if cell.table != "table2" and cell.attack in compared]
-    published += [cell for cell in tables()["table2"] if cell.attack != "simulator"]
+    published += [cell for cell in simulator_cells() if cell.table == "table2" and cell.attack != "simulator"]
     unpublished = [replace(cell, table="claims", published=None) for cell in published]
     controls = [replace(cell, attack=name) for cell in unpublished if cell.attack == "bandits" for name in CONTROLS]
     return *published, *controls, *(replace(cell, counting="strict") for cell in (*unpublished, *controls))

@@ -1,7 +1,8 @@
-"""Estimates how long a training will take, by timing its networks on this device."""
+"""What a training costs: in passes, and in time, by timing its networks on this device."""
 
 import time
 from collections.abc import Callable
+from dataclasses import astuple
 from functools import cache, partial
 
 import torch
@@ -10,10 +11,11 @@ from torch import Tensor, nn
 from querybench.models.architectures.generators import GENERATORS
 from querybench.models.datasets import DATASETS
 from querybench.models.defences.comdefend import Codec
-from querybench.models.registry import Model, get_model
+from querybench.models.registry import LoadedModel, Model, get_model
 from querybench.models.training.recipe import SubstituteRecipe
+from querybench.models.training.trained_weights import Bundled, Trained
 from querybench.models.training.trainer import Training
-from querybench.models.weights import build_seeded
+from querybench.models.weights import Untrained, build_seeded
 
 TIMED_BATCH = {"cpu": 8, "cuda": 16}  # DenseNet-190 needs a third of a GiB for each image
 TIMED_SECONDS = 0.2
@@ -64,6 +66,18 @@ def training_seconds(training: Training, pool: list[Model], device: torch.device
     if isinstance(recipe := training.weights.recipe, SubstituteRecipe):
         per_step += recipe.batch_size * _generator_seconds_per_image(recipe.generator, training.dataset, device)
     return training.steps * per_step
+
+
+def describe_training(loaded: LoadedModel) -> str | None:
+    """None for weights that were trained elsewhere."""
+    model = loaded.model
+    if isinstance(model.weights, Untrained):
+        return "no training"
+    weights = get_model(model.weights.name).weights if isinstance(model.weights, Bundled) else model.weights
+    if not loaded.steps or not isinstance(weights, Trained):
+        return None
+    passes, pool = loaded.steps * sum(astuple(weights.recipe.workload)), ", ".join(weights.recipe.pool)
+    return f"{float(f'{passes:.2g}'):,.0f} passes" + (f", learning from {pool}" if pool else "")
 
 
 def weight_bytes(model: Model) -> int:

@@ -10,9 +10,6 @@ import torch
 from querybench.benchmark.records import Environment
 from querybench.models.errors import QuerybenchError
 
-# Images attacked at once, and images in one forward pass.
-BATCH_SIZES = {"cpu": 64, "cuda": 500}
-
 
 def choose_device(name: str | None) -> torch.device:
     gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
@@ -23,6 +20,15 @@ def choose_device(name: str | None) -> torch.device:
             f"This machine has no device {name!r} for querybench. Use --device {' or '.join(choices)}."
         )
     return torch.device(name)
+
+
+def device_of_worker(device: torch.device, worker: int) -> torch.device:
+    """Workers take the GPUs in turn, unless one was named. With several to a GPU, one fills another's thin passes."""
+    if device.type != "cuda":
+        return device
+    device = torch.device("cuda", worker % torch.cuda.device_count()) if device.index is None else device
+    torch.cuda.set_device(device)  # Otherwise each worker would also take memory on the first.
+    return device
 
 
 def describe_environment(device: torch.device, batch_size: int) -> Environment:

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
+from numpy.typing import ArrayLike
+from scipy import special  # scipy.stats takes a second to load, which `querybench report` should not wait for.
 
 from querybench.benchmark.records import Outcome
 
@@ -35,8 +36,19 @@ class Figures:
 
 def success_rate(successes: int, images: int) -> Estimate:
     """With the Clopper-Pearson interval."""
-    low, high = stats.binomtest(successes, images).proportion_ci(CONFIDENCE)
+    failures, tail = images - successes, (1 - CONFIDENCE) / 2
+    low = special.betaincinv(successes, failures + 1, tail) if successes else 0
+    high = special.betaincinv(successes + 1, failures, 1 - tail) if failures else 1
     return Estimate(100 * successes / images, (100 * low, 100 * high))
+
+
+def t_quantile(samples: int, confidence: float = CONFIDENCE) -> float:
+    """How many standard errors a two-sided interval of a mean reaches."""
+    return float(special.stdtrit(samples - 1, (1 + confidence) / 2))
+
+
+def standard_error(values: ArrayLike) -> float:
+    return float(np.std(np.asarray(values), ddof=1) / math.sqrt(np.size(values)))
 
 
 def relative_spread(counts: Sequence[float]) -> float:
@@ -48,8 +60,7 @@ def mean(counts: Sequence[float]) -> Estimate:
     value = float(np.mean(counts))
     if len(counts) < MIN_FOR_INTERVAL:
         return Estimate(value, None)
-    quantile = stats.t.ppf((1 + CONFIDENCE) / 2, len(counts) - 1)
-    factor = math.exp(quantile * relative_spread(counts) / math.sqrt(len(counts)))
+    factor = math.exp(t_quantile(len(counts)) * relative_spread(counts) / math.sqrt(len(counts)))
     return Estimate(value, (value / factor, value * factor))
 
 
@@ -58,7 +69,7 @@ def median(counts: Sequence[int]) -> Estimate:
     ordered, value = sorted(counts), float(np.median(counts))
     if len(counts) < MIN_FOR_INTERVAL:
         return Estimate(value, None)
-    rank = int(stats.binom.ppf((1 - CONFIDENCE) / 2, len(counts), 0.5))
+    rank = int(np.searchsorted(special.bdtr(np.arange(len(counts)), len(counts), 0.5), (1 - CONFIDENCE) / 2))
     return Estimate(value, (ordered[rank - 1], ordered[-rank]))
 
 

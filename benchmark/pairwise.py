@@ -3,9 +3,9 @@
 import math
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
-from querybench.benchmark.estimates import CONFIDENCE, MIN_FOR_INTERVAL, Estimate
+from querybench.benchmark.estimates import CONFIDENCE, MIN_FOR_INTERVAL, Estimate, standard_error, t_quantile
 from querybench.benchmark.records import Record
 
 
@@ -24,8 +24,8 @@ def cost_ratio(first: Record, second: Record) -> Estimate:
     ratio = float(ours.mean() / theirs.mean())
     if len(ours) < MIN_FOR_INTERVAL:
         return Estimate(ratio, None)
-    error = stats.sem(ours / ours.mean() - theirs / theirs.mean())
-    factor = math.exp(stats.t.ppf((1 + CONFIDENCE) / 2, len(ours) - 1) * error)
+    error = standard_error(ours / ours.mean() - theirs / theirs.mean())
+    factor = math.exp(t_quantile(len(ours)) * error)
     return Estimate(ratio, (ratio / factor, ratio * factor))
 
 
@@ -34,6 +34,6 @@ def success_gain(first: Record, second: Record) -> Estimate:
     pairs = [(ours.success, theirs.success) for ours, theirs in zip(first.outcomes, second.outcomes, strict=True)]
     wins, losses = pairs.count((True, False)), pairs.count((False, True))
     won, lost = (wins + 1) / (len(pairs) + 2), (losses + 1) / (len(pairs) + 2)
-    margin = stats.norm.ppf((1 + CONFIDENCE) / 2) * math.sqrt((won + lost - (won - lost) ** 2) / (len(pairs) + 2))
+    margin = special.ndtri((1 + CONFIDENCE) / 2) * math.sqrt((won + lost - (won - lost) ** 2) / (len(pairs) + 2))
     interval = 100 * max(won - lost - margin, -1), 100 * min(won - lost + margin, 1)
     return Estimate(100 * (wins - losses) / len(pairs), interval)

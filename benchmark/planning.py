@@ -5,8 +5,10 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import torch
+from pydantic import JsonValue
 from pydantic_core import to_jsonable_python
 
+from querybench.benchmark.batching import pass_size
 from querybench.benchmark.cells import Cell
 from querybench.benchmark.dast_cells import DAST
 from querybench.benchmark.devices import explaining_memory
@@ -55,7 +57,7 @@ class Planner:
     images: int | None  # None for the preset's; likewise the budget
     budget: int | None
     seed: int
-    batch_size: int
+    batch_size: int | None
 
     def gather(self, cell: Cell) -> tuple[dict[str, SuppliedModel], ImageSource, Images]:
         """Load what the cell needs. Raises UnavailableError if it cannot run yet."""
@@ -65,19 +67,44 @@ class Planner:
             raise QuerybenchError(f"{dataset.title} has {dataset.sizes['test']:,} test images. Lower --images.")
         if self.preset is QUICK and not dataset.at_hand():
             raise UnavailableError(f"{dataset.title} is not on disk, and may not be bundled.")
-        models = {role: self.supplies.model(network, cell.dataset) for role, network in networks_of(cell).items()}
+        models = {
+            role: (self.supplies.target if role == "target" else self.supplies.model)(network, cell.dataset)
+            for role, network in networks_of(cell).items()
+        }
         return models, source, self.supplies.images(source, cell.dataset)
+
+    def would_repeat(self, cell: Cell, recorded: Experiment) -> bool:
+        """Whether `recorded` is the cell's experiment, as far as that is known without the device to screen on."""
+        if recorded.cell != cell.name:
+            return False
+        (models, source, _), attack = self.gather(cell), attack_of(cell)
+        protocol = Protocol(
+            preset=self.preset.name,
+            image_source=source.name,
+            images=self.preset.images_for(cell, self.images)[1],
+            budget=self.budget or self.preset.budget_for(cell),
+            counting=cell.counting,
+            seed=self.seed,
+            device_kind=self.device.type,
+        )
+        expected = {
+            "protocol": protocol,
+            "attack_version": attack.version,
+            "settings": settings_of(attack),
+            "runner_version": RUNNER_VERSION,
+            "ingredients": recorded.ingredients | _ingredients(models),
+        }
+        return recorded.model_copy(update=expected).key == recorded.key
 
     def plan(self, cell: Cell) -> Plan:
         models, source, candidates = self.gather(cell)
         classes = DATASETS[cell.dataset].classes
         attack = attack_of(cell)
-        ingredients = {role: model.ingredient for role, model in models.items()}
-        if "substitute" in ingredients:
-            ingredients["substitute"] = _graded_against(ingredients["substitute"], ingredients["target"])
+        ingredients = _ingredients(models)
 
-        classifier = self.supplies.target(networks_of(cell)["target"], cell.dataset)
-        target = Target(classifier, self.batch_size, Streams(self.seed, "screening", candidates.ids, self.device))
+        classifier = self.supplies.door(networks_of(cell)["target"], cell.dataset)
+        size = self.batch_size or pass_size(self.device, candidates.pixels.shape[1:])
+        target = Target(classifier, size, Streams(self.seed, "screening", candidates.ids, self.device))
         starts, wanted, (_, count) = None, None, self.preset.images_for(cell, self.images)
         with true_float32(self.device), explaining_memory():
             if cell.paper is DAST and cell.goal == "targeted":
@@ -93,7 +120,7 @@ class Planner:
             if cell.goal in attack.traits.starts_adversarial:
                 wanted = wanted_classes(images.labels, classes)
                 starts = find_starts(target, candidates, images.ids, wanted, self.seed, self.device)
-                ingredients["starts"] = _describe_starts(starts, source)
+                ingredients["starts"] = describe_starts(starts, source.name, source.grade)
 
         job = Job(
             attack=attack,
@@ -111,7 +138,7 @@ class Planner:
             device=self.device,
             batch_size=self.batch_size,
         )
-        experiment = self._describe(cell, job, source, ingredients)
+        experiment = describe_experiment(cell.name, job, self.preset.name, source.name, count, ingredients)
         audited = cell.defended and cell.published is not None
         return Plan(job=job, experiment=experiment, screening_calls=target.calls, audited=audited)
 
@@ -121,40 +148,51 @@ class Planner:
             title, grade = f"{title}, from a part of the test set ({present:,} of {whole:,})", Grade.STAND_IN
         return Ingredient(name=source.name, grade=grade, checksum=images.checksum, title=title, source=source.name)
 
-    def _describe(self, cell: Cell, job: Job, source: ImageSource, ingredients: dict[str, Ingredient]) -> Experiment:
-        return Experiment(
-            cell=cell.name,
-            protocol=Protocol(
-                preset=self.preset.name,
-                image_source=source.name,
-                images=self.preset.images_for(cell, self.images)[1],
-                budget=job.budget,
-                counting=job.counting,
-                seed=job.seed,
-                device_kind=job.device.type,
-            ),
-            norm=job.threat.norm,
-            goal=job.threat.goal,
-            epsilon=job.threat.epsilon if math.isfinite(job.threat.epsilon) else None,
-            attack=job.attack.name,
-            attack_version=job.attack.version,
-            settings=to_jsonable_python(asdict(job.attack)),
-            runner_version=RUNNER_VERSION,
-            ingredients=ingredients,
-        )
+
+def describe_experiment(
+    name: str, job: Job, preset: str, image_source: str, images: int, ingredients: dict[str, Ingredient]
+) -> Experiment:
+    return Experiment(
+        cell=name,
+        protocol=Protocol(
+            preset=preset,
+            image_source=image_source,
+            images=images,
+            budget=job.budget,
+            counting=job.counting,
+            seed=job.seed,
+            device_kind=job.device.type,
+        ),
+        norm=job.threat.norm,
+        goal=job.threat.goal,
+        epsilon=job.threat.epsilon if math.isfinite(job.threat.epsilon) else None,
+        attack=job.attack.name,
+        attack_version=job.attack.version,
+        settings=settings_of(job.attack),
+        runner_version=RUNNER_VERSION,
+        ingredients=ingredients,
+    )
 
 
-def _graded_against(substitute: Ingredient, target: Ingredient) -> Ingredient:
-    if not substitute.history or substitute.history.target_checksum == target.checksum:
-        return substitute
-    return substitute.model_copy(update={"grade": Grade.STAND_IN, "title": f"{substitute.title}, of another target"})
+def settings_of(attack: Attack[Any]) -> dict[str, JsonValue]:
+    settings: dict[str, JsonValue] = to_jsonable_python(asdict(attack), fallback=repr)
+    return settings
 
 
-def _describe_starts(starts: Starts, source: ImageSource) -> Ingredient:
+def _ingredients(models: dict[str, SuppliedModel]) -> dict[str, Ingredient]:
+    ingredients = {role: model.ingredient for role, model in models.items()}
+    substitute = ingredients.get("substitute")
+    if substitute and substitute.history and substitute.history.target_checksum != ingredients["target"].checksum:
+        mismatched = {"grade": Grade.STAND_IN, "title": f"{substitute.title}, of another target"}
+        ingredients["substitute"] = substitute.model_copy(update=mismatched)
+    return ingredients
+
+
+def describe_starts(starts: Starts, source: str, grade: Grade) -> Ingredient:
     return Ingredient(
-        name=source.name,
-        grade=Grade.STAND_IN if starts.blended else source.grade,
+        name=source,
+        grade=Grade.STAND_IN if starts.blended else grade,
         checksum=tensor_checksum([starts.pixels]),
         title=f"{len(starts.pixels) - starts.blended:,} real, {starts.blended:,} blended",
-        source=source.name,
+        source=source,
     )

@@ -8,19 +8,26 @@ from querybench.benchmark.audits import audit
 from querybench.benchmark.devices import describe_environment
 from querybench.benchmark.planning import Plan
 from querybench.benchmark.records import Outcome, Record
-from querybench.benchmark.runner import run_attack
+from querybench.benchmark.runner import Keeper, run_attack
 from querybench.benchmark.store import Draft
 
 
 def complete(plan: Plan, draft: Draft, advance: Callable[[int], object]) -> Record:
     """`advance` is told how many more images are finished."""
-    earlier = [outcome for part in draft.parts() for outcome in part.outcomes]
-    done = {outcome.image for outcome in earlier}
+    record_parts(plan, draft, advance)
+    record = draft.joined(plan.job.images.ids.tolist())
+    record = record.model_copy(update={"audit": audit(plan.job, record.outcomes) if plan.audited else None})
+    draft.finish(record)
+    return record
+
+
+def record_parts(plan: Plan, draft: Draft, advance: Callable[[int], object], keep: Keeper | None = None) -> None:
+    done = {outcome.image for part in draft.parts() for outcome in part.outcomes}
     advance(len(done))
-    environment = describe_environment(plan.job.device, plan.job.places)
+    environment = describe_environment(plan.job.device, plan.job.batching.places)
     since = time.perf_counter()
 
-    def keep(outcomes: list[Outcome]) -> None:
+    def add(outcomes: list[Outcome]) -> None:
         nonlocal since
         seconds = time.perf_counter() - since
         since += seconds
@@ -36,5 +43,4 @@ def complete(plan: Plan, draft: Draft, advance: Callable[[int], object]) -> Reco
         )
         advance(len(outcomes))
 
-    outcomes = earlier + run_attack(plan.job, skip=done, on_finished=keep)
-    return draft.finish(plan.job.images.ids.tolist(), audit(plan.job, outcomes) if plan.audited else None)
+    run_attack(plan.job, skip=done, on_finished=add, keep=keep)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from datetime import datetime
 from enum import StrEnum
 from typing import Final
 
@@ -11,6 +12,8 @@ from querybench.methods.vocabulary import Counting, Goal, Norm
 from querybench.models.training.history import History
 
 FORMAT_VERSION: Final = 1
+CUSTOM = "attack"  # the preset of a record of `querybench attack`, and the first word of its cell
+CHANGED = "-changed"  # ends such a cell if the attack does not have its published settings
 
 
 class Grade(StrEnum):
@@ -37,6 +40,7 @@ class Ingredient(BaseModel, frozen=True):
     source: str
     clean_accuracy: float | None = None
     history: History | None = None  # of a substitute's training
+    preparation: str | None = None  # what its training took, if querybench did it
 
 
 class Protocol(BaseModel, frozen=True):
@@ -67,9 +71,8 @@ class Experiment(BaseModel, frozen=True):
 
     @property
     def key(self) -> str:
-        deciding = self.model_dump(
-            mode="json", exclude={"ingredients": {"__all__": {"title", "source", "clean_accuracy", "history"}}}
-        )
+        describing = {"title", "source", "clean_accuracy", "history", "preparation"}
+        deciding = self.model_dump(mode="json", exclude={"ingredients": {"__all__": describing}})
         return f"{self.cell}-{hashlib.sha256(json.dumps(deciding, sort_keys=True).encode()).hexdigest()[:16]}"
 
     @property
@@ -93,6 +96,8 @@ class Outcome(BaseModel, frozen=True):
     picture: str | None = None  # the clean image beside the last iterate, as a PNG in base64, if it was asked for
     rejection: str | None = None  # why a claimed success was not accepted
     trace: list[float] | None = None  # what the attack measured along the way, if it was asked to
+    file: str | None = None  # the user's name for the image; this and the next are from `querybench attack`
+    saved: str | None = None  # the name of the adversarial image's file
 
 
 class Audit(BaseModel, frozen=True):
@@ -118,3 +123,12 @@ class Record(BaseModel, frozen=True):
     screening_calls: int
     outcomes: list[Outcome] = Field(min_length=1)
     audit: Audit | None = None
+    # The rest is from `querybench attack`.
+    total_calls: int | None = None
+    class_names: dict[int, str] = {}
+    remarks: list[str] = []
+
+    @property
+    def recency(self) -> tuple[int, int, datetime]:
+        """Of two records of one thing, that of the later code is shown, and then that of the later run."""
+        return self.experiment.runner_version, self.experiment.attack_version, self.finished_at

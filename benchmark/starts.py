@@ -63,7 +63,7 @@ def _blend_into(label: int, target: Target, pool: Tensor, generator: torch.Gener
     if log_probabilities[winner].argmax() != label:
         raise QuerybenchError(
             f"The target puts no image or blend of images in class {label}, so the targeted attack has nowhere to "
-            "start. Train the target for longer, or leave the bundled images with --images 21 or more."
+            "start. Give it more images to choose from with --images, or train the target for longer."
         )
     return best
 

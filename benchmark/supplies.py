@@ -2,37 +2,42 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import TypeVar, cast
 
 import torch
 from pydantic_core import to_jsonable_python
-from torch import Tensor
+from torch import Tensor, nn
 
+from querybench.benchmark.costs import describe_training
 from querybench.benchmark.presets import TEST_SET, Candidate, ImageSource, Preset
-from querybench.benchmark.records import Ingredient
+from querybench.benchmark.records import Grade, Ingredient
 from querybench.benchmark.screening import first_correct
 from querybench.benchmark.service import serving
-from querybench.methods.precision import true_float32
+from querybench.methods.precision import LowPrecision, true_float32
 from querybench.methods.target import Target
-from querybench.models.classifier import EVALUATION_BATCH, Classifier, accuracy
+from querybench.models.classifier import EVALUATION_BATCH, accuracy
 from querybench.models.datasets import DATASETS
 from querybench.models.datasets.images import Images
 from querybench.models.errors import UnavailableError
+from querybench.models.folding import folded
+from querybench.models.registry import LoadedModel
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class SuppliedModel:
-    classifier: Classifier
+    classifier: nn.Module
     ingredient: Ingredient
-    served: bool
+    served: bool = False
 
 
 class Supplies:
-    def __init__(self, preset: Preset, device: torch.device, notify: Callable[[str], None]) -> None:
-        self._preset, self._device, self._notify = preset, device, notify
+    def __init__(
+        self, preset: Preset, device: torch.device, notify: Callable[[str], None], precision: str = "float32"
+    ) -> None:
+        self._preset, self._device, self._notify, self._precision = preset, device, notify, precision
         self._loaded: dict[tuple[str, str], object] = {}
         self._services = ExitStack()
 
@@ -42,12 +47,28 @@ class Supplies:
     def model(self, network: str, dataset: str) -> SuppliedModel:
         return self._once((network, dataset), lambda: self._load_best(self._preset.candidates(network, dataset)))
 
-    def target(self, network: str, dataset: str) -> Callable[..., Tensor]:
-        """The classifier, or the client of a service that is started for it."""
-        model = self.model(network, dataset)
-        if not model.served:
-            return model.classifier
-        service = serving(model.classifier, DATASETS[dataset], self._device)
+    def target(self, network: str, dataset: str) -> SuppliedModel:
+        """With its batch norm folded, and in the precision that was asked for."""
+        return self._once(
+            (f"target {network}", dataset), lambda: self._as_target(self.model(network, dataset), dataset)
+        )
+
+    def _as_target(self, model: SuppliedModel, dataset: str) -> SuppliedModel:
+        if model.served or self._precision == "float32":
+            return replace(model, classifier=folded(model.classifier))
+        known = model.ingredient
+        labelled = {"name": f"{known.name} in {self._precision}", "title": f"{known.title}, in {self._precision}"}
+        return SuppliedModel(
+            LowPrecision(folded(model.classifier), getattr(torch, self._precision)),
+            known.model_copy(update={**labelled, "grade": Grade.STAND_IN, "clean_accuracy": None}),
+        )
+
+    def door(self, network: str, dataset: str) -> Callable[..., Tensor]:
+        """The target, or the client of a service that is started for it."""
+        target = self.target(network, dataset)
+        if not target.served:
+            return target.classifier
+        service = serving(target.classifier, DATASETS[dataset], self._device)
         return self._once((f"service of {network}", dataset), lambda: self._services.enter_context(service))
 
     def images(self, source: ImageSource, dataset: str) -> Images:
@@ -55,7 +76,7 @@ class Supplies:
 
     def clean_accuracy(self, network: str, dataset: str) -> float | None:
         """As the source of the weights states it, or else measured now if the test set is on disk."""
-        model = self.model(network, dataset)
+        model = self.target(network, dataset)
         if model.ingredient.clean_accuracy is not None or not DATASETS[dataset].on_disk():
             return model.ingredient.clean_accuracy
         test_set = self.images(TEST_SET, dataset)
@@ -99,20 +120,21 @@ class Supplies:
         raise UnavailableError(" ".join([f"There are no weights for {title}.", *failed_downloads]))
 
     def _load(self, candidate: Candidate) -> SuppliedModel:
-        model = candidate.model
-        loaded = model.load(self._device)
-        chosen = "chosen on test data" if loaded.history and loaded.history.chosen_on_test_data else None
-        return SuppliedModel(
-            loaded.classifier,
-            Ingredient(
-                name=model.name,
-                grade=candidate.grade,
-                checksum=loaded.checksum,
-                preprocessing=to_jsonable_python(asdict(model.preprocessing)),
-                title=", ".join(filter(None, (model.title, model.weights.shortfall(), chosen))),
-                source=model.weights.source,
-                clean_accuracy=loaded.clean_accuracy,
-                history=loaded.history,
-            ),
-            model.served,
-        )
+        loaded = candidate.model.load(self._device)
+        return SuppliedModel(loaded.classifier, describe_model(loaded, candidate.grade), candidate.model.served)
+
+
+def describe_model(loaded: LoadedModel, grade: Grade) -> Ingredient:
+    model = loaded.model
+    chosen = "chosen on test data" if loaded.history and loaded.history.chosen_on_test_data else None
+    return Ingredient(
+        name=model.name,
+        grade=grade,
+        checksum=loaded.checksum,
+        preprocessing=to_jsonable_python(asdict(model.preprocessing)),
+        title=", ".join(filter(None, (model.title, model.weights.shortfall(), chosen))),
+        source=model.weights.source,
+        clean_accuracy=loaded.clean_accuracy,
+        history=loaded.history,
+        preparation=describe_training(loaded),
+    )

@@ -8,11 +8,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from scipy import stats
 
 from querybench.benchmark.cells import PUBLISHED_BUDGET, PUBLISHED_IMAGES, Published
 from querybench.benchmark.dast_cells import DAST, DastCell
-from querybench.benchmark.estimates import Figures, relative_spread
+from querybench.benchmark.estimates import Figures, relative_spread, standard_error, t_quantile
 from querybench.benchmark.records import Experiment, Grade
 
 LEVEL = 0.001  # of each test: low, because a paper has hundreds of cells
@@ -68,8 +67,8 @@ def give_dast_verdict(experiment: Experiment, figures: Figures, cell: DastCell) 
     if figures.images < MIN_IMAGES:
         return Verdict("too few images")
     gap = abs(figures.success_rate.value - published.success_rate)
-    error = stats.sem(figures.distances) * math.sqrt(1 + figures.images / DAST.images)
-    allowed = max(DISTANCE_ALLOWANCE, error * stats.t.ppf(1 - LEVEL / 2, figures.images - 1))
+    error = standard_error(figures.distances) * math.sqrt(1 + figures.images / DAST.images)
+    allowed = max(DISTANCE_ALLOWANCE, error * t_quantile(figures.images, 1 - LEVEL))
     differing = {
         "success rate": gap > RATE_ALLOWANCE and _rate_differs(figures, published, DAST.images),
         "distance": abs(np.mean(figures.distances) - published.distance) > allowed,
@@ -79,6 +78,8 @@ def give_dast_verdict(experiment: Experiment, figures: Figures, cell: DastCell) 
 
 
 def _rate_differs(figures: Figures, published: Published, their_images: int) -> bool:
+    from scipy import stats  # Slow, and stand-ins never need it.
+
     ours, theirs = len(figures.queries), _successes(published, their_images)
     return bool(stats.fisher_exact([[ours, figures.images - ours], [theirs, their_images - theirs]]).pvalue < LEVEL)
 
@@ -87,7 +88,7 @@ def differences(figures: Figures, published: Published) -> tuple[str, ...]:
     ours, theirs = len(figures.queries), _successes(published)
     differing = {"success rate": _rate_differs(figures, published, PUBLISHED_IMAGES)}
     if min(ours, theirs) >= MIN_SUCCESSES and published.mean_queries and published.median_queries:
-        noise = stats.t.ppf(1 - LEVEL / 2, ours - 1) * math.sqrt(1 / ours + 1 / theirs)
+        noise = t_quantile(ours, 1 - LEVEL) * math.sqrt(1 / ours + 1 / theirs)
         differing["mean"] = _mean_differs(figures.queries, published.mean_queries, noise)
         differing["median"] = _median_differs(figures.queries, published.median_queries, noise)
     return tuple(name for name, differs in differing.items() if differs)

@@ -14,8 +14,6 @@ from querybench.methods.threat import Threat
 
 # A projection in float32 can miss the ball by a few units in the last place.
 RELATIVE_SLACK, ABSOLUTE_SLACK = 1e-5, 2e-7
-# In another batch the same image gets slightly different logits. This is a share of the largest one.
-LOGIT_SLACK = 1e-5
 REPEATS = 20  # of a success against a randomised target
 
 
@@ -51,12 +49,18 @@ class WitnessedTarget(Target):
         return torch.tensor([fingerprint in self._fooled_by[row] for row, fingerprint in pairs], device=rows.device)
 
     def forget(self, rows: Tensor) -> None:
+        assert self._streams
+        self._streams.forget(rows)
         for row in rows.tolist():
             self._fooled_by.pop(row, None)
 
 
 def _fingerprints(images: Tensor) -> list[int]:
     return [hash(image.tobytes()) for image in images.cpu().numpy()]
+
+
+def outer_radius(threat: Threat) -> float:
+    return threat.epsilon * (1 + RELATIVE_SLACK) + ABSOLUTE_SLACK
 
 
 def judge(
@@ -67,7 +71,7 @@ def judge(
     in_range = ((claimed >= 0) & (claimed <= 1)).all(PIXELS)
     claimed = claimed.nan_to_num().clamp(0, 1)  # Those rejected above must not upset the target.
     rounded = (claimed * 255).round() / 255
-    limit = threat.epsilon * (1 + RELATIVE_SLACK) + ABSOLUTE_SLACK
+    limit = outer_radius(threat)
 
     distances = threat.distance(claimed, clean)
     holds: Sequence[float | None] = [None] * len(claimed)
@@ -75,11 +79,13 @@ def judge(
         fooled, not_fooled = target.was_fooled_by(claimed, rows), "it never fooled the target"
         answers = [threat.is_adversarial(target(claimed, rows).argmax(-1), classes) for _ in range(REPEATS)]
         holds = [count / REPEATS for count in torch.stack(answers).sum(0).tolist()]
+        rounded_logits = target(rounded, rows)
     else:
-        logits, not_fooled = target(claimed), "it does not fool the target when asked again"
-        borderline = (threat.margin(logits, classes) > -LOGIT_SLACK * logits.abs().amax(-1)) & (distances > 0)
+        logits, rounded_logits = target(torch.cat([claimed, rounded])).chunk(2)
+        not_fooled = "it does not fool the target when asked again"
+        borderline = (threat.margin(logits, classes) > -target.logit_slack * logits.abs().amax(-1)) & (distances > 0)
         fooled = threat.is_adversarial(logits.argmax(-1), classes) | borderline
-    survives = threat.is_adversarial(target(rounded, rows).argmax(-1), classes)
+    survives = threat.is_adversarial(rounded_logits.argmax(-1), classes)
     survives &= threat.distance(rounded, clean) <= limit
 
     faults = {

@@ -16,6 +16,9 @@ from querybench.methods.threat import Threat
 from querybench.methods.vocabulary import Access, Goal, Norm
 from querybench.models.errors import QuerybenchError
 
+# A gradient needs a whole network's activations, so an attack that takes one sizes its batches as if it sent this many.
+GRADIENT_PROBES = 200
+
 
 @dataclass(frozen=True, kw_only=True)
 class Traits:
@@ -27,6 +30,9 @@ class Traits:
     bounded: bool = True  # False for an attack that has no radius and is judged by the distance it reaches
     networks: tuple[str, ...] = ()  # the roles of its own networks, such as "surrogate"
     starts_adversarial: tuple[Goal, ...] = ()  # the goals for which it sets out from an image that already meets them
+
+    def supports(self, threat: Threat) -> bool:
+        return threat.norm in self.norms and threat.goal in self.goals
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,6 +96,11 @@ class Attack(ABC, Generic[StateT]):
         """The attack that the authors' code computes, where that is not the one in their paper."""
         return self
 
+    @property
+    def probes(self) -> int:
+        """The most points for one image in one request. The runner sizes its batches by it."""
+        return 1
+
     def capacity(self, networks: Mapping[str, nn.Module]) -> int:
         """How many images fit in memory at once, for an attack whose state is large."""
         return sys.maxsize
@@ -103,7 +114,7 @@ class Attack(ABC, Generic[StateT]):
 
     def check_usable(self, threat: Threat, networks: Collection[str], *, has_starts: bool) -> None:
         traits = self.traits
-        if threat.norm not in traits.norms or threat.goal not in traits.goals:
+        if not traits.supports(threat):
             raise QuerybenchError(
                 f"{self.name} has no {threat.goal} {threat.norm} form. "
                 f"It supports {' and '.join(traits.goals)} attacks in {' and '.join(traits.norms)}."

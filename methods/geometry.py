@@ -29,6 +29,12 @@ def unit(images: Tensor) -> Tensor:
     return images / per_image(lengths.where(lengths > 0, 1))
 
 
+def peaked(images: Tensor) -> Tensor:
+    """Scale each image's largest pixel to a size of 1. The squares of a confident network's gradient underflow."""
+    largest = images.abs().amax(PIXELS)
+    return images / per_image(largest.where(largest > 0, 1))
+
+
 def unit_rms(images: Tensor) -> Tensor:
     """Scale each image so that its pixels have a root mean square of 1."""
     return unit(images).mul_(math.sqrt(pixel_count(images)))

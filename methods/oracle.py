@@ -32,10 +32,10 @@ class Ledger:
     def spend(self, rows: Tensor, wanted: Tensor, *, queries: int, calls: int) -> Tensor:
         """Book a request for the `wanted` ones among `rows`, and return which of them could afford it."""
         cost = queries if self.counting == "paper" else calls
-        self.exhausted[rows] |= wanted & (self.spent[rows] + cost > self.budget)
-        granted = wanted & ~self.exhausted[rows]
-        self.queries[rows] += queries * granted
-        self.calls[rows] += calls * granted
+        self.exhausted[rows] = exhausted = self.exhausted[rows] | (wanted & (self.spent[rows] > self.budget - cost))
+        granted = wanted & ~exhausted
+        self.queries.index_add_(0, rows, queries * granted)
+        self.calls.index_add_(0, rows, calls * granted)
         return granted
 
 
@@ -85,12 +85,12 @@ class Oracle:
         probes = points.shape[1:-3]
         wanted = torch.ones_like(self._rows, dtype=torch.bool) if where is None else where
         logits = points.new_zeros(len(points), *probes, self.classes)
-        if not wanted.any():
-            return logits
-        granted = self._ledger.spend(self._rows, wanted, queries=0 if free else probes.numel(), calls=probes.numel())
-        if granted.any():
-            owners = self._rows[granted].repeat_interleave(probes.numel())
-            logits[granted] = self._target(points[granted].flatten(end_dim=-4), owners).view(-1, *probes, self.classes)
+        affordable = self._ledger.spend(self._rows, wanted, queries=0 if free else probes.numel(), calls=probes.numel())
+        # As indices, because each use of a mask makes the host wait for a GPU.
+        if len(granted := affordable.nonzero().flatten()):
+            owners = self._rows[granted, None].expand(-1, probes.numel()).flatten()
+            answers = self._target(points.index_select(0, granted).flatten(end_dim=-4), owners)
+            logits[granted] = answers.view(-1, *probes, self.classes)
             if self._target.resends is not None:
                 self._ledger.calls.index_add_(0, owners, self._target.resends)
         return logits

@@ -1,10 +1,11 @@
 """The arithmetic that attacks run under."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
+from torch import Tensor, nn
 
 
 @contextmanager
@@ -28,3 +29,23 @@ def true_float32(device: torch.device) -> Iterator[None]:
         set_flag(cudnn, "benchmark", False)
         set_flag(cudnn, "deterministic", True)
         yield
+
+
+class LowPrecision(nn.Module):
+    """A target under autocast. Its rounding hides the attacks' smaller probes, so its figures are another model's."""
+
+    def __init__(self, classifier: nn.Module, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.classifier, self._dtype = classifier, dtype
+        self.randomised = getattr(classifier, "randomised", False)
+        self.logit_slack = logit_slack(dtype)
+
+    def forward(self, pixels: Tensor, *generators: Sequence[torch.Generator]) -> Tensor:
+        with torch.autocast(pixels.device.type, self._dtype):
+            logits: Tensor = self.classifier(pixels, *generators)
+        return logits.float()
+
+
+def logit_slack(dtype: torch.dtype) -> float:
+    """In another batch the same image gets slightly different logits. This is a share of the largest one."""
+    return max(1e-5, 2 * torch.finfo(dtype).eps)

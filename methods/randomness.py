@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
-from functools import cache
 
 import torch
 from torch import Tensor
@@ -18,11 +17,20 @@ class Streams:
     """A generator for each image of a run. A row is a position in `ids`."""
 
     def __init__(self, seed: int, purpose: str, ids: Tensor, device: torch.device) -> None:
-        numbers = ids.tolist()
-        self._generator = cache(lambda row: seeded_generator(seed, purpose, numbers[row], device))
+        self._seed, self._purpose, self._numbers, self._device = seed, purpose, ids.tolist(), device
+        self._generators: dict[int, torch.Generator] = {}
 
     def of(self, rows: Tensor) -> list[torch.Generator]:
-        return [self._generator(row) for row in rows.tolist()]
+        return [self._generators.get(row) or self._open(row) for row in rows.tolist()]
+
+    def forget(self, rows: Tensor) -> None:
+        """For images that are finished. A generator is larger than a small image."""
+        for row in rows.tolist():
+            self._generators.pop(row, None)
+
+    def _open(self, row: int) -> torch.Generator:
+        self._generators[row] = seeded_generator(self._seed, self._purpose, self._numbers[row], self._device)
+        return self._generators[row]
 
 
 class Noise:
@@ -34,15 +42,20 @@ class Noise:
 
     def normal(self, *counts: int, where: Tensor | None = None) -> Tensor:
         """Standard normal noise of shape (batch, *counts, C, H, W). Rows outside `where` draw nothing and are zero."""
-        return self._draw(Tensor.normal_, counts, where)
+        return self._draw(Tensor.normal_, (*counts, *self._image_shape), where)
 
     def uniform(self, *counts: int, where: Tensor | None = None) -> Tensor:
         """Likewise, but uniform from 0 to 1."""
+        return self._draw(Tensor.uniform_, (*counts, *self._image_shape), where)
+
+    def lots(self, *counts: int, where: Tensor | None = None) -> Tensor:
+        """Uniform numbers from 0 to 1 of shape (batch, *counts). Each call loops over the images, so draw ahead."""
         return self._draw(Tensor.uniform_, counts, where)
 
-    def _draw(self, fill: Callable[..., Tensor], counts: tuple[int, ...], where: Tensor | None) -> Tensor:
+    def _draw(self, fill: Callable[..., Tensor], shape: tuple[int, ...], where: Tensor | None) -> Tensor:
         rows = range(len(self._generators)) if where is None else where.nonzero().flatten().tolist()
-        noise = torch.zeros(len(self._generators), *counts, *self._image_shape, device=self._generators[0].device)
+        allocate = torch.empty if len(rows) == len(self._generators) else torch.zeros
+        noise = allocate(len(self._generators), *shape, device=self._generators[0].device)
         for row in rows:
             fill(noise[row], generator=self._generators[row])
         return noise

@@ -18,36 +18,33 @@ from urllib3.util import Retry
 
 from querybench.methods.vocabulary import Access
 from querybench.models.errors import QuerybenchError
+from querybench.models.user.outputs import SMALLEST_PROBABILITY, are_probabilities
 
 PASSING_FAULTS = (408, 429, 500, 502, 503, 504)
-SMALLEST_PROBABILITY = 1e-300
-SUM_TOLERANCE = 0.01
+HINTS = {
+    400: ", perhaps because it wants images of another --size",
+    **dict.fromkeys((401, 403), ", so it wants a key, or another one, in QUERYBENCH_HEADERS"),
+    413: ", so it wants a smaller --batch-size",
+}
 
 
 @dataclass(kw_only=True)
-class RemoteClassifier:
-    """Gives log-probabilities. Labels are accepted only if `access` is "labels", and come back one-hot."""
-
+class ScoringService:
     url: str
-    classes: int
-    access: Access = "scores"
     batch_size: int = 500
     timeout: float = 30  # seconds, to connect and between two pieces of an answer
     retries: int = 5
     first_wait: float = 0.5  # seconds; it doubles with each retry, unless the service names a time
     longest_wait: float = 120
     session: requests.Session = field(default_factory=requests.Session)
-    _resends: list[int] = field(default_factory=list, init=False)
+    resent: int = field(default=0, init=False)  # images in all. The service may have seen every one.
 
-    def __call__(self, pixels: Tensor) -> Tensor:
-        return torch.cat([self._parse(self._post(part), len(part)) for part in pixels.split(self.batch_size)]).to(
-            pixels
-        )
+    def answers(self, pixels: Tensor) -> Tensor:
+        """The numbers as they came, in float64."""
+        return torch.cat([self._parse(self._post(part), len(part)) for part in pixels.split(self.batch_size)])
 
-    def take_resends(self) -> Tensor:
-        """How often each image since the last time had to be sent again. The service may have seen every one."""
-        resends, self._resends = self._resends, []
-        return torch.tensor(resends, dtype=torch.long)
+    def _count_resends(self, images: int, times: int) -> None:
+        self.resent += images * times
 
     def _post(self, pixels: Tensor) -> bytes:
         body, attempt = to_json({"data": pixels.flatten(1).tolist()}), 0
@@ -62,7 +59,7 @@ class RemoteClassifier:
                 attempt += 1
             return answer
         finally:
-            self._resends += [attempt] * len(pixels)
+            self._count_resends(len(pixels), attempt)
 
     def _try(self, body: bytes, wait: float) -> bytes | tuple[str, float]:
         """The answer, or a fault that may pass and how long to wait for that."""
@@ -84,7 +81,7 @@ class RemoteClassifier:
             return response.content
         fault = f"answered with status {response.status_code}"
         if response.status_code not in PASSING_FAULTS:
-            raise self._refusal(fault)
+            raise self._refusal(fault + HINTS.get(response.status_code, ""))
         try:
             return fault, Retry().parse_retry_after(response.headers["Retry-After"])
         except (KeyError, InvalidHeader):
@@ -98,6 +95,35 @@ class RemoteClassifier:
             raise self._refusal(f"answered with {kind}") from error
         if not answers.isfinite().all():
             raise self._refusal("answered with NaN, null or infinite values")
+        return answers if answers.ndim else answers[None]
+
+    def _refusal(self, fault: str) -> QuerybenchError:
+        # The URL is left out, as it may hold a key.
+        return QuerybenchError(f"The scoring service {fault}. Check it, and run the same command to go on.")
+
+
+@dataclass(kw_only=True)
+class RemoteClassifier(ScoringService):
+    """Gives log-probabilities. Labels are accepted only if `access` is "labels", and come back one-hot."""
+
+    classes: int
+    access: Access = "scores"
+    _resends: list[int] = field(default_factory=list, init=False)
+
+    def __call__(self, pixels: Tensor) -> Tensor:
+        return self.answers(pixels).to(pixels)
+
+    def take_resends(self) -> Tensor:
+        """How often each image since the last time had to be sent again."""
+        resends, self._resends = self._resends, []
+        return torch.tensor(resends, dtype=torch.long)
+
+    def _count_resends(self, images: int, times: int) -> None:
+        super()._count_resends(images, times)
+        self._resends += [times] * images
+
+    def _parse(self, contents: bytes, count: int) -> Tensor:
+        answers = super()._parse(contents, count)
         if answers.shape == (count,):
             if self.access == "scores":
                 raise self._refusal("answered with labels, but this attack needs probabilities")
@@ -106,10 +132,6 @@ class RemoteClassifier:
             return functional.one_hot(answers.long(), self.classes)
         if answers.shape != (count, self.classes):
             raise self._refusal(f"answered with the shape {tuple(answers.shape)}, not {(count, self.classes)}")
-        if (answers < 0).any() or ((answers.sum(1) - 1).abs() > SUM_TOLERANCE).any():
+        if not are_probabilities(answers):
             raise self._refusal("answered with scores that are not probabilities")
         return answers.clamp(min=SMALLEST_PROBABILITY).log()
-
-    def _refusal(self, fault: str) -> QuerybenchError:
-        # The URL is left out, as it may hold a key.
-        return QuerybenchError(f"The scoring service {fault}. Check it, and run the same command to go on.")

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from querybench.methods.precision import logit_slack
 from querybench.methods.randomness import Streams
 from querybench.models.errors import QuerybenchError
 
@@ -19,6 +20,7 @@ class Target:
     def __init__(self, classifier: Callable[..., Tensor], batch_size: int, streams: Streams | None = None) -> None:
         self._classifier, self._batch_size, self._streams = classifier, batch_size, streams
         self.randomised: bool = getattr(classifier, "randomised", False)
+        self.logit_slack: float = getattr(classifier, "logit_slack", logit_slack(torch.float32))
         self.calls = 0
         self.resends: Tensor | None = None  # how often a remote classifier had to resend each image of the last call
 

@@ -1,6 +1,7 @@
 """What an attacker wants, and how far it may move an image."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -24,7 +25,9 @@ class Threat:
         if not self.epsilon > 0:
             raise QuerybenchError(f"ε must be positive, not {self.epsilon}.")
         if self.norm == "linf" and 1 < self.epsilon < math.inf:
-            raise QuerybenchError(f"Pixels run from 0 to 1, but ε = {self.epsilon}. Did you mean {self.epsilon}/255?")
+            raise QuerybenchError(
+                f"Pixels run from 0 to 1, but ε = {self.epsilon:g}. Did you mean {self.epsilon:g}/255?"
+            )
 
     @property
     def targeted(self) -> bool:
@@ -52,8 +55,15 @@ class Threat:
 
     def margin(self, logits: Tensor, classes: Tensor) -> Tensor:
         """How far the logits are past the decision boundary. It is positive where the goal is met."""
+        return self._lead(logits, classes, torch.amax)
+
+    def log_odds(self, logits: Tensor, classes: Tensor) -> Tensor:
+        """Of meeting the goal, if a class were drawn by the softmax."""
+        return self._lead(logits, classes, torch.logsumexp)
+
+    def _lead(self, logits: Tensor, classes: Tensor, pool: Callable[[Tensor, int], Tensor]) -> Tensor:
         index = _class_index(logits, classes)
-        lead = logits.gather(-1, index).squeeze(-1) - logits.scatter(-1, index, -torch.inf).amax(-1)
+        lead = logits.gather(-1, index).squeeze(-1) - pool(logits.scatter(-1, index, -torch.inf), -1)
         return lead if self.targeted else -lead
 
 

@@ -45,6 +45,7 @@ class Model:
             checksum=checkpoint.checksum,
             clean_accuracy=self.clean_accuracy if checkpoint.clean_accuracy is None else checkpoint.clean_accuracy,
             history=checkpoint.history,
+            steps=checkpoint.steps,
         )
 
     def check_fit(self, network: nn.Module, checkpoint: Checkpoint) -> None:
@@ -69,6 +70,7 @@ class LoadedModel:
     checksum: str
     clean_accuracy: float | None
     history: History | None = None
+    steps: int | None = None
 
 
 _MODELS: dict[str, Model] = {}

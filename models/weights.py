@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from filelock import FileLock
 from torch import Tensor, nn
 
 from querybench.models.downloads import download
@@ -37,6 +38,7 @@ class Checkpoint:
     fix: str  # what to do if it turns out to be the wrong file
     clean_accuracy: float | None = None
     history: History | None = None
+    steps: int | None = None  # of its training, if querybench did that
 
 
 class Weights(ABC):
@@ -138,6 +140,7 @@ class PublicFile(Weights):
     url: str
     checksum: str | None
     rename: Callable[[str], str | None] = str
+    file_name: str | None = None  # where that of the URL is not unique
 
     downloadable = True
 
@@ -147,7 +150,7 @@ class PublicFile(Weights):
 
     @property
     def path(self) -> Path:
-        return weights_folder() / "downloads" / self.url.rsplit("/", 1)[1]
+        return weights_folder() / "downloads" / (self.file_name or self.url.rsplit("/", 1)[1])
 
     def on_disk(self) -> bool:
         return self.path.exists()
@@ -158,7 +161,9 @@ class PublicFile(Weights):
     def make_ready(self) -> str:
         """Download and check the file, and return what to do if it still turns out to be wrong."""
         if not self.on_disk():
-            self.fetch()
+            with FileLock(f"{self.path}.lock"):  # Several workers may want it at once.
+                if not self.on_disk():
+                    self.fetch()
         fix = "Delete it to have it downloaded again."
         self.verify(self.path, fix)
         return fix

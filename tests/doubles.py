@@ -2,37 +2,16 @@
 
 import gzip
 import pickle
-from copy import deepcopy
 from datetime import UTC, datetime
 
 import numpy as np
 import torch
 from PIL import Image
 
+from querybench.benchmark.conformance.toys import Linear
 from querybench.benchmark.records import Environment, Experiment, Grade, Ingredient, Outcome, Protocol, Record
-from querybench.benchmark.runner import Job, wanted_classes
-from querybench.methods.registry import get_attack
-from querybench.methods.threat import Threat
-from querybench.models.datasets.images import Images
 from querybench.models.datasets.samples import bundled_sample
 from querybench.models.registry import get_model
-
-SHAPE = (3, 5, 5)
-EPSILON = {"l2": 1.0, "linf": 0.12}
-
-
-class Linear(torch.nn.Module):
-    """Its output does not depend on the batch, as it uses no matrix product. It counts the images it sees."""
-
-    def __init__(self, classes=3, seed=0, scale=1.0):
-        super().__init__()
-        weight = scale * torch.randn(classes, *SHAPE, generator=torch.Generator().manual_seed(seed))
-        self.weight = torch.nn.Parameter(weight, requires_grad=False)
-        self.seen = 0
-
-    def forward(self, pixels):
-        self.seen += len(pixels)
-        return ((pixels[:, None] - 0.5) * self.weight).flatten(2).sum(-1)
 
 
 class Noisy(Linear):
@@ -51,65 +30,12 @@ class Noisy(Linear):
         return logits + self.noise * torch.stack([torch.randn(3, generator=generator) for generator in generators])
 
 
-class PixelMap(torch.nn.Module):
-    """Stands in for an auto-encoder. It predicts `scale` times a fixed pattern until it is fine-tuned."""
-
-    def __init__(self, scale=0.0):
-        super().__init__()
-        self.offset = torch.nn.Parameter(Linear(1, seed=5, scale=scale).weight[0], requires_grad=False)
-        self.slope = torch.nn.Parameter(torch.zeros(SHAPE), requires_grad=False)
-
-    def forward(self, pixels):
-        return self.offset + self.slope * pixels
-
-
-def images_for(classifier, count, seed=1):
-    # A fifth of the pixels sit at 0 or 1, where a missing clip shows.
-    pixels = (1.25 * torch.rand(count, *SHAPE, generator=torch.Generator().manual_seed(seed)) - 0.125).clamp(0, 1)
-    return Images(pixels, classifier(pixels).argmax(1), 100 + torch.arange(count))
-
-
-def make_job(attack, norm="l2", goal="untargeted", *, classifier=None, count=12, epsilon=None, **changes):
-    classifier = classifier or Linear()
-    # A substitute is of use only if it resembles the target.
-    substitute = deepcopy(classifier)
-    threat = Threat(norm, goal, epsilon or EPSILON[norm] * (5 if attack == "gls" else 1))  # Its few changes are large.
-    if isinstance(attack, str):
-        attack = get_attack(attack).as_published(
-            "cifar10" if "substitute" not in get_attack(attack).traits.networks else "mnist", threat
-        )
-    images, pool = images_for(classifier, count), images_for(classifier, 200, seed=2)
-    classes = classifier(pool.pixels[:1]).shape[1]
-    starts = None
-    if goal == "targeted":
-        starts = torch.stack(
-            [pool.pixels[pool.labels == wanted][0] for wanted in wanted_classes(images.labels, classes)]
-        )
-    # Enough for most images. Where most steps are free, a large budget only costs time.
-    budget = 1500 if goal in attack.traits.starts_adversarial else 60 if hasattr(attack, "warm_up") else 400
-    defaults = {
-        "images": images,
-        "budget": budget,
-        "counting": "paper",
-        "networks": {
-            role: {"autoencoder": PixelMap(), "substitute": substitute}.get(role, Linear(classes, seed=9))
-            for role in attack.traits.networks
-        },
-        "starts": starts,
-    }
-    return Job(attack=attack, threat=threat, classifier=classifier, classes=classes, **defaults | changes)
-
-
 def authors_path(name):
     """Where the authors' file of a model belongs. Its folder is made."""
     weights = get_model(name).weights
     path = weights.folder / weights.pattern
     path.parent.mkdir(parents=True, exist_ok=True)
     return path
-
-
-def by_image(outcomes):
-    return sorted(outcomes, key=lambda outcome: outcome.image)
 
 
 def write_cifar(dataset, folder, splits=("train", "test")):

@@ -7,16 +7,25 @@ from typing import Any
 import pytest
 
 from querybench.benchmark.cells import Cell
+from querybench.benchmark.plugin.closing import Closing
 from querybench.benchmark.plugin.options import pytest_addoption
 from querybench.benchmark.plugin.selection import cell_of, pytest_collection_modifyitems
 from querybench.benchmark.tuning import tune_process
 
-__all__ = ["pytest_addoption", "pytest_collection_finish", "pytest_collection_modifyitems", "reproduce"]
+__all__ = ["pytest_addoption", "pytest_collection_modifyitems"]
 
 RUN_PLUGIN = "querybench-run"
 
 # On import, because another conftest.py may load PyTorch before any hook runs.
 tune_process()
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if not hasattr(config, "workerinput"):
+        config.pluginmanager.register(Closing(config))
+    # Cells take from a second to hours, so xdist should hand them out one by one.
+    if getattr(config.option, "maxschedchunk", 1) is None:
+        config.option.maxschedchunk = 1
 
 
 def pytest_collection_finish(session: pytest.Session) -> None:

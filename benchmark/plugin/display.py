@@ -1,21 +1,17 @@
-"""What a run shows in the terminal."""
+"""What a run shows in the terminal while it goes on."""
 
 import shlex
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from itertools import groupby
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
-from tabulate import tabulate
 from tqdm import tqdm
 
 from querybench.benchmark.cells import Cell
-from querybench.benchmark.planning import Planner
-from querybench.benchmark.reports.figures import comparison_headers, comparison_row
-from querybench.benchmark.results import Result
+
+if TYPE_CHECKING:
+    from querybench.benchmark.order import Order
 
 PRESET_NOTES = {
     "quick": "Its small stand-in models give figures that cannot be compared with the published ones.",
@@ -23,39 +19,47 @@ PRESET_NOTES = {
 }
 
 
+def prepare_command(config: pytest.Config, cells: list[Cell]) -> str:
+    command = ["querybench", "prepare", *([] if all(cell.published for cell in cells) else ["--studies"])]
+    given = {"-k": config.option.keyword, "--preset": config.option.preset, "--images": config.option.images}
+    return shlex.join([*command, *(str(part) for pair in given.items() if pair[1] for part in pair)])
+
+
 class Display:
-    def __init__(self, config: pytest.Config, cells: list[Cell]) -> None:
-        self._config = config
+    def __init__(self, config: pytest.Config, cell_count: int) -> None:
+        self._config, self._in_worker = config, hasattr(config, "workerinput")
         self._terminal: pytest.TerminalReporter = config.pluginmanager.get_plugin("terminalreporter")  # type: ignore[assignment]
-        self._cell_count, self._cells_shown = len(cells), 0
-        self._prepare = ["querybench", "prepare", *(["--studies"] if not all(cell.published for cell in cells) else [])]
-        self.written: list[Path] = []
-        self.outranked: list[Cell] = []
-        self.problem: str | None = None
+        self._cell_count, self._cells_shown = cell_count, 0
+        self._unseen: list[str] = []
 
-    @property
-    def prepare_command(self) -> str:
-        options = self._config.option
-        given = {"-k": options.keyword, "--preset": options.preset, "--images": options.images}
-        return shlex.join([*self._prepare, *(str(part) for pair in given.items() if pair[1] for part in pair)])
-
-    def header(self, planner: Planner, why: str) -> None:
-        preset = planner.preset.name
-        other = "paper" if preset == "quick" else "quick"
-        command = shlex.join(["pytest", *_without_preset(self._config.invocation_params.args), "--preset", other])
-        self.notice(f"preset {preset} on {planner.device}, because {why}.")
-        self.notice(PRESET_NOTES[preset])
-        self.notice(f"For the {other} preset: {command}")
+    def header(self, order: "Order", why: str) -> None:
+        other, arguments = "paper" if order.preset == "quick" else "quick", self._config.invocation_params.args
+        self.notice(f"preset {order.preset} on {order.device}, because {why}.")
+        self.notice(PRESET_NOTES[order.preset])
+        if self._in_worker or "--noconftest" in arguments:  # These arguments are not the ones that the user typed.
+            self.notice(f"For the {other} preset, pass --preset {other}.")
+        else:
+            self.notice(
+                f"For the {other} preset: {shlex.join(['pytest', *_without_preset(arguments), '--preset', other])}"
+            )
         self._terminal.showfspath = False  # Each cell gets a line of its own.
 
     def notice(self, text: str) -> None:
-        self._terminal.write_line(f"querybench: {text}")
+        if self._in_worker:
+            self._unseen.append(text)
+        else:
+            self._terminal.write_line(f"querybench: {text}")
+
+    def take_notices(self) -> list[str]:
+        """Those that nobody has seen, as a worker has no terminal."""
+        unseen, self._unseen = self._unseen, []
+        return unseen
 
     @contextmanager
     def progress(self, cell: Cell, images: int) -> Iterator[Callable[[int], object]]:
         with self._uncaptured():
             self._start_line()
-            with tqdm(total=images, desc=cell.name, unit="image", leave=False, disable=None) as bar:
+            with tqdm(total=images, desc=cell.name, unit="image", leave=False, disable=self._in_worker or None) as bar:
                 yield bar.update
 
     def waiting(self, cell: Cell) -> None:
@@ -69,24 +73,6 @@ class Display:
             with self._uncaptured():
                 self._start_line()
                 self._terminal.write(f"{self._cells_shown}/{self._cell_count} {cell.name}: {status} ", flush=True)
-
-    def closing(self, results: list[Result], skipped: dict[Cell, str]) -> None:
-        for headers, alike in groupby(results, lambda result: comparison_headers(result.cell)):
-            self._terminal.write_sep("=", "ours (published)")
-            rows = [comparison_row(result) for result in alike]
-            self._terminal.write_line(tabulate(rows, headers, disable_numparse=True))
-            self._terminal.write_line("")
-        for reason, count in Counter(skipped.values()).items():
-            self.notice(f"{count} skipped. {reason}")
-        if skipped:
-            self.notice(f"To get what they need: {self.prepare_command}")
-        if self.written:
-            pages = [path for path in self.written if path.suffix == ".md"]
-            self.notice(f"wrote {', '.join(path.name for path in pages)}, with LaTeX and plots, in {pages[0].parent}")
-        for cell in self.outranked:
-            self.notice(f"For {cell.name} the pages show another record, of a better grade or a later run.")
-        if self.problem:
-            self._terminal.write_line(f"querybench: {self.problem}", red=True)
 
     def _start_line(self) -> None:
         if self._config.get_terminal_writer().width_of_current_line:

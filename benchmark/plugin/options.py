@@ -33,7 +33,19 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--batch-size",
         type=positive_integer,
         metavar="N",
-        help="Images attacked at once, and images in one forward pass. Default: 64 on a CPU, 500 on a GPU.",
+        help="Images attacked at once, and images in one forward pass. Default: chosen for the device.",
+    )
+    add(
+        "--threads",
+        type=positive_integer,
+        metavar="N",
+        help="PyTorch's threads for each cell. They change the rounding. Default: 1 on a CPU.",
+    )
+    add(
+        "--precision",
+        choices=["float32", "bfloat16", "float16"],
+        default="float32",
+        help="Of the target. Anything less is faster on a GPU, changes the figures, and makes a cell a stand-in.",
     )
     add(
         "--reports",

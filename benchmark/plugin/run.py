@@ -1,24 +1,24 @@
-"""Runs the selected cells within one pytest session."""
+"""Runs the selected cells, in pytest's own process or in a worker of pytest-xdist."""
 
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
 
 import pytest
+import torch
 
 from querybench.benchmark.cells import Cell
-from querybench.benchmark.devices import BATCH_SIZES, choose_device
+from querybench.benchmark.devices import choose_device, device_of_worker
 from querybench.benchmark.helpers import helping
+from querybench.benchmark.order import Order, readings_asked
 from querybench.benchmark.planning import Planner
-from querybench.benchmark.plugin.display import Display
+from querybench.benchmark.plugin.display import Display, prepare_command
+from querybench.benchmark.plugin.news import News
 from querybench.benchmark.presets import choose_preset
 from querybench.benchmark.recording import complete
 from querybench.benchmark.records import Record
-from querybench.benchmark.reports.render import render_reports
-from querybench.benchmark.reports.sections import sections_of
 from querybench.benchmark.results import Result
 from querybench.benchmark.store import RecordStore
-from querybench.benchmark.supplies import Supplies
 from querybench.models.errors import USER_ERRORS, UnavailableError, explain
 
 
@@ -31,59 +31,58 @@ def _as_usage_error() -> Iterator[None]:
 
 
 class CellRun:
+    _planner: Planner
+
     def __init__(self, config: pytest.Config, cells: list[Cell]) -> None:
-        self._options = options = config.option
-        if options.as_released and not all(cell.published for cell in cells):
-            raise pytest.UsageError("The claims have the released attack as simulator_frozen. Leave out --as-released.")
-        self._cells, self._started_at = cells, datetime.now(UTC)
-        self._reports = config.invocation_params.dir / options.reports.expanduser()
-        self._store = RecordStore(self._reports)
-        self._display = Display(config, cells)
-        self._results: list[Result] = []
-        self._skipped: dict[Cell, str] = {}
+        self._config, self._options = config, config.option
+        self._started_at = datetime.now(UTC)
+        self._worker = getattr(config, "workerinput", {}).get("workerid")
+        self._display = Display(config, len(cells))
         with _as_usage_error():
-            device = choose_device(options.device)
-            preset, self._why_preset = choose_preset(options.preset, cells, device, options.images)
-        self._planner = Planner(
-            preset=preset,
-            supplies=Supplies(preset, device, self._display.notice),
-            device=device,
-            images=options.images,
-            budget=options.max_queries,
-            seed=options.seed,
-            batch_size=options.batch_size or BATCH_SIZES[device.type],
-        )
+            self._readings = dict(zip(cells, readings_asked(cells, config.option), strict=True))
+            device = choose_device(config.option.device)
+            preset, self._why_preset = choose_preset(config.option.preset, cells, device, config.option.images)
+        device = device_of_worker(device, int(self._worker.removeprefix("gw"))) if self._worker else device
+        self._order = Order.of(config.option, preset.name, device, config.invocation_params.dir)
+        self._store = RecordStore(self._order.reports)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self) -> Generator[None, object, object]:
-        """Load everything first, so that a bad file gives one message now and not one for each cell, hours later."""
-        self._display.header(self._planner, self._why_preset)
-        runnable = []
-        with _as_usage_error():
-            for cell in self._cells:
-                with suppress(UnavailableError):
-                    self._planner.gather(cell)
-                    runnable.append(self._reading(cell))
-            self._store.folder.mkdir(parents=True, exist_ok=True)
-            self._store.records()
-        with helping(self._planner, runnable, self._reports):
+        self._display.header(self._order, self._why_preset)
+        cores = torch.get_num_threads()
+        with (
+            self._order.planner(self._display.notice) as self._planner,
+            # A worker loads only what the cells that it is given need.
+            nullcontext() if self._worker else helping(self._order, self._runnable(), cores),
+        ):
             return (yield)
 
-    def _reading(self, cell: Cell) -> Cell:
-        return cell.readings[-1] if self._options.as_released else cell
+    def _runnable(self) -> list[Cell]:
+        """Load everything first, so that a bad file gives one message now and not one for each cell, hours later."""
+        runnable = []
+        with _as_usage_error():
+            for cell, reading in self._readings.items():
+                with suppress(UnavailableError):
+                    self._planner.gather(cell)
+                    runnable.append(reading)
+            self._store.folder.mkdir(parents=True, exist_ok=True)
+            self._store.records()
+        return runnable
 
     def reproduce(self, cell: Cell, request: pytest.FixtureRequest) -> None:
-        cell = self._reading(cell)
+        cell = self._readings[cell]
+        notices = self._display.take_notices()
         try:
             result = Result.of(cell, self._record(cell, request))
         except UnavailableError as error:
-            self._skipped[cell] = str(error)
+            News(cell=cell.name, notices=notices, skipped=str(error)).attach(request.node)
             self._display.cell_line(cell, "skipped")
-            pytest.skip(f"{error} To prepare it: {self._display.prepare_command}")
+            pytest.skip(f"{error} To prepare it: {prepare_command(self._config, [cell])}")
         except USER_ERRORS as error:
             self._display.cell_line(cell, "stopped")
             raise pytest.fail.Exception(explain(error), pytrace=False) from None
-        self._results.append(result)
+        notices += self._display.take_notices()
+        News(cell=cell.name, notices=notices, record=result.record.experiment.key).attach(request.node)
         if result.rejected:
             first = result.rejected[0]
             example = f"Image {first.image}: {first.rejection}."
@@ -115,26 +114,3 @@ class CellRun:
                 finished: Record = benchmark.pedantic(complete, (plan, draft, advance), rounds=1, iterations=1)
         self._display.cell_line(cell, f"{finished.seconds:.1f} s")
         return finished
-
-    def _outranked(self) -> list[Cell]:
-        """The cells of this run for which the pages show another record."""
-        sections = sections_of(self._cells, self._store.records())
-        shown = {result.record.experiment.key for section in sections for result in section.results.values()}
-        return [result.cell for result in self._results if result.record.experiment.key not in shown]
-
-    def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        self._planner.supplies.close()
-        if self._results:
-            try:
-                self._display.written = render_reports(self._reports)
-                self._display.outranked = self._outranked()
-            except USER_ERRORS as error:
-                self._display.problem = explain(error)
-        elif len(self._skipped) == len(self._cells):
-            self._display.problem = "Every selected cell skipped, so nothing was measured."
-        if self._display.problem and session.exitstatus == pytest.ExitCode.OK:
-            session.exitstatus = pytest.ExitCode.TESTS_FAILED
-
-    @pytest.hookimpl(trylast=True)
-    def pytest_terminal_summary(self) -> None:
-        self._display.closing(self._results, self._skipped)

@@ -4,7 +4,7 @@ from querybench.benchmark.cells import TITLES
 from querybench.benchmark.estimates import Estimate, success_rate
 from querybench.benchmark.records import Audit
 from querybench.benchmark.reports.annex import Annex
-from querybench.benchmark.reports.figures import NOTHING, percentage
+from querybench.benchmark.reports.figures import NOTHING, percentage, with_interval
 from querybench.benchmark.reports.layout import stand_in_mark
 from querybench.benchmark.reports.sections import Section
 from querybench.benchmark.results import Result
@@ -35,7 +35,7 @@ def checks_of(section: Section) -> list[Annex]:
 
 
 def _rate(estimate: Estimate, result: Result) -> str:
-    return f"{percentage(estimate.value)}{stand_in_mark(result)} ({'–'.join(map(percentage, estimate.interval or ()))})"
+    return with_interval(estimate, percentage, stand_in_mark(result.record))
 
 
 def _luck_row(result: Result, audit: Audit) -> tuple[str, ...]:
@@ -49,7 +49,7 @@ def _luck_row(result: Result, audit: Audit) -> tuple[str, ...]:
         str(audit.resends),
         _rate(figures.success_rate, result),
         _rate(success_rate(audit.resend_successes or 0, figures.images), result),
-        percentage(100 * sum(holds) / len(holds)) + stand_in_mark(result) if holds else NOTHING,
+        percentage(100 * sum(holds) / len(holds)) + stand_in_mark(result.record) if holds else NOTHING,
     )
 
 
@@ -68,7 +68,7 @@ def _white_box_row(result: Result, audit: Audit) -> tuple[str, ...]:
     return (
         TITLES[cell.dataset],
         TITLES[cell.target],
-        NOTHING if accuracy is None else f"{accuracy:.2f}{stand_in_mark(result)}",
+        NOTHING if accuracy is None else f"{accuracy:.2f}{stand_in_mark(result.record)}",
         str(figures.images),
         _rate(success_rate(audit.white_box_successes, figures.images), result),
         _rate(figures.success_rate, result),

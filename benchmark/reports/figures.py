@@ -5,9 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from operator import attrgetter
 
-from querybench.benchmark.cells import Cell, Published
+from querybench.benchmark.cells import TITLES, Cell, Published
 from querybench.benchmark.dast_cells import DAST
 from querybench.benchmark.estimates import Estimate, Figures
+from querybench.benchmark.records import Experiment
 from querybench.benchmark.results import Result
 
 NOTHING = "–"
@@ -20,6 +21,17 @@ def count(value: float) -> str:
 
 def percentage(value: float) -> str:
     return f"{value:.1f}".removesuffix(".0")
+
+
+def describe_threat(experiment: Experiment) -> str:
+    epsilon = experiment.epsilon or math.inf
+    in_levels = experiment.norm == "linf" and round(255 * epsilon, 9) % 1 == 0
+    radius = f"{255 * epsilon:.0f}/255" if in_levels else f"{epsilon:g}"
+    return f"{TITLES[experiment.norm]} ≤ {radius}, {experiment.goal}"
+
+
+def with_interval(estimate: Estimate, write: Callable[[float], str], mark: str = "") -> str:
+    return write(estimate.value) + mark + (f" ({'–'.join(map(write, estimate.interval))})" if estimate.interval else "")
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from querybench.benchmark.cells import Cell
-from querybench.benchmark.records import Grade
+from querybench.benchmark.records import Grade, Record
 from querybench.benchmark.reports.figures import MAXIMUM, Metric, metrics_of
 from querybench.benchmark.reports.sections import Section
 from querybench.benchmark.results import Result
@@ -83,12 +83,12 @@ def _lines(
     return [*lines, Line("verdict", verdicts)] if any(verdicts) else lines
 
 
-def stand_in_mark(result: Result) -> str:
-    return STAND_IN_MARK if result.record.experiment.grade is Grade.STAND_IN else ""
+def stand_in_mark(record: Record) -> str:
+    return STAND_IN_MARK if record.experiment.grade is Grade.STAND_IN else ""
 
 
 def _marked(metric: Metric, result: Result) -> str:
-    return metric.ours(result.figures) + stand_in_mark(result)
+    return metric.ours(result.figures) + stand_in_mark(result.record)
 
 
 def _verdict(metric: Metric, result: Result) -> str:

@@ -1,6 +1,7 @@
 """The curves and histograms of the paper's Figures 4 to 17, for each dataset and norm of a section."""
 
 import io
+import warnings
 from itertools import groupby
 
 import numpy as np
@@ -16,10 +17,10 @@ LABELS = (("Budget", "Success %"), ("Success %", "Avg. queries"), ("Queries", "I
 HISTOGRAM_BINS = 20
 
 
-def success_by_budget(figures: Figures, budget: int) -> tuple[list[int], list[float]]:
-    """The corners of a staircase from one query to the budget."""
-    budgets = sorted({1, budget, *figures.queries})
-    return budgets, list(100 * np.searchsorted(sorted(figures.queries), budgets, side="right") / figures.images)
+def success_by_budget(counts: list[int], images: int, budget: int) -> tuple[list[int], list[float]]:
+    """The corners of a staircase from one query to the budget. `counts` are those of the successes."""
+    budgets = sorted({1, budget, *counts})
+    return budgets, list(100 * np.searchsorted(sorted(counts), budgets, side="right") / images)
 
 
 def mean_by_success(figures: Figures) -> tuple[list[float], list[float]]:
@@ -59,14 +60,17 @@ def _plot(title: str, section: Section, results: list[Result]) -> bytes:
 def as_png(figure: Figure, title: str) -> bytes:
     figure.suptitle(title, parse_math=False, fontsize=11)
     image = io.BytesIO()
-    figure.savefig(image, format="png", dpi=80, metadata={"Software": None})
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # A user's names may be in any script. The page has them.
+        figure.savefig(image, format="png", dpi=80, metadata={"Software": None})
     return image.getvalue()
 
 
 def _draw(column: list[Axes], result: Result, budget: int, colour: str) -> None:
     by_budget, by_success, histogram = column
     figures, target = result.figures, result.record.experiment.ingredients["target"].title
-    by_budget.step(*success_by_budget(figures, budget), where="post", color=colour, label=result.cell.attack_title)
+    corners = success_by_budget(figures.queries, figures.images, budget)
+    by_budget.step(*corners, where="post", color=colour, label=result.cell.attack_title)
     by_budget.set_title(f"{target}\n{figures.images:,} images", parse_math=False, fontsize=10)
     by_budget.set(xscale="log", ylim=(-2, 102))
     by_success.plot(*mean_by_success(figures), color=colour)

@@ -1,24 +1,25 @@
 """Writes the pages."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 from querybench.benchmark.ablations import ablation_cells
+from querybench.benchmark.arenas import arenas_of
 from querybench.benchmark.catalogue import tables
 from querybench.benchmark.cells import SIMULATOR_PAPER, TITLES
 from querybench.benchmark.claims import DAST_CLAIMS, PUBLISHED_CLAIMS, SOURCES_OF_THE_SAVING
 from querybench.benchmark.dast_cells import DAST
-from querybench.benchmark.records import Record
-from querybench.benchmark.reports.ablation_plots import plot_ablations
+from querybench.benchmark.records import CUSTOM, Record
+from querybench.benchmark.reports.attack_pages import LEADERBOARD, REPORT, attack_files
 from querybench.benchmark.reports.audit_tables import checks_of
-from querybench.benchmark.reports.claim_tables import claim_sections, tabulate_claim, tabulate_dast_claim
+from querybench.benchmark.reports.claim_tables import tabulate_claim, tabulate_dast_claim
 from querybench.benchmark.reports.figures import comparison_headers, comparison_row
 from querybench.benchmark.reports.layout import STAND_IN_MARK, lay_out
 from querybench.benchmark.reports.markup import FORMATS, MARKDOWN
-from querybench.benchmark.reports.plots import plots_of
 from querybench.benchmark.reports.provenance import INGREDIENT_HEADERS, ingredient_rows, missing_datasets, notes
 from querybench.benchmark.reports.sections import Section, sections_of
-from querybench.benchmark.reports.substitutes import substitute_annexes, substitute_plots
+from querybench.benchmark.reports.substitutes import substitute_annexes
 from querybench.benchmark.store import RecordStore
 from querybench.models.errors import QuerybenchError
 from querybench.models.storage import staged
@@ -32,10 +33,10 @@ LEGEND = (
 )
 
 
-def render_files(records: list[Record], *, draw: bool = True) -> dict[str, bytes]:
+def render_files(records: list[Record]) -> dict[str, bytes]:
     """Every file of the reports folder, by its path there."""
     sections = {name: sections_of(cells, records) for name, cells in tables().items()}
-    plots = {name: _plots(name, found if draw else []) for name, found in sections.items()}
+    plots = {name: _plots(name, found) for name, found in sections.items()}
     shared = {"titles": TITLES, "legend": LEGEND}
     rendered = {}
     for output in FORMATS:
@@ -61,16 +62,20 @@ def render_files(records: list[Record], *, draw: bool = True) -> dict[str, bytes
             comparison_rows=lambda section: [comparison_row(result) for result in section.results.values()],
             **shared,
         )
-    # The two goals have different budgets under quick, so each protocol gets a figure of its own.
-    ablations = sections_of(list(ablation_cells()), records) if draw else []
-    images = {f"figures/figure3-{number}.png": plot_ablations(section) for number, section in enumerate(ablations, 1)}
-    rendered["claims.md"] = _claims_page(records, list(images))
+    images = _ablation_plots(records)
+    rendered["claims.md"] = _claims_page(records, sections, list(images))
     images |= {path: image for table in plots.values() for drawn in table for path, image in drawn.items()}
-    return {name: text.encode() for name, text in rendered.items()} | images
+    return {name: text.encode() for name, text in rendered.items()} | images | attack_files(records)
 
 
 def _plots(table: str, sections: list[Section]) -> list[dict[str, bytes]]:
     """For each section. A dataset is drawn only in the first section that has it."""
+    if not sections:
+        return []
+    # Matplotlib is slow to load.
+    from querybench.benchmark.reports.plots import plots_of
+    from querybench.benchmark.reports.substitute_plots import substitute_plots
+
     plots, drawn = [], set[str]()
     for section in sections:
         fresh = {cell: result for cell, result in section.results.items() if cell.dataset not in drawn}
@@ -80,14 +85,23 @@ def _plots(table: str, sections: list[Section]) -> list[dict[str, bytes]]:
     return plots
 
 
-def _claims_page(records: list[Record], ablation_plots: list[str]) -> str:
-    sections = claim_sections(records)
+def _ablation_plots(records: list[Record]) -> dict[str, bytes]:
+    # The two goals have different budgets under quick, so each protocol gets a figure of its own.
+    if not (sections := sections_of(list(ablation_cells()), records)):
+        return {}
+    from querybench.benchmark.reports.ablation_plots import plot_ablations
+
+    return {f"figures/figure3-{number}.png": plot_ablations(section) for number, section in enumerate(sections, 1)}
+
+
+def _claims_page(records: list[Record], sections: dict[str, list[Section]], ablation_plots: list[str]) -> str:
+    arenas = arenas_of(records)
     groups = {
         "The Simulator Attack, by the paper": PUBLISHED_CLAIMS,
         "Where its saving comes from": SOURCES_OF_THE_SAVING,
     }
-    tabulated = {heading: [tabulate_claim(claim, sections) for claim in claims] for heading, claims in groups.items()}
-    dast = [tabulate_dast_claim(claim, records) for claim in DAST_CLAIMS]
+    tabulated = {heading: [tabulate_claim(claim, arenas) for claim in claims] for heading, claims in groups.items()}
+    dast = [tabulate_dast_claim(claim, sections[claim.table]) for claim in DAST_CLAIMS]
     papers = SIMULATOR_PAPER.title, DAST.title
     return MARKDOWN.render("claims", papers=papers, groups=tabulated, dast=dast, ablation_plots=ablation_plots)
 
@@ -99,10 +113,29 @@ def render_reports(folder: Path) -> list[Path]:
             f"There are no records in {store.folder}. Run some cells with `pytest benchmark -k …`, "
             "or name the folder that holds `records` with --reports."
         )
+    return _write(store, render_files)
+
+
+def render_attack_reports(store: RecordStore) -> Path:
+    _write(store, attack_files)
+    return store.reports / REPORT
+
+
+def check_replaceable(folder: Path) -> None:
+    """Refuse, before any query is spent, a folder that cannot take the results without losing a user's file."""
+    store = RecordStore(folder)
+    presets = {record.experiment.protocol.preset for record in store.records()}
+    ours = {REPORT: CUSTOM in presets, LEADERBOARD: bool(presets)}
+    if own := [name for name, written in ours.items() if (folder / name).exists() and not written]:
+        raise QuerybenchError(f"{folder / own[0]} was not written by querybench. Move it away, or use another --out.")
+    store.folder.mkdir(parents=True, exist_ok=True)
+
+
+def _write(store: RecordStore, render: Callable[[list[Record]], dict[str, bytes]]) -> list[Path]:
     # Under the lock, the run that renders last has seen the records of all the others.
     with store.lock("reports"):
-        rendered = render_files(store.records())
+        rendered = render(store.records())
         for name, contents in rendered.items():
-            with staged(folder / name) as draft:
+            with staged(store.reports / name) as draft:
                 draft.write_bytes(contents)
-    return [folder / name for name in sorted(rendered)]
+    return [store.reports / name for name in sorted(rendered)]

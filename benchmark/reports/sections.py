@@ -70,8 +70,7 @@ def _section(protocol: Protocol, cells: list[Cell], records: list[Record]) -> Se
 
 
 def _merit(record: Record) -> tuple[int, int, int, datetime]:
-    experiment = record.experiment
-    return -experiment.grade.rank, experiment.runner_version, experiment.attack_version, record.finished_at
+    return -record.experiment.grade.rank, *record.recency
 
 
 def _kind_of_verdict(result: Result) -> str:

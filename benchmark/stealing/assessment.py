@@ -12,14 +12,14 @@ from querybench.methods.threat import Threat
 from querybench.methods.vocabulary import transfer_epsilon
 from querybench.models.classifier import Classifier, accuracy
 from querybench.models.datasets.dataset import Dataset
+from querybench.models.datasets.images import Images
 from querybench.models.training.history import Period
 
 MAX_STEPS = 25
 
 
 class Assessment:
-    def __init__(self, dataset: Dataset, target: Target, attacked: int, device: torch.device) -> None:
-        test_set = dataset.load("test")
+    def __init__(self, dataset: Dataset, test_set: Images, target: Target, attacked: int, device: torch.device) -> None:
         # The authors watch images 6,000 to 7,999 of the 10,000.
         self._images = test_set[len(test_set) * 6 // 10 : len(test_set) * 8 // 10]
         threat = Threat("linf", "untargeted", transfer_epsilon(dataset.name, "bim"))

@@ -43,6 +43,10 @@ class Bandits(Attack[BanditsState]):
             return cls(step_size=0.1, prior_rate=0.1, probe_length=0.01)
         return cls(step_size=1 / 255, prior_rate=1.0, probe_length=0.1)
 
+    @property
+    def probes(self) -> int:
+        return PROBES
+
     def start(self, batch: Batch) -> BanditsState:
         return BanditsState(current=batch.origin, corrections=torch.zeros_like(batch.clean))
 

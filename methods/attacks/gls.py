@@ -38,6 +38,10 @@ class LocalSearch(Attack[LocalSearchState]):
     max_rounds: int = 150
     highest: bool = True
 
+    @property
+    def probes(self) -> int:
+        return self.candidates
+
     def start(self, batch: Batch) -> LocalSearchState:
         positions = batch.clean[0, 0].numel()
         first = self._sample(batch, batch.full(True, positions, dtype=torch.bool), max(self.changed, positions // 10))

@@ -55,6 +55,10 @@ class MetaAttack(Attack[MetaState]):
     def as_published(cls, dataset: str, threat: Threat) -> Self:
         return cls(interval=3 if threat.targeted or dataset == "tinyimagenet" else 5)
 
+    @property
+    def probes(self) -> int:
+        return self.pixels
+
     def capacity(self, networks: Mapping[str, nn.Module]) -> int:
         return Copies(networks["autoencoder"]).capacity
 

@@ -69,6 +69,10 @@ class NES(Attack[NESState]):
             case _:
                 return cls(max_step=0.1, min_step=0.01)
 
+    @property
+    def probes(self) -> int:
+        return 2 * self.probe_pairs
+
     def start(self, batch: Batch) -> NESState:
         return NESState(
             current=batch.origin,

@@ -16,9 +16,9 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from querybench.methods.attack import Batch, Traits
+from querybench.methods.attack import GRADIENT_PROBES, Batch, Traits
 from querybench.methods.attacks.rgf import RGF, RGFState
-from querybench.methods.geometry import PIXELS, length, per_image, pixel_count, unit, unit_rms
+from querybench.methods.geometry import PIXELS, length, peaked, per_image, pixel_count, unit, unit_rms
 from querybench.methods.registry import register_attack
 from querybench.methods.threat import cross_entropy
 
@@ -39,6 +39,10 @@ class PRGF(RGF):
 
     length_probes: int = 10
 
+    @property
+    def probes(self) -> int:
+        return max(self.directions, GRADIENT_PROBES)
+
     def estimate_gradient(self, batch: Batch, state: RGFState) -> Tensor:
         prior = unit_rms(self._surrogate_gradient(batch, state.current))
         cosine = self._estimate_cosine(batch, state, prior)
@@ -58,10 +62,7 @@ class PRGF(RGF):
         with torch.enable_grad():
             images = images.detach().requires_grad_()
             loss = cross_entropy(batch.networks["surrogate"](images), batch.classes).sum()
-        gradient = torch.autograd.grad(loss, images)[0].contiguous()
-        # A confident surrogate's gradient is so small that its squares would underflow.
-        largest = gradient.abs().amax(PIXELS)
-        return gradient / per_image(largest.where(largest > 0, 1))
+        return peaked(torch.autograd.grad(loss, images)[0].contiguous())
 
     def _estimate_cosine(self, batch: Batch, state: RGFState, prior: Tensor) -> Tensor:
         due = (batch.steps % 10 == 0) | (batch.steps == 3)

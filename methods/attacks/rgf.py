@@ -46,6 +46,10 @@ class RGF(Attack[RGFState]):
     def as_published(cls, dataset: str, threat: Threat) -> Self:
         return cls(step_size=2.0 if threat.norm == "l2" else 0.005)
 
+    @property
+    def probes(self) -> int:
+        return self.directions
+
     def start(self, batch: Batch) -> RGFState:
         loss = cross_entropy(batch.oracle.scores(batch.origin), batch.classes)
         return RGFState(current=batch.origin, loss=loss, sigma=batch.full(self.sigma), squared_slope=batch.full(0))

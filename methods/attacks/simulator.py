@@ -58,6 +58,10 @@ class Simulator(SimulatorSchedule):
             return self  # The random and the vanilla Simulator do get their rate of 0.01.
         return FrozenSimulator(**{field.name: getattr(self, field.name) for field in fields(FrozenSimulator)})
 
+    @property
+    def probes(self) -> int:
+        return PROBES * self.queue_length  # It keeps that many.
+
     def capacity(self, networks: Mapping[str, nn.Module]) -> int:
         return self._copies(networks).capacity
 

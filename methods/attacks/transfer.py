@@ -14,7 +14,7 @@ from typing import ClassVar, Self
 import torch
 from torch import Tensor
 
-from querybench.methods.attack import Attack, Batch, State, Traits
+from querybench.methods.attack import GRADIENT_PROBES, Attack, Batch, State, Traits
 from querybench.methods.geometry import PIXELS, from_tanh_space, per_image, to_tanh_space
 from querybench.methods.registry import register_attack
 from querybench.methods.threat import Threat
@@ -26,6 +26,10 @@ UNBOUNDED_WEIGHT = 1e10
 @dataclass(frozen=True, kw_only=True)
 class Transfer(Attack[State]):
     traits: ClassVar[Traits] = Traits(norms=("linf",), access="labels", networks=("substitute",))
+
+    @property
+    def probes(self) -> int:
+        return GRADIENT_PROBES
 
     @abstractmethod
     def craft(self, batch: Batch) -> Tensor: ...
@@ -58,7 +62,7 @@ class BIM(Transfer):
     def craft(self, batch: Batch) -> Tensor:
         current = self.first_iterate(batch)
         for iterate in pgd_iterates(
-            batch.networks["substitute"],
+            batch.networks[self.traits.networks[0]],
             batch.threat,
             batch.clean,
             batch.classes,
@@ -68,6 +72,13 @@ class BIM(Transfer):
         ):
             current = iterate
         return current
+
+
+@register_attack("dast")
+class DaST(BIM):
+    """BIM on a substitute that DaST took from the very target, where `bim` crafts on whatever it is given."""
+
+    traits: ClassVar[Traits] = Traits(norms=("linf",), access="labels", networks=("dast_substitute",))
 
 
 @register_attack("fgsm")
@@ -134,7 +145,7 @@ class CarliniWagner(Transfer):
         for _ in range(self.steps):
             with torch.enable_grad():
                 images = from_tanh_space(unbounded[rows] + change[rows])
-                logits, classes = batch.networks["substitute"](images), batch.classes[rows]
+                logits, classes = batch.networks[self.traits.networks[0]](images), batch.classes[rows]
                 squared = (images - batch.clean[rows]).square().sum(PIXELS)
                 losses = squared + weight[rows] * (-batch.threat.margin(logits, classes)).clamp(min=0)
                 (change.grad,) = torch.autograd.grad(losses.sum(), change)

@@ -1,12 +1,13 @@
 """DaST's generators. Each class has a branch of its own, and all branches share a trunk.
 
-Both kinds draw their own noise, and return the same number of images for each class in the order of the classes.
+All kinds draw their own noise, and return the same number of images for each class in the order of the classes.
 """
 
 from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 Shape = tuple[int, int, int]
 
@@ -79,4 +80,16 @@ class SlimGenerator(nn.Module):
         return torch.sigmoid(self.contrast * self.trunk(maps) + self.offset)
 
 
-GENERATORS = {"paper": PaperGenerator, "slim": SlimGenerator}
+class ResizedGenerator(SlimGenerator):
+    """For a user's model, whose input may have any size."""
+
+    def __init__(self, classes: int, shape: Shape) -> None:
+        side = 28 if shape[1:] == (28, 28) else 32
+        super().__init__(classes, (shape[0], side, side))
+        self.size = shape[1:]
+
+    def forward(self, per_class: int) -> Tensor:
+        return functional.interpolate(super().forward(per_class), self.size, mode="bilinear").clamp(0, 1)
+
+
+GENERATORS = {"paper": PaperGenerator, "slim": SlimGenerator, "resized": ResizedGenerator}

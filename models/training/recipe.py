@@ -209,7 +209,7 @@ class SubstituteRecipe(Recipe):
     access: Literal["scores", "labels"]  # DaST-P or DaST-L
     steps: int
     batch_size: int = 500
-    generator: Literal["paper", "slim"] = "paper"
+    generator: Literal["paper", "slim", "resized"] = "paper"
     substitute_rate: float = 1e-4
     generator_rate: float = 1e-4  # 0 freezes it
     distance: Literal["equation_5", "probabilities", "log_probabilities"] = "log_probabilities"

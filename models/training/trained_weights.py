@@ -56,6 +56,7 @@ def _read(path: Path, name: str, fix: str) -> Checkpoint:
         fix=fix,
         clean_accuracy=report.clean_accuracy,
         history=report.history,
+        steps=report.steps,
     )
 
 

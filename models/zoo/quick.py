@@ -35,6 +35,7 @@ POOL = ("resnet8", "vgg5", "small_alexnet")
 SIMULATOR_RECIPE = SimulatorRecipe(
     pool=POOL, norm="l2", goal="untargeted", steps=600, tasks_per_step=8, pairs=20, attack_steps=(20, 100)
 )
+VANILLA_RECIPE = replace(SIMULATOR_RECIPE, inner_steps=0, weight_decay=1e-4)
 AUTOENCODER = partial(autoencoder, widths=(8, 16, 16, 32))
 AUTOENCODER_RECIPE = AutoencoderRecipe(pool=POOL, steps=200, images_per_task=64)
 
@@ -153,7 +154,7 @@ vanilla = register_small(
     "small vanilla Simulator",
     CIFAR10,
     partial(PatchNet, CIFAR10.classes),
-    replace(SIMULATOR_RECIPE, inner_steps=0, weight_decay=1e-4),
+    VANILLA_RECIPE,
 )
 register_model(
     replace(

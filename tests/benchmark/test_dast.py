@@ -102,7 +102,7 @@ def test_the_authors_selection_takes_the_best_period_on_test_data_and_is_labelle
     record = make_record(cell, outcomes_of([1]))
     used = record.experiment.ingredients
     used["substitute"] = used["target"].model_copy(update={"history": history})
-    assert b"labelled test images" in render_files([record], draw=False)["dast1.md"]
+    assert b"labelled test images" in render_files([record])["dast1.md"]
 
 
 def test_no_gradient_passes_through_the_target():

@@ -6,12 +6,12 @@ import torch
 
 from querybench.benchmark import helpers
 from querybench.benchmark.cells import simulator_cells
+from querybench.benchmark.conformance.toys import by_image
 from querybench.benchmark.planning import Planner
 from querybench.benchmark.presets import QUICK
 from querybench.benchmark.runner import run_attack
 from querybench.benchmark.store import RecordStore
 from querybench.benchmark.supplies import Supplies
-from tests.doubles import by_image
 
 CPU = torch.device("cpu")
 

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from querybench.benchmark.cells import simulator_cells
+from querybench.benchmark.conformance.toys import Linear, images_for
 from querybench.benchmark.planning import Planner, attack_of
 from querybench.benchmark.presets import FILTERED_TEST_SET, PAPER, QUICK, best_obtainable, choose_preset, networks_of
 from querybench.benchmark.records import Grade
@@ -20,7 +21,7 @@ from querybench.models.datasets import DATASETS, samples
 from querybench.models.errors import QuerybenchError, UnavailableError
 from querybench.models.registry import get_model
 from querybench.models.training.trained_weights import TrainingReport, save_trained
-from tests.doubles import Linear, authors_path, images_for, write_tiny_imagenet
+from tests.doubles import authors_path, write_tiny_imagenet
 
 CPU, GPU = torch.device("cpu"), torch.device("cuda")
 CELLS = {cell.name: cell for cell in simulator_cells()}

@@ -7,11 +7,12 @@ import torch
 from scipy import stats
 
 from querybench.benchmark.audits import audit, resend_successes, white_box_successes
+from querybench.benchmark.conformance.toys import Linear, by_image, make_job
 from querybench.benchmark.runner import run_attack
 from querybench.benchmark.store import RecordStore
 from querybench.benchmark.verification import REPEATS
 from querybench.methods.attack import Attack, State
-from tests.doubles import Linear, Noisy, by_image, make_job, outcomes_of
+from tests.doubles import Noisy, outcomes_of
 
 
 @dataclass(frozen=True, kw_only=True)

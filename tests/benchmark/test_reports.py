@@ -18,7 +18,7 @@ AWKWARD = "a|b *c* <i>d</i> $e$ 50% \\input{f} #g_ &\n[h] 日本"
 
 
 def pages(records):
-    return {name: contents.decode() for name, contents in render_files(records, draw=False).items()}
+    return {name: contents.decode() for name, contents in render_files(records).items()}
 
 
 def rows(page, first_text):

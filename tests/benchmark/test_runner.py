@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 import pytest
 import torch
 
+from querybench.benchmark.conformance.toys import Linear, make_job
 from querybench.benchmark.runner import run_attack
 from querybench.benchmark.verification import judge
 from querybench.methods.attack import Attack, State, Traits
 from querybench.methods.target import Target
 from querybench.methods.threat import Threat
 from querybench.models.errors import QuerybenchError
-from tests.doubles import Linear, make_job
 
 
 @dataclass(frozen=True, kw_only=True)

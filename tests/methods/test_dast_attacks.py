@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 import torch
 
+from querybench.benchmark.conformance.toys import SHAPE, Linear, by_image, make_job
 from querybench.benchmark.runner import run_attack
 from querybench.methods.attacks.boundary import Boundary
 from querybench.methods.attacks.gls import LocalSearch
 from querybench.methods.attacks.transfer import CarliniWagner
 from querybench.methods.randomness import seeded_generator
-from tests.doubles import SHAPE, Linear, by_image, make_job
 
 
 def two_classes(attack, norm, epsilon, **changes):

@@ -9,6 +9,7 @@ import pytest
 import torch
 from torch.nn.functional import mse_loss, normalize
 
+from querybench.benchmark.conformance.toys import SHAPE, Linear, PixelMap, by_image, make_job
 from querybench.benchmark.runner import run_attack
 from querybench.methods import copies
 from querybench.methods.copies import Copies
@@ -17,7 +18,6 @@ from querybench.models.architectures.resnet import cifar_resnet
 from querybench.models.datasets import DATASETS
 from querybench.models.datasets.samples import bundled_sample
 from querybench.models.registry import get_model
-from tests.doubles import SHAPE, Linear, PixelMap, by_image, make_job
 from tests.methods.test_published_rules import assert_same_counts, both_norms, direction, project
 
 

@@ -6,6 +6,7 @@ import torch
 from safetensors.torch import load_file
 from torch.nn.functional import mse_loss, normalize
 
+from querybench.benchmark.conformance.toys import SHAPE, Linear, PixelMap, images_for
 from querybench.benchmark.presets import QUICK
 from querybench.benchmark.training import choose_pool, is_target, train
 from querybench.methods.geometry import standardised
@@ -19,7 +20,6 @@ from querybench.models.training import loop
 from querybench.models.training.recipe import AutoencoderRecipe, SimulatorRecipe
 from querybench.models.training.trained_weights import Trained
 from querybench.models.training.trainer import Course, Training
-from tests.doubles import SHAPE, Linear, PixelMap, images_for
 
 CPU = torch.device("cpu")
 RECIPE = SimulatorRecipe(

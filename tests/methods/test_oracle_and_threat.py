@@ -1,12 +1,12 @@
 import pytest
 import torch
 
+from querybench.benchmark.conformance.toys import SHAPE, Linear
 from querybench.methods.oracle import Ledger, Oracle
 from querybench.methods.registry import get_attack
 from querybench.methods.target import Target
 from querybench.methods.threat import Threat
 from querybench.models.errors import QuerybenchError
-from tests.doubles import SHAPE, Linear
 
 
 def open_oracle(counting="paper", access="scores", budget=10):

@@ -8,12 +8,12 @@ import pytest
 import torch
 from torch.nn.functional import cross_entropy
 
+from querybench.benchmark.conformance.toys import SHAPE, Linear, by_image, make_job
 from querybench.benchmark.runner import run_attack
 from querybench.methods.attacks.nes import NES
 from querybench.methods.attacks.prgf import optimal_bias
 from querybench.methods.randomness import seeded_generator
 from querybench.methods.threat import Threat
-from tests.doubles import SHAPE, Linear, by_image, make_job
 
 both_norms = pytest.mark.parametrize("norm", ["l2", "linf"])
 

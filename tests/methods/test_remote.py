@@ -12,6 +12,7 @@ import pytest
 import requests
 import torch
 
+from querybench.benchmark.conformance.toys import SHAPE, Linear, by_image, make_job
 from querybench.benchmark.runner import run_attack
 from querybench.benchmark.service import serving
 from querybench.methods import remote
@@ -20,7 +21,6 @@ from querybench.models.datasets import DATASETS
 from querybench.models.datasets.samples import bundled_sample
 from querybench.models.errors import QuerybenchError
 from querybench.models.registry import get_model
-from tests.doubles import SHAPE, Linear, by_image, make_job
 
 CPU, MNIST = torch.device("cpu"), DATASETS["mnist"]
 PIXELS = torch.rand(2, *SHAPE, generator=torch.Generator().manual_seed(0))

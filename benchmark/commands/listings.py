@@ -1,5 +1,6 @@
-"""The tables that `querybench list` prints."""
+"""`querybench list`."""
 
+from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from dataclasses import astuple
 
@@ -36,3 +37,12 @@ def list_models() -> str:
 
 
 LISTINGS: dict[str, Callable[[], str]] = {"cells": list_cells, "attacks": list_attacks, "models": list_models}
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("what", nargs="?", choices=list(LISTINGS))
+    parser.set_defaults(run=_list)
+
+
+def _list(options: Namespace) -> None:
+    print("\n\n".join(listing() for name, listing in LISTINGS.items() if options.what in (name, None)))

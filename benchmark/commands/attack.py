@@ -1,0 +1,92 @@
+"""`querybench attack` and `querybench check`."""
+
+import json
+import sys
+from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace
+from contextlib import redirect_stdout
+from dataclasses import asdict
+from functools import partial
+
+from querybench.benchmark.arguments import positive_integer
+
+GATE_FAILED = 3
+HEADERS = ("Attack", "Images", "Success %", "Avg. queries", "Median", "Avg. calls", "Median", "Total calls")
+
+
+def _percentage(text: str) -> float:
+    try:
+        return float(text.strip().removesuffix("%"))
+    except ValueError:
+        raise ArgumentTypeError(f"{text!r} is no percentage. Write a number from 0 to 100, as in 12.5.") from None
+
+
+def _role_and_model(text: str) -> tuple[str, str]:
+    role, _, model = text.partition("=")
+    if not role or not model:
+        raise ArgumentTypeError("Write ROLE=MODEL. `querybench list attacks` shows the roles.")
+    return role.strip().lower(), model
+
+
+def configure_attack(parser: ArgumentParser) -> None:
+    add = partial(parser.add_argument, default=SUPPRESS)  # The defaults are those of the Python function.
+    number = partial(add, type=positive_integer, metavar="N")
+    add("--model", required=True, help="a registry name, timm:NAME, file.py:factory, a file.onnx or a URL")
+    add("--data", required=True, help="a dataset's name, a folder of images, a CSV of labels in one, or an .npz")
+    add("--attack", metavar="NAMES", help="joined by commas; also file.py:Class, or all (default: square)")
+    add("--norm", help="linf (the default) or l2")
+    add("--eps", help="the radius, in pixels from 0 to 1 (default: 8/255 in linf and 4.6 in l2)")
+    number("--images", help="attack the first N that the model gets right (default: 100)")
+    number("--max-queries", help="the budget for each image (default: 10000)")
+    add("--targeted", action="store_true", help="aim at the class after the true one")
+    add("--surrogate", action="append", metavar="MODEL", help="a PyTorch model with the same classes; may be repeated")
+    add("--counting", type=str.lower, choices=["strict", "paper"], help="default: strict, where no call is free")
+    add("--seed", type=int, metavar="N", help="default: 0")
+    add("--device", help="cpu, cuda or cuda:N (default: cuda if there is one)")
+    add("--out", metavar="DIR", help="for the report, the records and the adversarial images (default: reports)")
+    add("--fail-above", type=_percentage, metavar="PERCENT", help="exit with 3 if an attack succeeds more often")
+    add("--json", action="store_true", default=False, help="print only a list with each attack's figures")
+    add("--size", metavar="HxW", help="the model's input, if it is not the images' own size")
+    add("--classes", metavar="FILE|N", help="the model's class names in order, one to a line, or their number")
+    number("--train", nargs="?", const=True, help="train the networks that the attacks need; N cuts the steps")
+    add(
+        "--network",
+        dest="networks",
+        action="append",
+        type=_role_and_model,
+        metavar="ROLE=MODEL",
+        help="an attack's own network, such as simulator=NAME",
+    )
+    number("--batch-size", help="images attacked at once, and in one request (default: chosen for the device)")
+    add("--force", action="store_true", help="go on despite an accuracy near chance, or a tiny l2 radius")
+    parser.set_defaults(run=_attack)
+
+
+def _attack(options: Namespace) -> int:
+    from tabulate import tabulate
+
+    from querybench.benchmark.api import GateError, attack
+
+    arguments = {name: value for name, value in vars(options).items() if name not in ("run", "json")}
+    arguments["networks"], failure = dict(arguments.get("networks", ())), None
+    try:
+        with redirect_stdout(sys.stderr):  # A user's model may print.
+            summaries = attack(**arguments)
+    except GateError as error:
+        summaries, failure = error.summaries, error
+    rows = [asdict(summary) for summary in summaries]
+    table = tabulate([row.values() for row in rows], HEADERS, floatfmt=".1f", missingval="-")
+    print(json.dumps(rows, indent=2) if options.json else table)
+    if failure:
+        print(f"querybench: {failure}", file=sys.stderr)
+    return GATE_FAILED if failure else 0
+
+
+def configure_check(parser: ArgumentParser) -> None:
+    parser.add_argument("attacks", nargs="+", metavar="ATTACK", help="a name from `querybench list`, or file.py:Class")
+    parser.set_defaults(run=_check)
+
+
+def _check(options: Namespace) -> int:
+    from querybench.benchmark.conformance.running import check_attacks
+
+    return check_attacks(options.attacks)

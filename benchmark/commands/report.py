@@ -1,0 +1,27 @@
+"""`querybench report`."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("--reports", type=Path, default="reports", metavar="DIR", help="default: reports")
+    parser.add_argument(
+        "--export",
+        type=Path,
+        metavar="DIR",
+        help="copy the records there, compact and without pictures, and render those",
+    )
+    parser.set_defaults(run=_report)
+
+
+def _report(options: Namespace) -> None:
+    from querybench.benchmark.reports.render import render_reports
+    from querybench.benchmark.store import RecordStore
+
+    folder = options.reports.expanduser()
+    if options.export and (records := RecordStore(folder).records()):
+        folder = options.export.expanduser()
+        for record in records:
+            RecordStore(folder).add_compact(record)
+    print(*render_reports(folder), sep="\n")

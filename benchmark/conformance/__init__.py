@@ -1,0 +1,1 @@
+"""What every attack must do, as tests that `querybench check` runs on anyone's."""

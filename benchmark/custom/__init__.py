@@ -1,0 +1,1 @@
+"""Attacks a model that the user names, on the user's images. `benchmark/api.py` joins these parts."""

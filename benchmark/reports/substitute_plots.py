@@ -1,0 +1,70 @@
+"""How the training of a DaST table's substitutes went, and pictures of the attacks."""
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from querybench.benchmark.reports.layout import stand_in_mark
+from querybench.benchmark.reports.plots import as_png
+from querybench.benchmark.reports.sections import Section
+from querybench.benchmark.reports.substitutes import Stolen, stolen_in
+from querybench.models.pictures import decode
+
+CURVES = {
+    "transfer": "BIM transfer % (test images)",
+    "accuracy": "Accuracy % (test images)",
+    "agreement": "Agreement % (generated)",
+    "commonest": "Commonest label % (generated)",
+}
+
+
+def substitute_plots(table: str, section: Section) -> dict[str, bytes]:
+    stolen = stolen_in(section)
+    plots = {"training": _plot_training(stolen), "generated": _plot_generated(stolen)} if stolen else {}
+    if figure := _plot_examples(section):
+        plots["examples"] = figure
+    return {f"figures/{table}-{name}.png": as_png(figure, section.heading) for name, figure in plots.items()}
+
+
+def _plot_training(stolen: list[Stolen]) -> Figure:
+    figure = Figure(figsize=(13, 3.6), layout="constrained")
+    for axes, (name, label) in zip(figure.subplots(1, len(CURVES)), CURVES.items(), strict=True):
+        for each in stolen:
+            points = np.array([(period.queries / 1e3, getattr(period, name)) for period in each.history.periods], float)
+            axes.plot(*points.T, marker=".", label=each.title)
+        axes.set(xlabel="Training queries, thousands", ylabel=label, ylim=(-2, 102))
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
+    return figure
+
+
+def _plot_generated(stolen: list[Stolen]) -> Figure:
+    figure = Figure(figsize=(9, 0.5 + 1.25 * len(stolen)), layout="constrained")
+    for axes, each in zip(figure.subplots(len(stolen), squeeze=False).flat, stolen, strict=True):
+        axes.imshow(decode(each.history.generated), interpolation="nearest")
+        axes.set_title(f"{each.title}: an image from each branch of the generator", fontsize=10)
+        axes.set_axis_off()
+    return figure
+
+
+def _plot_examples(section: Section) -> Figure | None:
+    shown = [
+        (cell, result, pictured)
+        for cell, result in section.results.items()
+        if (pictured := [outcome for outcome in result.record.outcomes if outcome.picture])
+    ]
+    if not shown:
+        return None
+    columns = list(dict.fromkeys(cell.column for cell, _, _ in shown))
+    rows = list(dict.fromkeys((cell.attack_title, cell.goal) for cell, _, _ in shown))
+    figure = Figure(figsize=(max(9, 4.4 * len(columns)), 0.9 + 1.05 * len(rows)), layout="constrained")
+    grid = figure.subplots(len(rows), len(columns), squeeze=False)
+    for axes in grid.flat:
+        axes.set_axis_off()
+    for cell, result, outcomes in shown:
+        axes = grid[rows.index((cell.attack_title, cell.goal)), columns.index(cell.column)]
+        axes.imshow(np.hstack([decode(str(outcome.picture)) for outcome in outcomes]), interpolation="nearest")
+        marks = " ".join("✓" if outcome.success else "✗" for outcome in outcomes)
+        axes.set_title(
+            f"{cell.column}{stand_in_mark(result.record)}, {cell.attack_title}, {cell.goal}: {marks}", fontsize=9
+        )
+    figure.supxlabel("Pairs of a clean image and the attack's. ✓ marks a success.", fontsize=10)
+    return figure

@@ -1,0 +1,154 @@
+"""The Square Attack: Andriushchenko et al., "Square Attack: a query-efficient black-box adversarial attack via random
+search" (ECCV 2020).
+
+Each step changes the perturbation inside a random square, and keeps the change if the loss has fallen. The squares
+shrink by a fixed schedule.
+
+Where this departs from the authors' code:
+- The schedule counts steps, as in AutoAttack, and is not stretched to the budget. The two agree at 10,000 queries, and
+  this way a short run is the beginning of a long one.
+- A square may touch the last row and column.
+- In ℓ₂ each image has windows of its own.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from querybench.methods.attack import Attack, Batch, State
+from querybench.methods.geometry import length, per_image, unit
+from querybench.methods.registry import register_attack
+from querybench.methods.threat import Threat, cross_entropy
+
+HALVINGS = (10, 50, 200, 500, 1_000, 2_000, 4_000, 6_000, 8_000)  # of a square's area, after these steps
+STEPS_DRAWN_AHEAD = 64
+PLACING_LOTS = 5  # for a step: two corners and one more choice. A sign for each channel follows them.
+PLANE = (-2, -1)
+
+
+@dataclass(kw_only=True)
+class SquareState(State):
+    loss: Tensor  # at `current`; infinite until the first step has asked about it
+    lots: Tensor
+
+
+@register_attack("square")
+@dataclass(frozen=True, kw_only=True)
+class Square(Attack[SquareState]):
+    first_area: float  # p₀, as a share of the image
+
+    @classmethod
+    def as_published(cls, dataset: str, threat: Threat) -> Self:
+        return cls(first_area=0.05 if threat.norm == "linf" else 0.1)
+
+    def start(self, batch: Batch) -> SquareState:
+        change = _stripes(batch) if batch.threat.norm == "linf" else unit(_dipole_grid(batch))
+        return SquareState(
+            current=(batch.clean + batch.threat.epsilon * change).clamp(0, 1),
+            loss=batch.full(torch.inf),
+            lots=batch.full(0, STEPS_DRAWN_AHEAD, PLACING_LOTS + batch.clean.shape[1]),
+        )
+
+    def step(self, batch: Batch, state: SquareState) -> Tensor:
+        place = batch.steps % STEPS_DRAWN_AHEAD
+        state.lots = batch.noise.lots(*state.lots.shape[1:], where=place == 0).where(
+            place[:, None, None] == 0, state.lots
+        )
+        lots = state.lots[torch.arange(len(place), device=place.device), place]
+        propose = _repaint if batch.threat.norm == "linf" else _move_mass
+        proposal = propose(batch, state.current, self._sides(batch), lots)
+        candidate = proposal.where(per_image(batch.steps > 0), state.current)
+
+        logits = batch.oracle.scores(candidate)
+        threat, classes = batch.threat, batch.classes
+        loss = cross_entropy(logits, classes) if threat.targeted else -threat.margin(logits, classes)
+        found = batch.is_adversarial(logits.argmax(-1))
+        better = ((loss < state.loss) | found) & ~batch.oracle.exhausted
+        state.current, state.loss = candidate.where(per_image(better), state.current), loss.where(better, state.loss)
+        return found
+
+    def _sides(self, batch: Batch) -> Tensor:
+        height, width = batch.clean.shape[2:]
+        halvings = torch.bucketize(batch.steps - 1, batch.steps.new_tensor(HALVINGS))
+        sides = (self.first_area * height * width / 2**halvings).sqrt().round().long()
+        if batch.threat.norm == "linf":
+            return sides.clamp(1, max(1, min(height, width) - 1))
+        return (sides.clamp(min=3) | 1).clamp(max=min(height, width))
+
+
+def _signs(lots: Tensor) -> Tensor:
+    return torch.where(lots < 0.5, -1.0, 1.0)
+
+
+def _stripes(batch: Batch) -> Tensor:
+    _, channels, _, width = batch.clean.shape
+    return _signs(batch.noise.lots(channels, 1, width))
+
+
+def _window(images: Tensor, sides: Tensor, lots: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """A random square in each image: its mask, and each pixel's row and column as counted from its corner."""
+    offsets = []
+    for size, lot in zip(images.shape[2:], lots.unbind(1), strict=True):
+        corner = (lot.double() * (size - sides + 1)).long()
+        offsets.append(torch.arange(size, device=images.device) - corner[:, None])
+    down, across = offsets[0][:, None, :, None], offsets[1][:, None, None, :]
+    return ((down >= 0) & (down < per_image(sides))) & ((across >= 0) & (across < per_image(sides))), down, across
+
+
+def _repaint(batch: Batch, current: Tensor, sides: Tensor, lots: Tensor) -> Tensor:
+    """Set a square to +ε or -ε in each channel, by any pattern of signs but one that would change nothing."""
+    window, _, _ = _window(current, sides, lots[:, :2])
+    lowered, raised = ((batch.clean + sign * batch.threat.epsilon).clamp_(0, 1) for sign in (-1, 1))
+    lowering_changes, raising_changes = (((end != current) & window).flatten(2).any(2) for end in (lowered, raised))
+
+    channels = torch.arange(current.shape[1], device=current.device)
+    patterns = (torch.arange(2 ** len(channels), device=current.device)[:, None] >> channels & 1).bool()
+    useful = torch.where(patterns, raising_changes[:, None], lowering_changes[:, None]).any(2).cumsum(1)
+    chosen = (useful <= lots[:, 4:5].double() * useful[:, -1:]).sum(1).clamp(max=len(patterns) - 1)
+    return torch.where(window, torch.where(patterns[chosen, :, None, None], raised, lowered), current)
+
+
+def dipole(down: Tensor, across: Tensor, sides: Tensor, turned: Tensor) -> Tensor:
+    """η: a bump above its negative, of length 1, and zero outside the square. `turned` lays the two side by side."""
+    rings = max(down.shape[-2], across.shape[-1]) + 1
+    down, across = torch.where(turned, across, down), torch.where(turned, down, across)
+    sums = functional.pad(torch.arange(1, rings + 1, device=down.device).float().pow(-2).cumsum(0), (1, 0))
+
+    def bump(top: Tensor, height: Tensor) -> Tensor:
+        ring = torch.maximum((down - top - height // 2).abs(), (across - sides // 2).abs())
+        inside = (down >= top) & (down < top + height) & (across >= 0) & (across < sides)
+        return unit((sums[sides // 2 + 1] - sums[ring.clamp(max=rings)]) * inside)
+
+    return unit(bump(0 * sides, sides // 2) - bump(sides // 2, sides - sides // 2))
+
+
+def _dipole_grid(batch: Batch) -> Tensor:
+    _, channels, height, width = batch.clean.shape
+    side = min(height, width, max(2, min(height, width) // 5))
+    lots = batch.noise.lots(height // side, width // side, 1 + channels)
+    offsets = torch.arange(side, device=lots.device)
+    tiles = dipole(offsets[:, None], offsets[None], offsets.new_tensor(side), per_image(lots[..., 0] < 0.5))
+    grid = (tiles * _signs(lots[..., 1:, None, None])).permute(0, 3, 1, 4, 2, 5).flatten(4).flatten(2, 3)
+    top, left = height % side // 2, width % side // 2
+    return functional.pad(grid, (left, width % side - left, top, height % side - top))
+
+
+def _move_mass(batch: Batch, current: Tensor, sides: Tensor, lots: Tensor) -> Tensor:
+    """Empty one square, and spend what that frees on a dipole in another."""
+    filled, down, across = _window(current, sides, lots[:, :2])
+    emptied, _, _ = _window(current, sides, lots[:, 2:4])
+    change, epsilon = current - batch.clean, batch.threat.epsilon
+    unused = per_image((epsilon**2 - length(change) ** 2).clamp(min=0)) / change.shape[1]
+    freed = (change * (filled | emptied)).square().sum(PLANE, keepdim=True)
+
+    shape = dipole(down, across, per_image(sides), per_image(lots[:, 4] < 0.5))
+    direction = _signs(lots[:, PLACING_LOTS:, None, None]) * shape + _unit_channels(change * filled)
+    change = torch.where(filled, (freed + unused).sqrt() * _unit_channels(direction), change * ~emptied)
+    return (batch.clean + epsilon * unit(change)).clamp(0, 1)
+
+
+def _unit_channels(images: Tensor) -> Tensor:
+    return unit(images[:, :, None])[:, :, 0]

@@ -1,0 +1,1 @@
+"""Reads the models and images that users bring."""

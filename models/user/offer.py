@@ -1,0 +1,58 @@
+"""The images that a user offers for attack, which are read only when their turn comes."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import zip_longest
+
+import numpy as np
+from torch import Tensor
+
+Label = int | str  # a class's number or its name
+
+BY_CLASS = "one from each class in turn, with the classes in a fixed shuffled order"
+SHUFFLED = "in a fixed shuffled order"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Offer:
+    title: str
+    names: Sequence[str]  # of the images, for the user to find them by
+    read: Callable[[int], Tensor]  # (1 or 3, height, width); 8-bit, or in [0, 1]
+    labels: Sequence[Label] | None
+    class_names: Sequence[str] = ()  # in the order of the classes, if nothing else gives it
+    own_order: str | None = None  # how it is mixed already, if it is
+    remarks: list[str] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+
+def mixed_order(count: int, labels: Sequence[int] | None) -> tuple[list[int], str]:
+    """The positions of the images in the order of attack, and that order in words. It does not depend on the seed."""
+    random = np.random.RandomState(0)  # NumPy keeps this generator's stream as it is for ever.
+    if labels is None:
+        return random.permutation(count).tolist(), SHUFFLED
+    members = defaultdict(list)
+    for position, label in enumerate(labels):
+        members[label].append(position)
+    rounds = _in_turn([members[label] for label in random.permutation(sorted(members)).tolist()])
+    return rounds, BY_CLASS
+
+
+def _in_turn(groups: list[list[int]]) -> list[int]:
+    placed = [(turn, number, item) for number, group in enumerate(groups) for turn, item in enumerate(group)]
+    return [item for _, _, item in sorted(placed)]
+
+
+def natural_key(name: str) -> list[tuple[str, int]]:
+    """Sorts 2.png before 10.png."""
+    parts = re.split(r"([0-9]{1,18})", name)
+    return [(text, int(number)) for text, number in zip_longest(parts[::2], parts[1::2], fillvalue="-1")]
+
+
+def as_label(text: str) -> Label:
+    """Spreadsheets write the number 3 as 3.0 or 3,00 too."""
+    number = re.fullmatch(r"'?([+-]?[0-9]{1,18})(?:[.,]0{1,2}|\.0*)?", text.strip())
+    return int(number[1]) if number else text.strip()
