@@ -57,7 +57,7 @@ class Ranking:
 
     @property
     def table(self) -> Annex:
-        rows, above = [], None
+        rows, above, budget = [], None, self.arena.experiment.protocol.budget
         for rank, (title, record) in enumerate(self.entries.items(), 1):
             successes = spent(record)
             rejected = sum(bool(outcome.rejection) for outcome in record.outcomes)
@@ -66,7 +66,7 @@ class Ranking:
                     str(rank),
                     title + (f": {rejected:,} FAILED VERIFICATION" if rejected else ""),
                     with_interval(success_rate(len(successes), len(record.outcomes)), percentage),
-                    with_interval(mean(costs(record)), count),
+                    with_interval(mean(costs(record)), lambda cost: count(min(cost, budget))),
                     _dearer(cost_ratio(record, above)) if above else NOTHING,
                     *(with_interval(measure(successes), count) if successes else NOTHING for measure in (mean, median)),
                     "; ".join(map(_preparation, own_networks(record).values())) or "none",

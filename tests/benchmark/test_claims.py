@@ -3,10 +3,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from querybench.benchmark.arenas import arenas_of
 from querybench.benchmark.claims import PUBLISHED_CLAIMS, SOURCES_OF_THE_SAVING, claim_cells
 from querybench.benchmark.pairwise import cost_ratio, costs, success_gain
 from querybench.benchmark.records import Grade
-from querybench.benchmark.reports.claim_tables import claim_sections, tabulate_claim
+from querybench.benchmark.reports.claim_tables import tabulate_claim
 from querybench.benchmark.store import RecordStore
 from querybench.methods.registry import all_attacks
 from tests.doubles import make_record, outcomes_of
@@ -23,7 +24,7 @@ def record(attack, queries, failures=0, *, strict=False, **changes):
 
 
 def findings(*records, claim=CHEAPER_THAN_BANDITS):
-    return [(row[2], row[-3], row[-1]) for row in tabulate_claim(claim, claim_sections(list(records))).rows]
+    return [(row[2], row[-3], row[-1]) for row in tabulate_claim(claim, arenas_of(records)).rows]
 
 
 def test_every_claim_has_its_cells_under_both_countings():

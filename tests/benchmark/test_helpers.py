@@ -1,39 +1,27 @@
 import multiprocessing
 import time
 
-import pytest
 import torch
 
 from querybench.benchmark import helpers
 from querybench.benchmark.cells import simulator_cells
 from querybench.benchmark.conformance.toys import by_image
-from querybench.benchmark.planning import Planner
-from querybench.benchmark.presets import QUICK
+from querybench.benchmark.order import Order
 from querybench.benchmark.runner import run_attack
 from querybench.benchmark.store import RecordStore
-from querybench.benchmark.supplies import Supplies
-
-CPU = torch.device("cpu")
 
 
-@pytest.fixture
-def two_threads():
-    before = torch.get_num_threads()
-    torch.set_num_threads(2)
-    yield
-    torch.set_num_threads(before)
-
-
-def test_a_helper_records_what_the_run_would_and_passes_over_what_it_holds(tmp_path, monkeypatch, two_threads):
-    monkeypatch.setattr(helpers, "MIN_CELLS", 3)
-    planner = Planner(
-        preset=QUICK, supplies=Supplies(QUICK, CPU, print), device=CPU, images=2, budget=60, seed=3, batch_size=8
+def test_a_helper_records_what_the_run_would_and_passes_over_what_it_holds(tmp_path, monkeypatch):
+    monkeypatch.setattr(helpers, "MIN_IMAGES", 6)
+    order = Order(
+        preset="quick", device=torch.device("cpu"), reports=tmp_path, images=2, budget=60, seed=3, batch_size=8
     )
-    free, held, unprepared = (simulator_cells()[index] for index in (5, 6, -1))
-    store = RecordStore(tmp_path)
+    cells = free, held, _ = [simulator_cells()[index] for index in (5, 6, -1)]  # The last is not prepared.
+    store, threads = RecordStore(tmp_path), torch.get_num_threads()
     with (
+        order.planner(print) as planner,
         store.open(planner.plan(held).experiment, print),
-        helpers.helping(planner, [free, held, unprepared], tmp_path),
+        helpers.helping(order, cells, cores=2),
     ):
         assert torch.get_num_threads() == 1
         while multiprocessing.active_children():
@@ -41,8 +29,8 @@ def test_a_helper_records_what_the_run_would_and_passes_over_what_it_holds(tmp_p
         plan = planner.plan(free)
         (record,) = store.records()
         assert (record.experiment, record.outcomes) == (plan.experiment, by_image(run_attack(plan.job)))
-    assert torch.get_num_threads() == 2
+    assert torch.get_num_threads() == threads
 
-    with helpers.helping(planner, [free, held, unprepared], tmp_path):
+    with helpers.helping(order, cells, cores=2):
         assert multiprocessing.active_children()
     assert not multiprocessing.active_children()

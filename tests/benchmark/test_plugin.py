@@ -71,7 +71,7 @@ def test_cells_run_offline_and_write_records_and_reports(run_cells):
     assert [timed["stats"]["rounds"] for timed in json.loads(Path("times.json").read_text())["benchmarks"]] == [1] * 11
 
     written = {path: path.read_bytes() for path in Path("reports").glob("*.*")}
-    assert {path.name for path in written} - {"claims.md"} == {
+    assert {path.name for path in written} - {"claims.md", "leaderboard.md"} == {
         f"{page}.{suffix}" for page in (*tables(), "summary") for suffix in ("md", "tex")
     }
     for path in written:
@@ -192,6 +192,12 @@ def test_running_out_of_gpu_memory_names_the_option_that_helps(run_cells, monkey
     monkeypatch.setattr(Classifier, "forward", small_gpu)
     assert "smaller --batch-size" in text(run_cells(ONE_CELL, *SMALL))
     assert run_cells(ONE_CELL, *SMALL, "--batch-size=3").ret == 0
+
+
+def test_lower_precision_is_labelled_and_has_records_of_its_own(run_cells):
+    assert run_cells(ONE_CELL, *SMALL).ret == run_cells(ONE_CELL, *SMALL, "--precision=bfloat16").ret == 0
+    records = {each.experiment.ingredients["target"].title: each for each in RecordStore(Path("reports")).records()}
+    assert records["WRN-10-2"].outcomes != records["WRN-10-2, in bfloat16"].outcomes
 
 
 def test_cells_run_from_the_installed_package(pytester):

@@ -1,0 +1,115 @@
+"""Cells under pytest-xdist and submitit."""
+
+import json
+import os
+import signal
+import time
+from pathlib import Path
+
+import pytest
+import submitit
+import torch
+
+from querybench.benchmark import cli, submitting
+from querybench.benchmark.devices import device_of_worker
+from querybench.benchmark.store import RecordStore
+
+CELLS = ["-k", "table3 and cifar10 and l2 and wrn28 and (bandits or simulator)", "--images=5", "--max-queries=80"]
+CELLS += ["--device=cpu"]
+# The first worker to finish some images of a cell dies on the spot.
+KILLER = """
+import os, pathlib
+def pytest_collection_finish():
+    from querybench.benchmark.store import Draft
+    add = Draft.add
+    def fatal(self, part):
+        add(self, part)
+        if "bandits" in part.experiment.cell and not (log := pathlib.Path("killed.json")).exists():
+            log.write_text(part.model_dump_json())
+            os.kill(os.getpid(), 9)
+    Draft.add = fatal
+"""
+
+
+def outcomes_in(folder):
+    return {record.experiment.key: record.outcomes for record in RecordStore(Path(folder)).records()}
+
+
+def test_one_process_two_workers_and_submitted_jobs_give_the_same_outcomes(pytester, capsys, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    assert pytester.run("querybench", "run", *CELLS, "--reports=one").ret == 0
+    spread = pytester.run("querybench", "run", *CELLS, "--reports=two", "-n2")
+    assert spread.ret == 0
+    assert [spread.stdout.str().count(text) for text in ("preset quick on cpu", "ours (published)", "wrote ")] == [
+        1
+    ] * 3
+    submit = ["submit", *CELLS, "--reports=jobs", "--executor=local", "--parallel=2"]
+    assert cli.main(submit) == 0
+    assert len(outcomes_in("one")) == 2
+    assert outcomes_in("one") == outcomes_in("two") == outcomes_in("jobs")
+    assert Path("two/table3.md").exists()
+    assert Path("jobs/table3.md").exists()
+
+    capsys.readouterr()
+    monkeypatch.setattr(submitting, "_run_locally", lambda stages, *_: print(len(stages[1]), "sent") or [])
+    assert cli.main(submit) == cli.main([*submit, "--seed=1"]) == 0
+    assert [line for line in capsys.readouterr().out.splitlines() if line.endswith("sent")] == ["2 sent"]
+
+
+def test_a_killed_worker_loses_only_its_unfinished_images(pytester):
+    pytester.makepyfile(killer=KILLER)
+    result = pytester.runpytest_subprocess(
+        "--pyargs", "querybench.benchmark", "-pquerybench.benchmark.plugin", "-pkiller", *CELLS, "-n1"
+    )
+    assert result.ret == 0
+    result.stdout.fnmatch_lines(["*replacing crashed worker*"])
+    before = json.loads(Path("killed.json").read_text())
+    (record,) = [each for each in RecordStore(Path("reports")).records() if each.experiment.attack == "bandits"]
+    assert len(before["outcomes"]) < len(record.outcomes) == 5
+    assert all(outcome in record.model_dump(mode="json")["outcomes"] for outcome in before["outcomes"])
+
+
+def test_under_xdist_a_run_of_only_skips_fails(pytester):
+    result = pytester.run("querybench", "run", "-k", "table7 and nes", "--device=cpu", "-n1")
+    assert result.ret == pytest.ExitCode.TESTS_FAILED
+    result.stdout.fnmatch_lines(["*querybench prepare -k 'table7 and nes'", "*Every selected cell skipped*"])
+
+
+def test_workers_take_the_gpus_in_turn_unless_one_is_named(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "set_device", (current := []).append)
+    chosen = [device_of_worker(torch.device(name), worker) for name in ("cuda", "cuda:1") for worker in range(3)]
+    assert [device.index for device in chosen] == [0, 1, 0, 1, 1, 1]
+    assert current == chosen
+
+
+def test_slurm_gets_preparation_then_an_array_then_the_rendering(pytester, monkeypatch):
+    sbatch = pytester.mkdir("bin") / "sbatch"
+    sbatch.write_text('#!/bin/sh\ncat "$1" >> scripts\necho "Submitted batch job $(grep -c bin/bash scripts)"')
+    sbatch.chmod(0o755)
+    (sbatch.with_name("srun")).symlink_to(sbatch)
+    monkeypatch.setenv("PATH", f"{sbatch.parent}{os.pathsep}{os.environ['PATH']}")
+    assert cli.main(["submit", *CELLS[:2], "--images=30", "--sbatch", "partition=big", "--minutes=30"]) == 0
+    preparation, cells, rendering = Path("scripts").read_text().split("#!/bin/bash")[1:]
+    for script in (preparation, cells, rendering):
+        assert all(f"#SBATCH --{option}\n" in script for option in ("partition=big", "time=30", "requeue"))
+    assert ["--gres=gpu:1" in script for script in (preparation, cells, rendering)] == [True, True, False]
+    assert "dependency" not in preparation
+    assert "--array=0-1" in cells
+    assert "--dependency=afterany:1\n" in cells
+    assert "--dependency=afterany:2\n" in rendering
+
+
+def test_a_pre_empted_task_is_queued_again(tmp_path):
+    log = tmp_path / "starts"
+
+    def work():
+        with log.open("a") as file:
+            file.write("start ")
+        if log.read_text() == "start ":
+            os.kill(os.getpid(), signal.SIGUSR2)
+            time.sleep(60)
+
+    job = submitit.LocalExecutor(tmp_path).submit(submitting.Task("work", work))
+    job.wait()
+    assert (job.exception(), log.read_text()) == (None, "start start ")
