@@ -14,12 +14,12 @@ from querybench.benchmark.records import CUSTOM, Record
 from querybench.benchmark.reports.attack_pages import LEADERBOARD, REPORT, attack_files
 from querybench.benchmark.reports.audit_tables import checks_of
 from querybench.benchmark.reports.claim_tables import tabulate_claim, tabulate_dast_claim
-from querybench.benchmark.reports.figures import comparison_headers, comparison_row
 from querybench.benchmark.reports.layout import STAND_IN_MARK, lay_out
 from querybench.benchmark.reports.markup import FORMATS, MARKDOWN
 from querybench.benchmark.reports.provenance import INGREDIENT_HEADERS, ingredient_rows, missing_datasets, notes
 from querybench.benchmark.reports.sections import Section, sections_of
 from querybench.benchmark.reports.substitutes import substitute_annexes
+from querybench.benchmark.reports.tally import comparison, not_run, tally
 from querybench.benchmark.store import RecordStore
 from querybench.models.errors import QuerybenchError
 from querybench.models.storage import staged
@@ -58,8 +58,9 @@ def render_files(records: list[Record]) -> dict[str, bytes]:
         rendered[f"summary.{output.suffix}"] = output.render(
             "summary",
             tables=sections,
-            comparison_headers=lambda section: comparison_headers(section.cells[0]),
-            comparison_rows=lambda section: [comparison_row(result) for result in section.results.values()],
+            tally=tally(sections),
+            comparison=comparison,
+            not_run=not_run,
             **shared,
         )
     images = _ablation_plots(records)
