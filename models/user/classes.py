@@ -51,6 +51,11 @@ def number_labels(offer: Offer, classes: int, names: Sequence[str]) -> tuple[lis
                 )
         return numbers, names
 
+    if numbers and not names:
+        position = next(position for position, label in enumerate(offer.labels) if not isinstance(label, int))
+        raise QuerybenchError(
+            f"Image {offer.names[position]} has the label {offer.labels[position]!r}, where others have numbers. {NAME_THEM}"
+        )
     names = names or _implied_names(offer, classes)
     index = {plain(name): number for number, name in enumerate(names)} | {name: n for n, name in enumerate(names)}
     labels = [index.get(str(label), index.get(plain(str(label)), -1)) for label in offer.labels]

@@ -32,7 +32,7 @@ def read_text(path: Path) -> str:
 
 def plain(name: str) -> str:
     """Without the differences that people do not see or mean."""
-    return unicodedata.normalize("NFC", name).strip().casefold()
+    return unicodedata.normalize("NFKC", name).strip().casefold()
 
 
 class _Files:
@@ -64,14 +64,16 @@ def read_labels(path: Path, names: Sequence[str]) -> dict[str, Label]:
             f"{path} names none of the images beside it, or gives them no label. Write rows such as `{names[0]},3`."
         )
     column = max(votes, key=lambda each: (_has_suffixes(rows, each), _distinct(rows, each, files), -each))
-    first = next(number for number, (_, row) in enumerate(rows) if files.find(_cell(row, column)))
+    listing = [number for number, (_, row) in enumerate(rows) if files.find(_cell(row, column))]
+    first, last = listing[0], listing[-1] if _has_suffixes(rows, column) else len(rows)
     labelled = _label_column(path, rows[first - 1][1] if first else [], [row for _, row in rows[first:]], column)
 
     labels: dict[str, Label] = {}
     for number, (line, row) in enumerate(rows):
         cell, label = _cell(row, column), as_label(_cell(row, labelled))
         if not (name := files.find(cell)):
-            if _is_image_name(cell) or (number > first and cell and label != "" and not _has_suffixes(rows, column)):
+            # Above the list there may be a title, below it a total, and within it the header again.
+            if _is_image_name(cell) or (first < number < last and cell and label != "" and row != rows[first - 1][1]):
                 raise QuerybenchError(f"{path}, line {line}: {cell!r} is not one image of the folder. Correct the row.")
         elif label == "":
             raise QuerybenchError(f"{path}, line {line}: {cell!r} has no label. Give it one, or delete the row.")

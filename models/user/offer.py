@@ -53,6 +53,6 @@ def natural_key(name: str) -> list[tuple[str, int]]:
 
 
 def as_label(text: str) -> Label:
-    """Spreadsheets write the number 3 as 3.0 or 3,00 too."""
-    number = re.fullmatch(r"'?([+-]?[0-9]{1,18})(?:[.,]0{1,2}|\.0*)?", text.strip())
-    return int(number[1]) if number else text.strip()
+    """Spreadsheets and NumPy write the number 3 as 3.0, 3,00 or 3.000e+00 too."""
+    number = re.fullmatch(r"'?([+-]?\d{1,15}(?:\.\d*)?(?:e[+-]0?\d)?)(?:,00?)?", text.strip(), re.IGNORECASE)
+    return int(float(number[1])) if number and float(number[1]).is_integer() else text.strip()

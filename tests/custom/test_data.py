@@ -57,6 +57,7 @@ TABLES = {
     "spreadsheet": '\ufeffMy labels;;\n;;\nClass ID;File;Note\n0,0;A.PNG;x\n;;\n11;"sub\\b 2.png";\n',
     "tabs without suffixes": "id\tclass\na\t0.0\nb 2\t11.0\n",
     "index and full paths": ",path,label\n0,/home/me/set/a.png,0\n1,C:\\set\\sub\\b 2.png,11\n",
+    "numpy, and the header twice": "f,label\na.png,0.00e+00\nf,label\nb\u00a02.png,1.10e+01\nTotal,11",
     "spaces": "a.png , 0\nb 2.png , 11\na.png,0\n",
 }
 
@@ -78,6 +79,7 @@ def test_a_table_gives_the_outcomes_of_class_folders_even_when_names_look_like_l
     ("table", "message"),
     [
         ("a.png,0\nb.png,1", "line 2: 'b.png' is not one image"),
+        ("a.png,0\nb,1\nc.png,1", "line 2: 'b' is not one image"),
         ("a.png,0\na.png,1", "line 2: 'a.png' has another label"),
         ("a.png,0\nc.png,", "line 2: 'c.png' has no label"),
         ("file,size,weight\na.png,0,1", "Head one of them `label`"),
@@ -131,6 +133,7 @@ def test_mixed_sizes_need_a_size_and_grey_images_meet_either_kind_of_model(attac
         ((PIXELS, NUMBERS[:5]), "36 images, but labels"),
         ((PIXELS, np.full((36, 3), 0.3)), "not one-hot"),
         ((PIXELS, np.array(["ant", "bee"])[NUMBERS % 2]), "order is unknown.*--classes"),
+        ((PIXELS, np.array(["0", "1", "NaN"])[NUMBERS]), "'NaN', where others have numbers"),
         ((PIXELS.reshape(36, -1), NUMBERS), "They must be numbers of the shape"),
         ((PIXELS, (NUMBERS + 1) % 3), "none of 36 images right.*preprocessing.*order of the classes"),
         ((PIXELS, np.arange(36) % 3), "near chance.*preprocessing.*order of the classes"),
