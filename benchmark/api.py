@@ -14,7 +14,7 @@ from querybench.benchmark.custom.networks import Networks
 from querybench.benchmark.custom.opening import ModelSpec, open_model
 from querybench.benchmark.custom.remarks import remarks_on
 from querybench.benchmark.custom.sample import Candidates, choose_sample
-from querybench.benchmark.custom.summary import GateError, Summary, check_gate
+from querybench.benchmark.custom.summary import GateError, Summary, check_gate, never_got_going
 from querybench.benchmark.custom.victim import Victim
 from querybench.benchmark.devices import choose_device, explaining_memory
 from querybench.benchmark.reports.render import check_replaceable, render_attack_reports
@@ -58,8 +58,9 @@ def attack(
     _check_numbers({"images": images, "max_queries": max_queries, "batch_size": batch_size}, counting, fail_above)
     threat = read_threat(norm, eps, targeted=targeted, force=force)
     choice = Choice(attack, threat, _notify)
+    choice.check_wanted(networks or {}, surrogate=surrogate is not None, train=bool(train))
     folder, chosen_device = Path(out).expanduser().absolute(), choose_device(device and str(device))
-    offer = open_data(data, images, folder)
+    offer = open_data(data, images)
     class_count, class_names = read_classes(classes)
     check_replaceable(folder)
 
@@ -75,7 +76,7 @@ def attack(
             victim=victim,
             threat=threat,
             images=sample.images,
-            surrogates=surrogate if isinstance(surrogate, list | tuple) else [surrogate] * (surrogate is not None),  # type: ignore[list-item]
+            surrogates=surrogate if isinstance(surrogate, list) else [] if surrogate is None else [surrogate],
             named=networks or {},
             train=train,
             cleanup=cleanup,
@@ -99,6 +100,13 @@ def attack(
 
     _notify(f"wrote {render_attack_reports(RecordStore(folder))}, with the images in {folder / 'adversarial'}")
     summaries = [Summary.of(record) for record in records]
+    idle = [
+        never_got_going(record) for each, record in zip(attacks, records, strict=True) if each.traits.access == "scores"
+    ]
+    for problem in filter(None, idle):
+        if fail_above is not None:
+            raise GateError(problem, summaries)
+        _notify(problem)
     check_gate(records, summaries, fail_above)
     return summaries
 

@@ -54,7 +54,8 @@ def arenas_of(records: Iterable[Record]) -> list[Arena]:
             {},
         )
         networks = [each.checksum for each in own_networks(record).values()]
-        entries[repr((experiment.attack, sorted(experiment.settings.items()), networks))] = record
+        file = code.name if (code := experiment.ingredients.get("code")) else None
+        entries[repr((experiment.attack, file, sorted(experiment.settings.items()), networks))] = record
     arenas = [
         Arena(identity, sorted(entries.values(), key=lambda record: record.finished_at))
         for identity, entries in sorted(groups.items())

@@ -1,9 +1,10 @@
 """Reads the threat and the attacks from what the user typed."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, cast, get_args
 
-from querybench.benchmark.custom.networks import Networks
+from querybench.benchmark.custom.learning import FROM_POOL
+from querybench.benchmark.custom.networks import CLASSIFIER_ROLES, Networks
 from querybench.methods.attack import Attack
 from querybench.methods.registry import adopt, all_attacks, get_attack
 from querybench.methods.threat import Threat
@@ -42,12 +43,16 @@ class Choice:
 
     def __init__(self, asked: AttackSpec | Sequence[AttackSpec], threat: Threat, notify: Callable[[str], None]) -> None:
         if isinstance(asked, str):
-            asked = [name.strip() for name in asked.split(",") if name.strip()]
+            asked = list(dict.fromkeys(name.strip() for name in asked.split(",") if name.strip()))
         specs = list(asked) if isinstance(asked, Sequence) else [asked]
         every = [spec for spec in specs if isinstance(spec, str) and spec.lower() == EVERY]
         self._named = [_configured(spec, threat) for spec in specs if spec not in every]
         for attack in self._named:
             attack.check_usable(threat, attack.traits.networks, has_starts=True)
+            if any(other.name == attack.name and type(other) is not type(attack) for other in self._named):
+                raise QuerybenchError(
+                    f"Two of the attacks are named {attack.name}. Rename one, or run them one by one."
+                )
         others = [
             _configured(kind, threat) for kind in all_attacks().values() if every and kind.traits.supports(threat)
         ]
@@ -58,16 +63,29 @@ class Choice:
             raise QuerybenchError("No attack was named. `querybench list attacks` shows them all.")
         self._notify = notify
 
+    def check_wanted(self, named: Collection[str], *, surrogate: bool, train: bool) -> None:
+        """A network that nothing uses must not pass for one that was used."""
+        roles = sorted({role for attack in self._attacks for role in attack.traits.networks})
+        if unknown := sorted(set(named) - set(roles)):
+            raise QuerybenchError(
+                f"None of the attacks has a {unknown[0]!r}. Their roles: {', '.join(roles) or 'none'}."
+            )
+        if surrogate and not set(roles) & {*CLASSIFIER_ROLES, *(FROM_POOL if train else ())}:
+            self._notify("None of the attacks uses the surrogate. Those that learn from one do so only with --train.")
+
     def usable(self, check: Callable[[Attack[Any]], None]) -> list[Attack[Any]]:
         """`check` raises an UnavailableError for an attack that cannot run."""
+        left_out: dict[str, list[str]] = {}
         for attack in list(self._attacks):
             try:
                 check(attack)
             except UnavailableError as error:
                 if attack in self._named:
                     raise QuerybenchError(f"{attack.name} cannot run. {error}") from error
-                self._notify(f"{attack.name} is left out. {error}")
+                left_out.setdefault(str(error), []).append(attack.name)
                 self._attacks.remove(attack)
+        for reason, names in left_out.items():
+            self._notify(f"Left out: {', '.join(names)}. {reason}")
         if not self._attacks:
             raise QuerybenchError("None of the attacks can run on this model. The lines above say why.")
         return self._attacks
@@ -84,8 +102,10 @@ def _configured(spec: AttackSpec, threat: Threat) -> Attack[Any]:
 
 def check_labels_suffice(attack: Attack[Any]) -> None:
     if attack.traits.access == "scores":
-        able = ", ".join(name for name, kind in all_attacks().items() if kind.traits.access == "labels")
-        raise UnavailableError(f"It needs scores, and the model gives only labels. These need no more: {able}.")
+        raise UnavailableError(
+            "It needs scores, and the model gives only labels. Use --attack boundary --norm l2, or dast with --train, "
+            "or fgsm, bim, pgd or cw with --surrogate."
+        )
 
 
 def check_networks(networks: Networks, attack: Attack[Any]) -> None:

@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -112,9 +112,13 @@ def _open_callable(
     # A caller's module goes back to the device and the modes that it came with.
     if tensors:
         cleanup.callback(model.to, tensors[0].device)
-    for module in model.modules():
-        cleanup.callback(setattr, module, "training", module.training)
-        module.training = False  # Not eval(), which a program from torch.export refuses.
+    # A frozen TorchScript module has no mode, and a program from torch.export refuses to change its own.
+    modes = {module: module.training for module in model.modules() if hasattr(module, "training")}
+    for module, training in modes.items():
+        cleanup.callback(setattr, module, "training", training)
+    with suppress(NotImplementedError):
+        model.eval()
+        cleanup.callback(model.train, modes.get(model, False))
     dtype = next((tensor.dtype for tensor in tensors if tensor.is_floating_point()), torch.float32)
     weights = tensor_checksum(tensor.detach() for tensor in tensors if not tensor.is_quantized)
     return Opened(call=model.to(device), ingredient=_describe(name, source, code, weights), dtype=dtype)

@@ -18,7 +18,8 @@ def remarks_on(candidates: Candidates, sample: Sample, asked: int) -> list[str]:
         f"{victim.reading.kind} for {victim.reading.classes:,} classes.{scaled}": True,
         f"The images of {offer.title} are taken {candidates.order}. {chosen}, and {count:,} are attacked"
         f"{f' of the {asked:,} asked for' if count < asked else ''}.": True,
-        "The model is randomised. Its first wrong answer is a success, so luck alone achieves some.": victim.randomised,
+        "The model is randomised; if that is not meant, call .eval() on its network. Its first wrong answer is a "
+        "success, so luck alone achieves some.": victim.randomised,
         "The model computes in half precision, whose rounding hides small probes and weakens NES, RGF, P-RGF, Bandits "
         "and Meta Attack. To attack the same weights without it, return model.float().": victim.coarse,
         "The two papers' attacks have the step sizes that were published for small images, and may do better with "

@@ -42,6 +42,13 @@ class GateError(QuerybenchError):
         self.summaries = summaries
 
 
+def never_got_going(record: Record) -> str | None:
+    """For an attack that is meant to take many steps."""
+    if any(outcome.success or outcome.steps > 1 for outcome in record.outcomes):
+        return None
+    return f"{record.experiment.attack} never got past its first step, so its 0 % says nothing. Raise --max-queries."
+
+
 def check_gate(records: list[Record], summaries: list[Summary], fail_above: float | None) -> None:
     worst = max(summaries, key=lambda summary: summary.success_rate)
     if fail_above is not None and worst.success_rate > fail_above:

@@ -1,5 +1,6 @@
 """A user's model as the engine's classifier. A few test questions show what it takes and what it returns."""
 
+import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -21,6 +22,7 @@ from querybench.models.user.outputs import Reading, table_of
 
 EXAMINED = 8  # images, each also with noise, and all of them twice
 NOISE = 0.1
+BATCH_EFFECT = 0.05  # of the largest logit; far more than rounding or dynamic quantisation makes
 LOGIT_SLACK = logit_slack(torch.float32)
 
 
@@ -64,6 +66,7 @@ class Victim:
     def _ask(self, pixels: Tensor, *generators: Sequence[torch.Generator]) -> Tensor:
         self._sent += len(pixels)
         fix = "It must take a batch of images in [0, 1]. If it wants another size, give that with --size."
+        fix += " If it cannot take them on a GPU, pass --device cpu." if self.device.type == "cuda" else ""
         with blaming(f"Asking {self.opened.ingredient.name} about images of the shape {tuple(pixels.shape)}", fix):
             # A copy, as some models change their input in place.
             output = self.opened.call(pixels.to(self.opened.dtype, copy=True), *generators)
@@ -77,23 +80,39 @@ class Victim:
         self.sizing = self._accepted_sizing(offer, positions, size)
         clean = torch.stack([to_unit_range(self.sizing.read(offer, position)) for position in positions])
         noise = torch.randn(clean.shape, generator=seeded_generator(0, "examination", 0))
-        questions = torch.cat([clean, (clean + NOISE * noise).clamp(0, 1)]).to(self.device)
+        # Stark noise drives a single logit out of the range in which it would pass for a probability.
+        questions = torch.cat([clean, (clean + NOISE * noise).clamp(0, 1), (noise[:2] > 0).float()]).to(self.device)
         first, second = (torch.cat([self._ask(part) for part in questions.split(self.pass_size)]) for _ in range(2))
 
         self.reading = Reading.of(torch.cat([first, second]), classes, labelled)
         if classes and classes != self.reading.classes:
             raise QuerybenchError(f"--classes gives {classes:,}, but the model has {self.reading.classes:,}. Mend it.")
-        types = [dtype for dtype in (opened.dtype, first.dtype) if dtype.is_floating_point]
-        self.logit_slack = max(map(logit_slack, types))
-        logits, again = self.reading.logits(first), self.reading.logits(second)
-        self.randomised = bool(((logits - again).abs() > LOGIT_SLACK * logits.abs().max()).any())
+        self.logit_slack = max(logit_slack(each) for each in (opened.dtype, first.dtype) if each.is_floating_point)
+        logits = self.reading.logits(first)
+        self.randomised = _differ(logits, self.reading.logits(second), LOGIT_SLACK)
+        if not self.randomised and _differ(logits[:1], self._in_passes(questions[[0, 0]]), BATCH_EFFECT):
+            raise QuerybenchError(
+                "The model's answer for an image depends on the others in its batch, as with batch norm in training "
+                "mode. Call .eval() on its network, or if that is meant, pass --batch-size 1."
+            )
         title = opened.ingredient.title + (", in half precision" if self.coarse else "")
-        self.ingredient = opened.ingredient.model_copy(update={"title": title})
-        if not opened.registered:
-            # Its code, or a service, can change behind the same name, and then its answers do.
-            identity = torch.tensor(list(opened.ingredient.checksum.encode()))
-            checksum = tensor_checksum([identity] if self.randomised else [identity, logits])
-            self.ingredient = self.ingredient.model_copy(update={"checksum": checksum})
+        checksum = opened.ingredient.checksum if opened.registered else self._fingerprint(questions, logits)
+        self.ingredient = opened.ingredient.model_copy(update={"title": title, "checksum": checksum})
+
+    def _in_passes(self, images: Tensor) -> Tensor:
+        seeded = [seeded_generator(0, "examination", 1, self.device)] if self.randomised else None
+        return torch.cat([self(part, seeded) for part in images.split(self.pass_size)])
+
+    def _fingerprint(self, questions: Tensor, logits: Tensor) -> str:
+        """Code, or a service, can change behind the same name, and then its answers do."""
+        identity = self.opened.ingredient.checksum
+        if self.reading.kind == "labels":  # Two good models agree on real images, but not on blends of them.
+            questions = torch.cat([questions.lerp(questions.roll(shift, 0), 0.5) for shift in (1, 3)])
+        if self.reading.kind == "labels" or self.randomised:
+            logits = self._in_passes(questions)
+        if self.randomised and not torch.equal(logits, self._in_passes(questions)):
+            identity = uuid.uuid4().hex  # Nothing can show that it is the same as any other time.
+        return tensor_checksum([torch.tensor(list(identity.encode())), logits])
 
     def _accepted_sizing(self, offer: Offer, positions: list[int], size: str | None) -> Sizing:
         *doubtful, last = sizings_to_try(self.opened, offer, positions, size)
@@ -109,3 +128,7 @@ class Victim:
         if refusals:
             raise refusals[0]
         return last
+
+
+def _differ(logits: Tensor, others: Tensor, share: float) -> bool:
+    return bool(((logits - others).abs() > share * logits.abs().max().clamp(min=1)).any())

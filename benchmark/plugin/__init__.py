@@ -1,4 +1,7 @@
-"""The pytest plugin. PyTorch is imported only once a cell has been selected."""
+"""The pytest plugin. PyTorch is imported only once a cell has been selected.
+
+It has no assertion, and the command line imports it before pytest starts: PYTEST_DONT_REWRITE
+"""
 
 from collections.abc import Callable
 from functools import partial

@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from importlib.metadata import version
 from itertools import groupby
 
 import numpy as np
@@ -15,6 +16,7 @@ from querybench.benchmark.results import Result
 
 LABELS = (("Budget", "Success %"), ("Success %", "Avg. queries"), ("Queries", "Images"))
 HISTOGRAM_BINS = 20
+DRAWN_BY = f"Matplotlib {version('matplotlib')}, Pillow {version('pillow')}"
 
 
 def success_by_budget(counts: list[int], images: int, budget: int) -> tuple[list[int], list[float]]:
@@ -62,7 +64,7 @@ def as_png(figure: Figure, title: str) -> bytes:
     image = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # A user's names may be in any script. The page has them.
-        figure.savefig(image, format="png", dpi=80, metadata={"Software": None})
+        figure.savefig(image, format="png", dpi=80, metadata={"Software": DRAWN_BY})
     return image.getvalue()
 
 

@@ -31,8 +31,8 @@ class Ranking:
         ranked = sorted(self.arena.records, key=lambda record: (sum(costs(record)), record.experiment.key))
         names = Counter(record.experiment.attack for record in ranked)
         titles = [
-            f"{experiment.attack} ({experiment.key[-6:]})" if names[experiment.attack] > 1 else experiment.attack
-            for experiment in (record.experiment for record in ranked)
+            _told_apart(record) if names[record.experiment.attack] > 1 else record.experiment.attack
+            for record in ranked
         ]
         return dict(zip(titles, ranked, strict=True))
 
@@ -88,6 +88,11 @@ class Ranking:
     def annexes(self) -> list[Annex]:
         own = {title: record for title, record in self.entries.items() if record.experiment.protocol.preset == CUSTOM}
         return [_saved(own), _easiest(own), _settings(own), self.ingredients]
+
+
+def _told_apart(record: Record) -> str:
+    experiment, code = record.experiment, record.experiment.ingredients.get("code")
+    return f"{experiment.attack} ({f'{code.name}, ' if code else ''}{experiment.key[-6:]})"
 
 
 def describe_target(target: Ingredient) -> str:

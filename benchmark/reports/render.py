@@ -129,7 +129,7 @@ def check_replaceable(folder: Path) -> None:
     ours = {REPORT: CUSTOM in presets, LEADERBOARD: bool(presets)}
     if own := [name for name, written in ours.items() if (folder / name).exists() and not written]:
         raise QuerybenchError(f"{folder / own[0]} was not written by querybench. Move it away, or use another --out.")
-    store.folder.mkdir(parents=True, exist_ok=True)
+    (store.folder / "locks").mkdir(parents=True, exist_ok=True)
 
 
 def _write(store: RecordStore, render: Callable[[list[Record]], dict[str, bytes]]) -> list[Path]:

@@ -5,7 +5,6 @@ import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 from pathlib import Path
 from types import ModuleType
 
@@ -20,24 +19,23 @@ def names_code(text: str) -> bool:
 
 
 def load_named(text: str) -> tuple[Path, object]:
-    """The file and the object that `file.py:name` stands for."""
+    """The file and the object of `file.py:name`. The file is run anew, as what it loads may have changed."""
     file, _, name = (text, "", "") if text.lower().endswith(".py") else text.rpartition(":")
     path = Path(file).expanduser().resolve()
     if not path.is_file():
         raise QuerybenchError(f"There is no file {file}. Check the path, which is relative to the current folder.")
     if not name:
         raise QuerybenchError(f"Say what to take from {file}, as in {file}:NAME.")
-    module = _run(path, file_checksum(path))
+    module = _run(path)
     if not hasattr(module, name):
         own = [key for key, value in vars(module).items() if getattr(value, "__module__", None) == module.__name__]
         raise unknown_name(f"function or class in {file}", name, own, f"It defines: {', '.join(own) or 'nothing'}.")
     return path, getattr(module, name)
 
 
-@cache
-def _run(path: Path, checksum: str) -> ModuleType:
+def _run(path: Path) -> ModuleType:
     # Under its own name, a user's models.py or random.py could take the place of another module.
-    spec = importlib.util.spec_from_file_location(f"{path.stem}_{checksum[-8:]}", path)
+    spec = importlib.util.spec_from_file_location(f"{path.stem}_{file_checksum(path)[-8:]}", path)
     if not spec or not spec.loader:
         raise QuerybenchError(f"Python does not take {path.name} for code. End its name with .py in small letters.")
     sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)

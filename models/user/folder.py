@@ -16,9 +16,8 @@ SPREADSHEETS = (".xlsx", ".xls", ".ods", ".numbers")
 LITTER = ("thumbs.db", "desktop.ini", "__macosx", "__pycache__", "@eadir")
 
 
-def read_folder(folder: Path, table: Path | None = None, *, apart_from: Path | None = None) -> Offer:
-    """`apart_from` is where the results go, which must not become the next run's images."""
-    files, subfolders = _list(folder, apart_from)
+def read_folder(folder: Path, table: Path | None = None) -> Offer:
+    files, subfolders = _list(folder)
     names = sorted((name for name in files if PurePosixPath(name).suffix.lower() in SUFFIXES), key=natural_key)
     if not names:
         raise QuerybenchError(f"{folder} holds no image. Its files must end in one of {' '.join(sorted(SUFFIXES))}.")
@@ -59,7 +58,13 @@ def _is_litter(name: str) -> bool:
     return name.startswith((".", "~$")) or name.lower() in LITTER
 
 
-def _list(folder: Path, apart_from: Path | None) -> tuple[list[str], list[str]]:
+def _may_hold_images(folder: Path) -> bool:
+    """The results of one run must not become the images of the next."""
+    own = folder.parent if folder.name in ("records", "adversarial", "figures") else folder
+    return not _is_litter(folder.name) and not (own / "records" / "locks").is_dir()
+
+
+def _list(folder: Path) -> tuple[list[str], list[str]]:
     """All files, by their paths from `folder`, and its own subfolders in the order of torchvision's ImageFolder."""
 
     def refuse(error: OSError) -> None:
@@ -67,11 +72,12 @@ def _list(folder: Path, apart_from: Path | None) -> tuple[list[str], list[str]]:
 
     files: list[str] = []
     subfolders: list[str] = []
-    results = [apart_from.resolve() / part for part in ("", "adversarial", "figures", "records")] if apart_from else []
     for root, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
         here, prefix = Path(root), Path(root).relative_to(folder).as_posix().removeprefix(".")
-        barred = {*results, *(parent.resolve() for parent in (here, *here.parents))}  # A link may lead back up.
-        folders[:] = sorted(name for name in folders if not _is_litter(name) and (here / name).resolve() not in barred)
+        barred = {parent.resolve() for parent in (here, *here.parents)}  # A link may lead back up.
+        folders[:] = sorted(
+            name for name in folders if _may_hold_images(here / name) and (here / name).resolve() not in barred
+        )
         subfolders = subfolders if prefix else list(folders)
         files += [f"{prefix}/{name}" if prefix else name for name in names if not _is_litter(name)]
         if len(files) > MAX_FILES:

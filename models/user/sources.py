@@ -17,14 +17,14 @@ Data = str | os.PathLike[str] | tuple[Any, Any]
 KINDS = f"Give a folder of images, a CSV of labels in such a folder, an .npz, or one of {', '.join(DATASETS)}."
 
 
-def open_data(data: Data, count: int, results: Path) -> Offer:
+def open_data(data: Data, count: int) -> Offer:
     if isinstance(data, tuple) and len(data) == 2:
         return offer_arrays(*data, "the arrays")
     if not isinstance(data, str | os.PathLike):
         raise QuerybenchError("Give the data as a name, a path, (images, labels) or (images, None).")
     path, dataset = Path(data).expanduser(), DATASETS.get(str(data).lower().replace("-", ""))
     if path.is_dir():
-        return read_folder(path, apart_from=results)
+        return read_folder(path)
     if dataset:
         return _offer_dataset(dataset, count)
     if not path.is_file():
@@ -32,7 +32,7 @@ def open_data(data: Data, count: int, results: Path) -> Offer:
     if (suffix := path.suffix.lower()) == ".npz":
         return read_npz(path)
     if suffix in TABLES:
-        return read_folder(path.parent, path, apart_from=results)
+        return read_folder(path.parent, path)
     if suffix in SUFFIXES:
         return Offer(title=path.name, names=[path.name], read=lambda _: read_photograph(path), labels=None)
     raise QuerybenchError(f"{path} is not a kind of data that querybench reads. {KINDS}")

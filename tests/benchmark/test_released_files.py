@@ -5,6 +5,8 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
+from safetensors.torch import load_file
 
 from querybench.benchmark.reports.render import render_files
 from querybench.benchmark.store import RecordStore, read_record
@@ -27,6 +29,21 @@ def test_a_record_keeps_its_contents_and_its_name_and_is_shown(path):
 def test_stored_weights_still_count_as_trained_by_their_recipe(name):
     """These bundled files were written by the first release."""
     assert read_report(get_model(f"{name}.bundled").weights.path, "").recipe == repr(get_model(name).weights.recipe)
+
+
+@pytest.mark.parametrize("path", sorted(RELEASED.glob("trained/*")), ids=lambda path: path.stem)
+def test_trained_weights_load_whole_from_the_users_folder(path):
+    model, report = get_model(path.stem), read_report(path, "")
+    destination = model.weights.path_for(report.steps)
+    destination.parent.mkdir(parents=True)
+    shutil.copy(path, destination)
+    loaded, stored = model.load(), load_file(path)
+    assert model.weights.complete()
+    assert report.recipe == repr(model.weights.recipe)
+    assert (loaded.history is not None) == ("dast" in path.stem)
+    assert all(
+        torch.equal(tensor, stored[key].to(tensor)) for key, tensor in loaded.classifier.network.state_dict().items()
+    )
 
 
 def test_a_released_record_is_reused(run_cells, pytester):

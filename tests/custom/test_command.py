@@ -33,13 +33,14 @@ def command(capsys):
 def test_json_is_all_that_is_printed_and_the_gate_decides_the_status(command):
     status, printed, errors = command("--attack=Square, nes", "--max-queries=40", "--json", "--fail-above=10%")
     square, nes = json.loads(printed)
-    assert (status, "square fooled the model" in errors) == (3, True)
+    assert (status, "nes never got past its first step" in errors) == (3, True)
     assert list(square) == [
         *("attack", "images", "success_rate", "avg_queries", "median_queries", "avg_calls", "median_calls"),
         "total_calls",
     ]
     assert (nes["success_rate"], nes["avg_queries"], nes["median_calls"]) == (0, None, None)
-    assert command("--attack=nes", "--max-queries=40", "--fail-above=0")[0] == 0
+    for gate, status in ((square["success_rate"], 0), (square["success_rate"] - 1, 3)):
+        assert command("--max-queries=40", f"--fail-above={gate}")[0] == status
 
 
 @pytest.mark.parametrize(
@@ -56,6 +57,7 @@ def test_json_is_all_that_is_printed_and_the_gate_decides_the_status(command):
         (["--attack=simulator"], "--train --surrogate MODEL"),
         (["--attack=models.py:build"], "is no attack"),
         (["--attack=prgf", "--surrogate=wrn10_cifar10.bundled"], "outputs of the shape (10,)"),
+        (["--attack=simulator", "--network=simulater=x"], "Their roles: simulator"),
         (["--size=big"], "is no size"),
         (["--fail-above=200"], "from 0 to 100"),
         (["--out=set.npz"], "Check that the path"),
@@ -129,6 +131,16 @@ def test_an_interrupted_command_goes_on_and_a_finished_one_asks_afresh(attack, m
 def test_a_model_that_changed_behind_its_name_gets_another_record(attack):
     keys = {attack(lambda pixels, by=by: Net()(pixels) * by).record.experiment.key for by in (1, 1, 2)}
     assert len(keys) == 2
+    noisy = [lambda pixels, by=by: Net()(pixels) + by * torch.randn(len(pixels), 3) for by in (0.1, 0.1, 0.2)]
+    assert len({attack(model, images=1).record.experiment.key for model in noisy}) == 2
+
+
+def test_two_versions_of_an_attack_get_a_row_each(command):
+    for file in ("v1.py", "v2.py"):
+        Path(file).write_text(EXAMPLE.read_text())
+        assert command(f"--attack={file}:SimBA")[0] == 0
+    assert all(f"simba ({file}" in Path("reports/report.md").read_text(encoding="utf-8") for file in ("v1.py", "v2.py"))
+    assert "Two of the attacks are named simba" in command("--attack=v1.py:SimBA,v2.py:SimBA")[2]
 
 
 def test_a_false_claim_fails_the_command(attack):

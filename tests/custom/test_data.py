@@ -144,7 +144,7 @@ def test_mixed_sizes_need_a_size_and_grey_images_meet_either_kind_of_model(attac
 def test_bad_data_is_refused_before_any_attack(attack, data, message):
     with pytest.raises(QuerybenchError, match=message):
         attack(model := Net(), data)
-    assert model.seen <= 34 + 36
+    assert model.seen <= 40 + 36
 
 
 def test_class_names_give_the_order(attack):

@@ -57,6 +57,23 @@ def test_a_module_is_attacked_in_evaluation_mode_and_handed_back_as_it_came(atta
     assert model[0].training
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_frozen_and_exported_modules_have_no_mode_to_change(attack):
+    example, any_batch = torch.zeros(2, 3, 8, 8), [{0: torch.export.Dim("batch")}]
+    frozen = torch.jit.freeze(torch.jit.trace(Net().eval(), example))
+    exported = torch.export.export(Net(), (example,), dynamic_shapes=any_batch).module()
+    assert attack(frozen).counts == attack(exported).counts == attack().counts
+
+
+def test_a_file_is_run_again_as_its_weights_may_have_changed(attack):
+    Path("net.py").write_text(
+        "from pathlib import Path\nfrom tests.custom.user import Net\nnet = Net(seed=int(Path('seed').read_text()))"
+    )
+    for seed in (1, 2):
+        Path("seed").write_text(str(seed))
+        assert attack("net.py:net", (IMAGES, None)).counts == attack(Net(seed=seed), (IMAGES, None)).counts
+
+
 def test_a_model_may_change_its_input_in_place(attack):
     assert attack(lambda pixels: Net()(pixels.mul_(2)[:] / 2)).counts == attack().counts
 
@@ -85,6 +102,7 @@ def test_a_randomised_model_is_noticed_and_repeats_with_the_seed(attack):
         (lambda pixels: None, "with a NoneType"),
         (lambda pixels: Net()(pixels) * torch.nan, "NaN"),
         (Net(shape=(3, 9, 9)), r"user\.py, line \d+.*--size"),
+        (lambda pixels: Net()(pixels - pixels.mean(0) + 0.5), r"depends on the others in its batch.*eval"),
         ("weights.pth", "file.py:function"),
         ("missing.py:build", "no file missing.py"),
         ("missing.onnx", "no file missing.onnx"),

@@ -1,0 +1,70 @@
+"""The commands and examples of the manual. Those that would take long are checked up to the start of their work."""
+
+import re
+import shlex
+import shutil
+from configparser import ConfigParser
+from pathlib import Path
+
+import pytest
+
+from querybench.benchmark import cli
+from querybench.benchmark.plugin.collection import collect_cells
+from querybench.methods import registry
+from querybench.models.registry import get_model
+from tests.custom.user import write_images
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("reports/reference/[Rf]*.md"))]
+
+
+def run_command(line):
+    program, *arguments = shlex.split(re.sub(r"\[-.*?\]|\S*…", "", line).removeprefix("$ "), comments=True)
+    if program == "pytest" and arguments:
+        assert (ROOT / arguments[0]).exists()
+        assert collect_cells(arguments[1:], studies="studies" in arguments[0])[0]
+    elif program == "tox" and arguments:
+        (settings := ConfigParser()).read(ROOT / "tox.ini")
+        table = arguments[1].removeprefix("reproduce-")
+        assert any(re.search(rf"[:{{,]{table}\b", section) for section in settings.sections())
+    elif program == "querybench":
+        options = cli._parse(arguments)
+        if arguments[0] == "check" or ("--images" in arguments and arguments[0] == "attack" and options.images <= 10):
+            assert cli.main([*arguments, *["--device=cpu"] * (arguments[0] == "attack")]) == 0
+        elif "benchmark_options" in options:
+            assert collect_cells(options.benchmark_options, studies=options.studies)[0]
+        elif "model" in options:
+            assert get_model(options.model)
+    elif program in ("python", "bash"):
+        assert (ROOT / arguments[0]).exists()
+    else:
+        assert program in ("python3", ".", "pip", "pytest", "tox")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_commands_and_examples_of_a_page_work(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    registry.all_attacks()
+    monkeypatch.setattr(registry, "_ATTACKS", dict(registry._ATTACKS))
+    shutil.copytree(ROOT / "examples", "examples")
+    write_images(Path("photos"), lambda number, _: f"{number}.png")
+    for language, block in re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(encoding="utf-8"), re.S | re.M):
+        if language == "python":
+            if named := re.match(r"# (\w+\.py)\n", block):
+                Path(named[1]).write_text(block)
+            exec(block, {})
+        elif language in ("sh", "console"):
+            for line in re.split(r"\n|&&", block.replace("\\\n", "")):
+                if line.strip() and not line.startswith("#"):
+                    run_command(line.strip())
+
+
+@pytest.mark.parametrize(
+    "page", [*PAGES, ROOT / "CHANGELOG.md", ROOT / "reports/README.md"], ids=lambda page: page.name
+)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        assert (target := page.parent / file if file else page).exists()
+        headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.M) if anchor else [""]
+        assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]

@@ -1,0 +1,27 @@
+"""The recorded runs in reports/reference."""
+
+import io
+from pathlib import Path
+
+from PIL import Image
+
+from querybench.benchmark.reports.render import render_files
+from querybench.benchmark.store import RecordStore
+
+REFERENCE = Path(__file__).parents[1] / "reports/reference"
+PROSE = {"README.md", "findings.md"}
+
+
+def drawn_by(png):
+    return Image.open(io.BytesIO(png)).info["Software"]
+
+
+def test_every_page_is_what_its_records_give_byte_for_byte():
+    rendered = render_files(RecordStore(REFERENCE).records())
+    stored = {path.relative_to(REFERENCE).as_posix() for path in (*REFERENCE.glob("*.*"), *REFERENCE.glob("figures/*"))}
+    assert stored - PROSE == rendered.keys()
+    for name, contents in rendered.items():
+        committed = (REFERENCE / name).read_bytes()
+        # Another release of Matplotlib or Pillow gives other bytes for the same plot.
+        if not name.endswith(".png") or drawn_by(contents) == drawn_by(committed):
+            assert contents == committed, f"Run `querybench report --reports reports/reference` to renew {name}."
