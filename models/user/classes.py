@@ -54,7 +54,8 @@ def number_labels(offer: Offer, classes: int, names: Sequence[str]) -> tuple[lis
     if numbers and not names:
         position = next(position for position, label in enumerate(offer.labels) if not isinstance(label, int))
         raise QuerybenchError(
-            f"Image {offer.names[position]} has the label {offer.labels[position]!r}, where others have numbers. {NAME_THEM}"
+            f"Image {offer.names[position]} has the label {offer.labels[position]!r}, where others have "
+            f"numbers. {NAME_THEM}"
         )
     names = names or _implied_names(offer, classes)
     index = {plain(name): number for number, name in enumerate(names)} | {name: n for n, name in enumerate(names)}

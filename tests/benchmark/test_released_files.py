@@ -22,7 +22,8 @@ def test_a_record_keeps_its_contents_and_its_name_and_is_shown(path):
     record = read_record(path)
     assert record.model_dump(mode="json", exclude_unset=True) == json.loads(path.read_bytes())
     assert record.experiment.key == path.stem
-    assert record.experiment.cell.encode() in render_files([record], draw=False)["summary.md"]
+    pages = render_files([record])
+    assert record.experiment.attack.encode() in pages.get("report.md", pages["summary.md"])
 
 
 @pytest.mark.parametrize("name", ["vgg5_cifar10", "small_simulator_l2_cifar10", "small_autoencoder_cifar10"])

@@ -1,5 +1,6 @@
 import shutil
 import subprocess
+from unittest.mock import patch
 
 import pytest
 
@@ -18,7 +19,8 @@ AWKWARD = "a|b *c* <i>d</i> $e$ 50% \\input{f} #g_ &\n[h] 日本"
 
 
 def pages(records):
-    return {name: contents.decode() for name, contents in render_files(records).items()}
+    with patch("querybench.benchmark.reports.render._plots", return_value=[]):  # Drawing takes seconds.
+        return {name: contents.decode() for name, contents in render_files(records).items()}
 
 
 def rows(page, first_text):
@@ -160,7 +162,7 @@ def test_latex_compiles_and_fits_the_page(name, tmp_path):
 
 def test_the_curves_count_failures_against_the_success_rate():
     figures = summarise(outcomes_of([30, 10, 10, 70], failures=1))
-    assert success_by_budget(figures, 100) == ([1, 10, 30, 70, 100], [0, 40, 60, 80, 80])
+    assert success_by_budget(figures.queries, figures.images, 100) == ([1, 10, 30, 70, 100], [0, 40, 60, 80, 80])
     assert mean_by_success(figures) == ([20, 40, 60, 80], pytest.approx([10, 10, 50 / 3, 30]))
 
 
@@ -168,3 +170,14 @@ def test_a_page_links_its_plots_even_if_nothing_succeeded():
     files = render_files([make_record(CELL, outcomes_of([], failures=2), title="$\\notmath$")])
     assert b"(figures/table3-cifar10-l2.png)" in files["table3.md"]
     assert files["figures/table3-cifar10-l2.png"].startswith(b"\x89PNG")
+
+
+def test_the_summary_accounts_for_every_cell():
+    summary = pages([make_record(CELL, outcomes_of([5]), budget=50, title="My net")])["summary.md"]
+    (totals,) = [line for line in summary.splitlines() if line.startswith("| all")]
+    assert totals.replace("|", "").split() == ["all", "399", "0", "0", "0", "1", "0", "398"]
+    assert all(
+        summary.count(f"{cell.name}{end}") == 1
+        for cell, end in ((CELL, " "), (CELLS["table3-cifar100-l2-untargeted-nes-gdas"], ","))
+    )
+    assert "My net" in summary

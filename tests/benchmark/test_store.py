@@ -23,10 +23,10 @@ from querybench.benchmark import runner
 
 start, replace, written = runner._Loop.__init__, pathlib.Path.replace, []
 
-def noting(self, job, waiting):
+def noting(self, job, batching, waiting, keep):
     with open("attacked.txt", "a") as log:
         log.writelines(f"{job.images.ids[row]}\\n" for row in waiting)
-    start(self, job, waiting)
+    start(self, job, batching, waiting, keep)
 
 def dying(self, destination):
     written.append(destination)

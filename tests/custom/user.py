@@ -11,7 +11,7 @@ class Net(torch.nn.Module):
         self.seen = 0
 
     def forward(self, pixels):
-        self.seen += len(pixels)
+        self.seen += 0 if torch.compiler.is_compiling() else len(pixels)
         return ((pixels.flatten(1)[:, None] - 0.5) * self.weight.flatten(1)).sum(-1)
 
 
