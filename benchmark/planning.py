@@ -67,21 +67,23 @@ class Planner:
             raise QuerybenchError(f"{dataset.title} has {dataset.sizes['test']:,} test images. Lower --images.")
         if self.preset is QUICK and not dataset.at_hand():
             raise UnavailableError(f"{dataset.title} is not on disk, and may not be bundled.")
-        models = {
+        return self._models(cell), source, self.supplies.images(source, cell.dataset)
+
+    def _models(self, cell: Cell) -> dict[str, SuppliedModel]:
+        return {
             role: (self.supplies.target if role == "target" else self.supplies.model)(network, cell.dataset)
             for role, network in networks_of(cell).items()
         }
-        return models, source, self.supplies.images(source, cell.dataset)
 
     def would_repeat(self, cell: Cell, recorded: Experiment) -> bool:
         """Whether `recorded` is the cell's experiment, as far as that is known without the device to screen on."""
         if recorded.cell != cell.name:
             return False
-        (models, source, _), attack = self.gather(cell), attack_of(cell)
+        (source, count), attack = self.preset.images_for(cell, self.images), attack_of(cell)
         protocol = Protocol(
             preset=self.preset.name,
             image_source=source.name,
-            images=self.preset.images_for(cell, self.images)[1],
+            images=count,
             budget=self.budget or self.preset.budget_for(cell),
             counting=cell.counting,
             seed=self.seed,
@@ -92,7 +94,7 @@ class Planner:
             "attack_version": attack.version,
             "settings": settings_of(attack),
             "runner_version": RUNNER_VERSION,
-            "ingredients": recorded.ingredients | _ingredients(models),
+            "ingredients": recorded.ingredients | _ingredients(self._models(cell)),
         }
         return recorded.model_copy(update=expected).key == recorded.key
 

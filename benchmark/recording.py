@@ -5,6 +5,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 
 from querybench.benchmark.audits import audit
+from querybench.benchmark.batching import Batching
 from querybench.benchmark.devices import describe_environment
 from querybench.benchmark.planning import Plan
 from querybench.benchmark.records import Outcome, Record
@@ -43,4 +44,8 @@ def record_parts(plan: Plan, draft: Draft, advance: Callable[[int], object], kee
         )
         advance(len(outcomes))
 
-    run_attack(plan.job, skip=done, on_finished=add, keep=keep)
+    def note(batching: Batching) -> None:
+        nonlocal environment
+        environment = describe_environment(plan.job.device, batching.places)
+
+    run_attack(plan.job, skip=done, on_finished=add, keep=keep, on_halved=note)

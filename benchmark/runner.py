@@ -66,6 +66,7 @@ def run_attack(
     skip: Collection[int] = (),
     on_finished: Callable[[list[Outcome]], None] | None = None,
     keep: Keeper | None = None,
+    on_halved: Callable[[Batching], None] | None = None,
 ) -> list[Outcome]:
     """Attack every image whose id is not in `skip`. Outcomes are reported, and returned, in the order they finish.
 
@@ -90,6 +91,8 @@ def run_attack(
                         "The GPU ran out of memory with a single image. Stop other work on it, or use a larger one."
                     ) from error
                 batching = batching.halved()
+                if on_halved:
+                    on_halved(batching)
 
 
 class _Loop:

@@ -5,6 +5,7 @@ the folded batch norm differ.
 """
 
 from dataclasses import replace
+from unittest import mock
 
 import torch
 
@@ -55,6 +56,11 @@ def in_fixed_batches(job):
     return successes
 
 
+def tune_image_after_image(self, weights, *arguments, together=copies.Copies.fine_tune):
+    with mock.patch.dict(copies.MAX_VECTORISED_WEIGHTS, {weights.device.type: 1}):
+        together(self, weights, *arguments)
+
+
 def test_a_row(bench, once, note, monkeypatch):
     ours, plain, successes = Stopwatch(bench), Stopwatch(bench), {}
 
@@ -65,7 +71,7 @@ def test_a_row(bench, once, note, monkeypatch):
                 successes[name] = [sum(outcome.success for outcome in run_attack(job))]
             schedule = one_at_a_time if name in ONE_AT_A_TIME else in_fixed_batches
             with monkeypatch.context() as patch, plain.running(name):
-                patch.setitem(copies.MAX_VECTORISED_WEIGHTS, bench.device.type, 1)  # Fine-tune image after image.
+                patch.setattr(copies.Copies, "fine_tune", tune_image_after_image)
                 successes[name].append(schedule(replace(job, classifier=bench.plain_target)))
 
     once(row)

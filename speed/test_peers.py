@@ -1,13 +1,16 @@
 """The same attack in other libraries, on the same network, images and budget. Their results are judged as ours are."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 
 from querybench.benchmark.runner import run_attack
-from querybench.benchmark.verification import judge
+from querybench.benchmark.verification import judge, outer_radius
 from querybench.methods.precision import true_float32
 from querybench.methods.target import Target
+from querybench.methods.threat import Threat
 from speed.bench import Stopwatch
 
 BUDGET = 1_000
@@ -34,13 +37,14 @@ def art_square(model, clean, labels, job):
     estimator = pytest.importorskip("art.estimators.classification").PyTorchClassifier(
         model, torch.nn.CrossEntropyLoss(), clean.shape[1:], 10, clip_values=(0, 1), device_type=clean.device.type
     )
+    # It stretches its schedule of squares to the budget, so they shrink sooner than ours.
     attack = evasion.SquareAttack(estimator, eps=job.threat.epsilon, max_iter=BUDGET, p_init=0.05, verbose=False)
     return lambda: torch.from_numpy(attack.generate(clean.cpu().numpy(), labels.cpu().numpy())).to(clean)
 
 
 def foolbox_boundary(model, clean, labels, job):
     foolbox = pytest.importorskip("foolbox")
-    # Its steps are not queries: every tenth asks twice, and its start is on top. So it gets a little more than ours.
+    # It cannot stop at a radius, so ours walks on for the whole budget too. Its steps make a few more queries.
     attack, wrapped = foolbox.attacks.BoundaryAttack(steps=BUDGET), foolbox.PyTorchModel(model, (0, 1), clean.device)
     return lambda: attack(wrapped, clean, labels, epsilons=None)[0]
 
@@ -51,12 +55,14 @@ def foolbox_boundary(model, clean, labels, job):
     ids=lambda value: getattr(value, "__name__", value),
 )
 def test_peer(peer, name, norm, bench, once, note):
-    job, watch = bench.job(name, norm, count=bench.count // 5, budget=BUDGET), Stopwatch(bench)
+    # The other two keep their finished images, and would take minutes on all of them.
+    count = bench.count if peer is torchattacks_square else bench.count // 5
+    job, watch = bench.job(name, norm, count=count, budget=BUDGET), Stopwatch(bench)
     images, model = job.images.to(bench.device), Counted(bench.target).eval()
     clean = images.pixels / 255
     attack = peer(model, clean, images.labels, job)
     with watch.running("ours"):
-        outcomes = run_attack(job)
+        outcomes = run_attack(replace(job, threat=Threat("l2", "untargeted")) if name == "boundary" else job)
     torch.manual_seed(0)
     np.random.seed(0)
     with true_float32(bench.device), torch.no_grad():
@@ -66,7 +72,7 @@ def test_peer(peer, name, norm, bench, once, note):
         "Peer": peer.__name__,
         "Images": len(images),
         "Speed-up": seconds / watch.seconds["ours"],
-        "Successes, ours": sum(outcome.success for outcome in outcomes),
+        "Successes, ours": sum(each.success and each.distance <= outer_radius(job.threat) for each in outcomes),
         "theirs": sum(not judgement.rejection for judgement in judgements),
         "Calls, ours": sum(outcome.calls for outcome in outcomes),
         "their calls": model.seen,

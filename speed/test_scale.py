@@ -1,6 +1,6 @@
 """Time and peak memory against the number of images, and how soon the commands start."""
 
-import os
+import re
 import subprocess
 import sys
 import time
@@ -10,22 +10,27 @@ import pytest
 from querybench.benchmark.store import RecordStore
 
 CELL = "table3-cifar10-l2-untargeted-bandits-wrn28"
-COMMAND = [sys.executable, "-c", "import sys; from querybench.benchmark.cli import main; sys.exit(main())"]
+# The process reads its own peak. The one that wait4 gives would be at least this process's.
+COMMAND = """
+import atexit, pathlib, sys
+atexit.register(lambda: pathlib.Path("status").write_text(pathlib.Path("/proc/self/status").read_text()))
+from querybench.benchmark.cli import main
+sys.exit(main())
+"""
 
 
 def run(*arguments, folder):
-    """The seconds and the peak MiB of one command, in a process of its own."""
+    """The seconds, the peak MiB and the exit status of one command, in a process of its own. It needs Linux."""
     start = time.perf_counter()
-    process = subprocess.Popen([*COMMAND, *arguments], cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    return time.perf_counter() - start, usage.ru_maxrss / 1024, process.returncode
+    status = subprocess.run([sys.executable, "-c", COMMAND, *arguments], cwd=folder, capture_output=True).returncode
+    seconds = time.perf_counter() - start
+    return seconds, int(re.search(r"VmHWM:\s*(\d+)", (folder / "status").read_text())[1]) / 1024, status
 
 
 def test_ten_times_the_images(bench, once, note, tmp_path):
     def both():
         # Both fill every place of a batch, so that what grows is what the number of images makes grow.
-        options = ["-k", CELL, "--preset=quick", f"--device={bench.device}", "--max-queries=20"]
+        options = ["-k", CELL, "--preset=quick", f"--device={bench.device}", "--max-queries=20", "--batch-size=100"]
         return [run("run", *options, f"--images={count}", folder=tmp_path) for count in (300, 3_000)]
 
     (few, many), _ = once(both)

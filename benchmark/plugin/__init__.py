@@ -13,6 +13,7 @@ from querybench.benchmark.cells import Cell
 from querybench.benchmark.plugin.closing import Closing
 from querybench.benchmark.plugin.options import pytest_addoption
 from querybench.benchmark.plugin.selection import cell_of, pytest_collection_modifyitems
+from querybench.benchmark.plugin.workers import Reruns, Seats
 from querybench.benchmark.tuning import tune_process
 
 __all__ = ["pytest_addoption", "pytest_collection_modifyitems"]
@@ -25,7 +26,8 @@ tune_process()
 
 def pytest_configure(config: pytest.Config) -> None:
     if not hasattr(config, "workerinput"):
-        config.pluginmanager.register(Closing(config))
+        for plugin in (Closing(config), Seats(), Reruns()):
+            config.pluginmanager.register(plugin)
     # Cells take from a second to hours, so xdist should hand them out one by one.
     if getattr(config.option, "maxschedchunk", 1) is None:
         config.option.maxschedchunk = 1

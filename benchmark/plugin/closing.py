@@ -3,7 +3,6 @@
 from collections import Counter
 from itertools import groupby
 from pathlib import Path
-from typing import Any
 
 import pytest
 from tabulate import tabulate
@@ -25,7 +24,6 @@ class Closing:
         self._config = config
         self._store = RecordStore(config.invocation_params.dir / config.option.reports.expanduser())
         self._news: dict[str, News] = {}
-        self._crashed: set[str] = set()
         self._notices: set[str] = set()
         self._results: list[Result] = []
         self._written: list[Path] = []
@@ -44,18 +42,6 @@ class Closing:
                 if notice not in self._notices:
                     self._say(notice)
             self._notices.update(news.notices)
-
-    @pytest.hookimpl(optionalhook=True)
-    def pytest_handlecrashitem(self, crashitem: str, report: Any, sched: Any) -> None:
-        """A cell whose worker died goes on in another, from its finished images. If that dies too, the cell fails."""
-        if crashitem.partition("::test_cell[")[2][:-1] in cells_by_name() and crashitem not in self._crashed:
-            self._crashed.add(crashitem)
-            sched.mark_test_pending(crashitem)
-            report.outcome = "rerun"
-
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_report_teststatus(self, report: Any) -> tuple[str, str, str] | None:
-        return ("rerun", "R", "RERUN") if report.outcome == "rerun" and report.nodeid in self._crashed else None
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:

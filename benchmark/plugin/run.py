@@ -14,6 +14,7 @@ from querybench.benchmark.order import Order, readings_asked
 from querybench.benchmark.planning import Planner
 from querybench.benchmark.plugin.display import Display, prepare_command
 from querybench.benchmark.plugin.news import News
+from querybench.benchmark.plugin.workers import SEAT
 from querybench.benchmark.presets import choose_preset
 from querybench.benchmark.recording import complete
 from querybench.benchmark.records import Record
@@ -36,13 +37,13 @@ class CellRun:
     def __init__(self, config: pytest.Config, cells: list[Cell]) -> None:
         self._config, self._options = config, config.option
         self._started_at = datetime.now(UTC)
-        self._worker = getattr(config, "workerinput", {}).get("workerid")
+        self._worker = getattr(config, "workerinput", None)
         self._display = Display(config, len(cells))
         with _as_usage_error():
             self._readings = dict(zip(cells, readings_asked(cells, config.option), strict=True))
             device = choose_device(config.option.device)
             preset, self._why_preset = choose_preset(config.option.preset, cells, device, config.option.images)
-        device = device_of_worker(device, int(self._worker.removeprefix("gw"))) if self._worker else device
+        device = device_of_worker(device, self._worker[SEAT]) if self._worker else device
         self._order = Order.of(config.option, preset.name, device, config.invocation_params.dir)
         self._store = RecordStore(self._order.reports)
 

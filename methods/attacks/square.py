@@ -12,6 +12,7 @@ Where this departs from the authors' code:
 """
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Self
 
 import torch
@@ -22,6 +23,7 @@ from querybench.methods.attack import Attack, Batch, State
 from querybench.methods.geometry import length, per_image, unit
 from querybench.methods.registry import register_attack
 from querybench.methods.threat import Threat, cross_entropy
+from querybench.methods.vocabulary import Norm
 
 HALVINGS = (10, 50, 200, 500, 1_000, 2_000, 4_000, 6_000, 8_000)  # of a square's area, after these steps
 STEPS_DRAWN_AHEAD = 64
@@ -54,12 +56,12 @@ class Square(Attack[SquareState]):
 
     def step(self, batch: Batch, state: SquareState) -> Tensor:
         place = batch.steps % STEPS_DRAWN_AHEAD
-        state.lots = batch.noise.lots(*state.lots.shape[1:], where=place == 0).where(
-            place[:, None, None] == 0, state.lots
-        )
-        lots = state.lots[torch.arange(len(place), device=place.device), place]
+        if (due := place == 0).any():
+            state.lots = batch.noise.lots(*state.lots.shape[1:], where=due).where(due[:, None, None], state.lots)
+        lots = state.lots.take_along_dim(place[:, None, None], 1)[:, 0]
+        schedule = _schedule(self.first_area, batch.threat.norm, *batch.clean.shape[2:], place.device)
         propose = _repaint if batch.threat.norm == "linf" else _move_mass
-        proposal = propose(batch, state.current, self._sides(batch), lots)
+        proposal = propose(batch, state.current, schedule[batch.steps.clamp(max=len(schedule) - 1)], lots)
         candidate = proposal.where(per_image(batch.steps > 0), state.current)
 
         logits = batch.oracle.scores(candidate)
@@ -70,13 +72,21 @@ class Square(Attack[SquareState]):
         state.current, state.loss = candidate.where(per_image(better), state.current), loss.where(better, state.loss)
         return found
 
-    def _sides(self, batch: Batch) -> Tensor:
-        height, width = batch.clean.shape[2:]
-        halvings = torch.bucketize(batch.steps - 1, batch.steps.new_tensor(HALVINGS))
-        sides = (self.first_area * height * width / 2**halvings).sqrt().round().long()
-        if batch.threat.norm == "linf":
-            return sides.clamp(1, max(1, min(height, width) - 1))
-        return (sides.clamp(min=3) | 1).clamp(max=min(height, width))
+
+@cache
+def _schedule(first_area: float, norm: Norm, height: int, width: int, device: torch.device) -> Tensor:
+    """The side of the square in each step, up to the last change. Step 0 only asks about the start."""
+    halvings = torch.bucketize(torch.arange(-1, HALVINGS[-1] + 2), torch.tensor(HALVINGS))
+    sides = (first_area * height * width / 2**halvings).sqrt().round().long().to(device)
+    if norm == "linf":
+        return sides.clamp(1, max(1, min(height, width) - 1))
+    return (sides.clamp(min=3) | 1).clamp(max=min(height, width))
+
+
+@cache
+def _patterns(channels: int, device: torch.device) -> Tensor:
+    """Every way to say for each channel whether it is raised."""
+    return (torch.arange(2**channels, device=device)[:, None] >> torch.arange(channels, device=device) & 1).bool()
 
 
 def _signs(lots: Tensor) -> Tensor:
@@ -90,25 +100,28 @@ def _stripes(batch: Batch) -> Tensor:
 
 def _window(images: Tensor, sides: Tensor, lots: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """A random square in each image: its mask, and each pixel's row and column as counted from its corner."""
-    offsets = []
-    for size, lot in zip(images.shape[2:], lots.unbind(1), strict=True):
-        corner = (lot.double() * (size - sides + 1)).long()
-        offsets.append(torch.arange(size, device=images.device) - corner[:, None])
-    down, across = offsets[0][:, None, :, None], offsets[1][:, None, None, :]
-    return ((down >= 0) & (down < per_image(sides))) & ((across >= 0) & (across < per_image(sides))), down, across
+    (height, width), sides = images.shape[2:], sides[:, None]
+    corners = (lots.double() * (sides.new_tensor([height + 1, width + 1]) - sides)).long()
+    offsets = torch.arange(max(height, width), device=images.device) - corners[..., None]
+    inside = (offsets >= 0) & (offsets < sides[..., None])
+    return (
+        inside[:, :1, :height, None] & inside[:, 1:, None, :width],
+        offsets[:, :1, :height, None],
+        offsets[:, 1:, None, :width],
+    )
 
 
 def _repaint(batch: Batch, current: Tensor, sides: Tensor, lots: Tensor) -> Tensor:
     """Set a square to +ε or -ε in each channel, by any pattern of signs but one that would change nothing."""
     window, _, _ = _window(current, sides, lots[:, :2])
-    lowered, raised = ((batch.clean + sign * batch.threat.epsilon).clamp_(0, 1) for sign in (-1, 1))
-    lowering_changes, raising_changes = (((end != current) & window).flatten(2).any(2) for end in (lowered, raised))
-
-    channels = torch.arange(current.shape[1], device=current.device)
-    patterns = (torch.arange(2 ** len(channels), device=current.device)[:, None] >> channels & 1).bool()
-    useful = torch.where(patterns, raising_changes[:, None], lowering_changes[:, None]).any(2).cumsum(1)
+    lowered, raised = ((batch.clean + change).clamp_(0, 1) for change in (-batch.threat.epsilon, batch.threat.epsilon))
+    # As floats, because PyTorch compares and reduces masks of this size several times more slowly.
+    weights = window.flatten(1, 3)[..., None].float()
+    lowering_changes, raising_changes = ((end - current).abs_().flatten(2) @ weights > 0 for end in (lowered, raised))
+    patterns = _patterns(current.shape[1], current.device)
+    useful = torch.where(patterns, raising_changes.mT, lowering_changes.mT).any(2).cumsum(1)
     chosen = (useful <= lots[:, 4:5].double() * useful[:, -1:]).sum(1).clamp(max=len(patterns) - 1)
-    return torch.where(window, torch.where(patterns[chosen, :, None, None], raised, lowered), current)
+    return current.lerp(lowered.lerp(raised, patterns[chosen, :, None, None].float()), weights.view_as(window))
 
 
 def dipole(down: Tensor, across: Tensor, sides: Tensor, turned: Tensor) -> Tensor:

@@ -56,6 +56,8 @@ def _open(path: Path, device: torch.device) -> Any:
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     providers: list[object] = ["CPUExecutionProvider"]
     if device.type == "cuda" and "CUDAExecutionProvider" in onnxruntime.get_available_providers():
-        providers.insert(0, ("CUDAExecutionProvider", {"device_id": device.index or 0, "use_tf32": 0}))
+        # By default it rounds to TF32, and searches for kernels anew at each size of batch.
+        settings = {"device_id": device.index or 0, "use_tf32": 0, "cudnn_conv_algo_search": "HEURISTIC"}
+        providers.insert(0, ("CUDAExecutionProvider", settings))
     with blaming(f"Opening {path.name}", "Export it again."):
         return onnxruntime.InferenceSession(path, options, providers)

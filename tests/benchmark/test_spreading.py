@@ -5,13 +5,17 @@ import os
 import signal
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import submitit
 import torch
 
-from querybench.benchmark import cli, submitting
+from querybench.benchmark import cli, runner, submitting
+from querybench.benchmark.cells import simulator_cells
 from querybench.benchmark.devices import device_of_worker
+from querybench.benchmark.order import Order
+from querybench.benchmark.plugin.workers import SEAT, Seats
 from querybench.benchmark.store import RecordStore
 
 CELLS = ["-k", "table3 and cifar10 and l2 and wrn28 and (bandits or simulator)", "--images=5", "--max-queries=80"]
@@ -93,7 +97,7 @@ def test_slurm_gets_preparation_then_an_array_then_the_rendering(pytester, monke
     preparation, cells, rendering = Path("scripts").read_text().split("#!/bin/bash")[1:]
     for script in (preparation, cells, rendering):
         assert all(f"#SBATCH --{option}\n" in script for option in ("partition=big", "time=30", "requeue"))
-    assert ["--gres=gpu:1" in script for script in (preparation, cells, rendering)] == [True, True, False]
+    assert ["--gres=gpu:1" in script for script in (preparation, cells, rendering)] == [True] * 3
     assert "dependency" not in preparation
     assert "--array=0-1" in cells
     assert "--dependency=afterany:1\n" in cells
@@ -113,3 +117,27 @@ def test_a_pre_empted_task_is_queued_again(tmp_path):
     job = submitit.LocalExecutor(tmp_path).submit(submitting.Task("work", work))
     job.wait()
     assert (job.exception(), log.read_text()) == (None, "start start ")
+
+
+def test_a_cell_that_finished_no_image_in_its_time_takes_fewer_at_once(tmp_path, monkeypatch):
+    def out_of_time(*_):
+        raise SystemExit
+
+    order = Order(preset="quick", device=torch.device("cpu"), reports=tmp_path, images=9, budget=20)
+    task = submitting.CellTask(order, simulator_cells()[5])
+    with monkeypatch.context() as patch:
+        patch.setattr(runner._Loop, "_step", out_of_time)
+        with pytest.raises(SystemExit):
+            task()
+    again = task.checkpoint().function
+    again()
+    assert again.order.batch_size == again.checkpoint().function.order.batch_size == 2
+
+
+def test_a_replacement_worker_takes_the_place_of_the_dead_one():
+    seats, nodes = Seats(), [SimpleNamespace(workerinput={}) for _ in range(3)]
+    for node in nodes[:2]:
+        seats.pytest_configure_node(node)
+    seats.pytest_testnodedown(nodes[1])
+    seats.pytest_configure_node(nodes[2])
+    assert [node.workerinput[SEAT] for node in nodes] == [0, 1, 1]
