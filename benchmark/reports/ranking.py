@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
+from operator import itemgetter
 
 from querybench.benchmark.arenas import Arena, own_networks
 from querybench.benchmark.estimates import Estimate, mean, median, success_rate
@@ -144,7 +145,10 @@ def _easiest(records: dict[str, Record]) -> Annex:
             )
             if outcome.success:
                 best[outcome.image] = min(entry, best.get(outcome.image, entry))
-    rows = [(file, label, str(cost), title) for cost, title, file, label in sorted(best.values())[:SHOWN_IMAGES]]
+    rows = [
+        (file, label, str(cost), title)
+        for cost, title, file, label in sorted(best.values(), key=itemgetter(0))[:SHOWN_IMAGES]
+    ]
     reading = f"At least one attack succeeded on {len(best):,} images. Each folder's images.csv lists them all."
     return Annex("The images that fell first", reading, ("Image", "Class", "Cost", "Attack"), list(rows))
 

@@ -1,7 +1,6 @@
 """Writes the pages."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 
 from querybench.benchmark.ablations import ablation_cells
@@ -70,19 +69,19 @@ def render_files(records: list[Record]) -> dict[str, bytes]:
 
 
 def _plots(table: str, sections: list[Section]) -> list[dict[str, bytes]]:
-    """For each section. A dataset is drawn only in the first section that has it."""
+    """For each section. A plot stands only in the first section that can draw it."""
     if not sections:
         return []
     # Matplotlib is slow to load.
     from querybench.benchmark.reports.plots import plots_of
     from querybench.benchmark.reports.substitute_plots import substitute_plots
 
-    plots, drawn = [], set[str]()
+    draw = substitute_plots if sections[0].cells[0].paper is DAST else plots_of
+    plots: list[dict[str, bytes]] = []
     for section in sections:
-        fresh = {cell: result for cell, result in section.results.items() if cell.dataset not in drawn}
-        draw = substitute_plots if section.cells[0].paper is DAST else plots_of
-        plots.append(draw(table, replace(section, results=fresh)) if fresh else {})
-        drawn |= {cell.dataset for cell in fresh}
+        plots.append(
+            {path: png for path, png in draw(table, section).items() if not any(path in each for each in plots)}
+        )
     return plots
 
 

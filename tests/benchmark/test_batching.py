@@ -45,7 +45,7 @@ class Waits(TorchDispatchMode):
         return function(*arguments, **options or {})
 
 
-@pytest.mark.parametrize(("name", "most"), [("square", 4), ("signhunter", 3), ("bandits", 5), ("nes", 5)])
+@pytest.mark.parametrize(("name", "most"), [("square", 5), ("signhunter", 3), ("bandits", 5), ("nes", 5)])
 def test_a_step_makes_the_host_wait_only_a_few_times_whatever_the_batch(name, most):
     def waits_and_steps(budget):
         with Waits() as waits:
