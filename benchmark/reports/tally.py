@@ -33,10 +33,11 @@ def not_run(table: str, sections: list[Section]) -> list[str]:
     return [cell.name for cell in tables()[table] if cell.words not in done]
 
 
-def comparison(section: Section) -> Annex:
-    rows = []
-    for result in section.results.values():
-        name, *figures = comparison_row(result)
-        rows.append((name, result.record.experiment.ingredients["target"].title, *figures))
-    first, *others = comparison_headers(section.cells[0])
-    return Annex("", "", (first, "Run on", *others), rows)
+def comparison(section: Section, *, targets: bool) -> Annex:
+    """A printed page has no room for the targets."""
+    headers = comparison_headers(section.cells[0]) + ("Run on",) * targets
+    rows = [
+        (*comparison_row(result), *[result.record.experiment.ingredients["target"].title] * targets)
+        for result in section.results.values()
+    ]
+    return Annex("", "", headers, rows)
