@@ -14,7 +14,7 @@ from tqdm import tqdm
 from querybench.benchmark.custom.networks import Networks
 from querybench.benchmark.custom.sample import Candidates, Sample, choose_starts
 from querybench.benchmark.custom.saving import Saver, list_outcomes
-from querybench.benchmark.planning import Plan, describe_experiment, describe_starts
+from querybench.benchmark.planning import PICTURED, Plan, describe_experiment, describe_starts
 from querybench.benchmark.recording import record_parts
 from querybench.benchmark.records import CHANGED, CUSTOM, Grade, Ingredient, Record
 from querybench.benchmark.runner import Job, wanted_classes
@@ -24,8 +24,6 @@ from querybench.methods.registry import is_built_in
 from querybench.methods.vocabulary import Counting
 from querybench.models.storage import file_checksum
 from querybench.models.user.code import blaming
-
-PICTURED = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,8 +122,9 @@ class Campaign:
             }
         )
         saved, destination = draft.folder / "adversarial", self.folder / "adversarial" / record.experiment.key
+        recorded = {outcome.saved for outcome in record.outcomes}
         for path in saved.iterdir():
-            if path.name not in {outcome.saved for outcome in record.outcomes}:  # of an image that was interrupted
+            if path.name not in recorded:  # of an image that was interrupted
                 path.unlink()
         (saved / "images.csv").write_text(list_outcomes(record), encoding="utf-8-sig", newline="")
         if destination.exists():
