@@ -14,15 +14,17 @@ from querybench.benchmark.custom.networks import Networks
 from querybench.benchmark.custom.opening import ModelSpec, open_model
 from querybench.benchmark.custom.remarks import remarks_on
 from querybench.benchmark.custom.sample import Candidates, choose_sample
-from querybench.benchmark.custom.summary import GateError, Summary, check_gate, never_got_going
+from querybench.benchmark.custom.summary import GateError, Summary, check_gate
 from querybench.benchmark.custom.victim import Victim
 from querybench.benchmark.devices import choose_device, explaining_memory
-from querybench.benchmark.reports.render import check_replaceable, render_attack_reports
+from querybench.benchmark.records import CUSTOM, Protocol
+from querybench.benchmark.reports.folder import check_replaceable, render_attack_reports
 from querybench.benchmark.store import RecordStore
 from querybench.methods.precision import true_float32
 from querybench.methods.vocabulary import Counting
 from querybench.models.errors import QuerybenchError
 from querybench.models.user.classes import classes_in, number_labels, read_classes
+from querybench.models.user.offer import storable
 from querybench.models.user.sources import Data, open_data
 
 __all__ = ["GateError", "QuerybenchError", "Summary", "attack"]
@@ -88,10 +90,15 @@ def attack(
             candidates=candidates,
             sample=sample,
             networks=own_networks,
-            asked_images=images,
-            budget=max_queries,
-            counting=cast(Counting, counting),
-            seed=seed,
+            protocol=Protocol(
+                preset=CUSTOM,
+                image_source=storable(offer.title),
+                images=images,
+                budget=max_queries,
+                counting=cast(Counting, counting),
+                seed=seed,
+                device_kind=chosen_device.type,
+            ),
             class_names=class_names,
             remarks=remarks,
             folder=folder,
@@ -100,14 +107,7 @@ def attack(
 
     _notify(f"wrote {render_attack_reports(RecordStore(folder))}, with the images in {folder / 'adversarial'}")
     summaries = [Summary.of(record) for record in records]
-    idle = [
-        never_got_going(record) for each, record in zip(attacks, records, strict=True) if each.traits.access == "scores"
-    ]
-    for problem in filter(None, idle):
-        if fail_above is not None:
-            raise GateError(problem, summaries)
-        _notify(problem)
-    check_gate(records, summaries, fail_above)
+    check_gate(attacks, records, summaries, fail_above, _notify)
     return summaries
 
 

@@ -9,7 +9,7 @@ from querybench.benchmark.devices import explaining_memory
 from querybench.benchmark.records import Audit, Outcome
 from querybench.benchmark.runner import Job
 from querybench.methods.precision import true_float32
-from querybench.methods.randomness import Streams
+from querybench.methods.randomness import Noise, Streams
 from querybench.methods.target import Target
 from querybench.methods.white_box import pgd_iterates
 from querybench.models.datasets.images import to_unit_range
@@ -54,9 +54,8 @@ def white_box_successes(job: Job) -> Tensor:
 def _white_box_batch(job: Job, rows: Tensor) -> Tensor:
     target, images = _target(job, "white box"), job.images[rows].to(job.device)
     clean, threat = to_unit_range(images.pixels), job.threat
-    start = torch.empty_like(clean)
-    for change, generator in zip(start, Streams(job.seed, "start", job.images.ids, job.device).of(rows), strict=True):
-        change.uniform_(-threat.epsilon, threat.epsilon, generator=generator)
+    noise = Noise(Streams(job.seed, "start", job.images.ids, job.device).of(rows), clean.shape[1:])
+    start = threat.epsilon * (2 * noise.uniform() - 1)
     iterates = pgd_iterates(
         lambda pixels: target.with_gradients(pixels, rows),
         threat,

@@ -99,6 +99,7 @@ class Published:
 class Cell:
     paper: ClassVar[Paper] = SIMULATOR_PAPER
     block_kind: ClassVar[str] = "Norm"  # what divides its table into blocks, besides the dataset
+    pictured: ClassVar[bool] = False  # whether its page shows the first images
 
     table: str
     dataset: str
@@ -148,6 +149,32 @@ class Cell:
             case "simulator" | "simulator_frozen" | "simulator_schedule", _, "adv_train":
                 return {"max_steps": 20_000}
         return dict([self.change]) if self.change else {}
+
+    @property
+    def aims_at_random(self) -> bool:
+        """Whether each image's wanted class is drawn. Otherwise it is the one after its own."""
+        return False
+
+    @property
+    def has_published_settings(self) -> bool:
+        return True
+
+    def network(self, role: str) -> str:
+        """The paper's network in a role, such as the target or the surrogate."""
+        # The defended targets are ResNets, so their attackers must not have learnt from one.
+        pool = "_no_resnet" if self.defended else ""
+        special = {
+            "target": self.target,
+            "surrogate": "resnet101" if self.dataset == "tinyimagenet" else "resnet110",
+            "simulator": f"simulator_{self.norm}_{self.goal}{pool}",
+            "autoencoder": f"autoencoder{pool}",
+        }
+        return special.get(role, role)
+
+    @property
+    def images_title(self) -> str:
+        """Tells its images from those of the table's other cells."""
+        return f"images for {TITLES[self.target]}"
 
     @property
     def attack_title(self) -> str:

@@ -47,6 +47,7 @@ class DastCell(Cell):
 
     paper: ClassVar[Paper] = DAST
     block_kind: ClassVar[str] = "Goal"
+    pictured: ClassVar[bool] = True
 
     method: str
     substitute: str | None
@@ -69,6 +70,20 @@ class DastCell(Cell):
     @property
     def has_published_settings(self) -> bool:
         return self.dataset == "mnist" and self.substitute is not None
+
+    @property
+    def aims_at_random(self) -> bool:
+        return self.goal == "targeted"
+
+    def network(self, role: str) -> str:
+        if role == "target":
+            return f"dast_{self.target}"
+        stolen = f"{self.method}_{self.substitute}_vs_{self.target}"
+        return f"dast_{self.substitute}" if self.method == "pretrained" else stolen
+
+    @property
+    def images_title(self) -> str:
+        return f"images, {self.goal}"
 
     @property
     def attack_title(self) -> str:

@@ -17,7 +17,9 @@ from filelock import Timeout
 
 from querybench.benchmark.cells import Cell
 from querybench.benchmark.order import Order
-from querybench.benchmark.presets import QUICK
+from querybench.benchmark.presets import QUICK, QUICK_IMAGES
+from querybench.benchmark.recording import complete
+from querybench.benchmark.store import RecordStore
 from querybench.models.errors import USER_ERRORS
 
 MIN_IMAGES = 70  # in all the cells. With fewer, starting PyTorch again is not worth it.
@@ -27,7 +29,7 @@ MAX_PROCESSES = 4
 @contextmanager
 def helping(order: Order, cells: list[Cell], cores: int) -> Iterator[None]:
     """Only under the quick preset, whose models are small enough for each process to hold its own."""
-    worthwhile = order.preset == QUICK.name and len(cells) * (order.images or QUICK.images) >= MIN_IMAGES
+    worthwhile = order.preset == QUICK.name and len(cells) * (order.images or QUICK_IMAGES) >= MIN_IMAGES
     processes = min(cores // (order.threads or 1), MAX_PROCESSES, len(cells))
     with ExitStack() as cleanup:
         for _ in range(processes - 1 if worthwhile and order.device.type == "cpu" else 0):
@@ -45,7 +47,10 @@ def _help(order: Order, cells: list[Cell]) -> None:
     with order.planner(lambda _: None) as planner:
         for cell in cells:
             with suppress(Timeout, *USER_ERRORS):
-                order.record(planner, cell, on_wait=None)
+                plan = planner.plan(cell)
+                with RecordStore(order.reports).open(plan.experiment, on_wait=None) as draft:
+                    if not draft.finished():
+                        complete(plan, draft, lambda _: None)
 
 
 def _end_with_parent() -> None:

@@ -11,9 +11,6 @@ import torch
 from querybench.benchmark.cells import Cell
 from querybench.benchmark.planning import Planner
 from querybench.benchmark.presets import PRESETS
-from querybench.benchmark.recording import complete
-from querybench.benchmark.records import Record
-from querybench.benchmark.store import RecordStore
 from querybench.benchmark.supplies import Supplies
 from querybench.models.errors import QuerybenchError
 
@@ -63,12 +60,6 @@ class Order:
                 )
         finally:
             torch.set_num_threads(before)
-
-    def record(self, planner: Planner, cell: Cell, on_wait: Callable[[], None] | None) -> Record:
-        """Run a cell quietly, unless it is finished."""
-        plan = planner.plan(cell)
-        with RecordStore(self.reports).open(plan.experiment, on_wait) as draft:
-            return draft.finished() or complete(plan, draft, lambda _: None)
 
 
 def readings_asked(cells: list[Cell], options: Namespace) -> list[Cell]:

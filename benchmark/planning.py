@@ -10,7 +10,6 @@ from pydantic_core import to_jsonable_python
 
 from querybench.benchmark.batching import pass_size
 from querybench.benchmark.cells import Cell
-from querybench.benchmark.dast_cells import DAST
 from querybench.benchmark.devices import explaining_memory
 from querybench.benchmark.presets import QUICK, TEST_SET, ImageSource, Preset, networks_of
 from querybench.benchmark.records import Experiment, Grade, Ingredient, Protocol
@@ -75,12 +74,9 @@ class Planner:
             for role, network in networks_of(cell).items()
         }
 
-    def would_repeat(self, cell: Cell, recorded: Experiment) -> bool:
-        """Whether `recorded` is the cell's experiment, as far as that is known without the device to screen on."""
-        if recorded.cell != cell.name:
-            return False
-        (source, count), attack = self.preset.images_for(cell, self.images), attack_of(cell)
-        protocol = Protocol(
+    def protocol(self, cell: Cell) -> Protocol:
+        source, count = self.preset.images_for(cell, self.images)
+        return Protocol(
             preset=self.preset.name,
             image_source=source.name,
             images=count,
@@ -89,8 +85,14 @@ class Planner:
             seed=self.seed,
             device_kind=self.device.type,
         )
+
+    def would_repeat(self, cell: Cell, recorded: Experiment) -> bool:
+        """Whether `recorded` is the cell's experiment, as far as that is known without the device to screen on."""
+        if recorded.cell != cell.name:
+            return False
+        attack = attack_of(cell)
         expected = {
-            "protocol": protocol,
+            "protocol": self.protocol(cell),
             "attack_version": attack.version,
             "settings": settings_of(attack),
             "runner_version": RUNNER_VERSION,
@@ -101,20 +103,20 @@ class Planner:
     def plan(self, cell: Cell) -> Plan:
         models, source, candidates = self.gather(cell)
         classes = DATASETS[cell.dataset].classes
-        attack = attack_of(cell)
+        attack, protocol = attack_of(cell), self.protocol(cell)
         ingredients = _ingredients(models)
 
-        classifier = self.supplies.door(networks_of(cell)["target"], cell.dataset)
+        classifier = self.supplies.door(cell.network("target"), cell.dataset)
         size = self.batch_size or pass_size(self.device, candidates.pixels.shape[1:])
         target = Target(classifier, size, Streams(self.seed, "screening", candidates.ids, self.device))
-        starts, wanted, (_, count) = None, None, self.preset.images_for(cell, self.images)
+        starts, wanted = None, None
         with true_float32(self.device), explaining_memory():
-            if cell.paper is DAST and cell.goal == "targeted":
+            if cell.aims_at_random:
                 aims = random_classes(candidates.ids, classes, self.seed)
-                images = first_not_in(target, candidates, aims, count, self.device)
+                images = first_not_in(target, candidates, aims, protocol.images, self.device)
                 wanted = aims[torch.isin(candidates.ids, images.ids)]
             else:
-                images = first_correct(target, candidates, count, self.device)
+                images = first_correct(target, candidates, protocol.images, self.device)
             ingredients["images"] = self._describe_images(images, source, cell.dataset)
             if cell.defended or cell.dataset == "tinyimagenet":
                 known = {"clean_accuracy": self.supplies.clean_accuracy(cell.target, cell.dataset)}
@@ -130,17 +132,17 @@ class Planner:
             classifier=classifier,
             classes=classes,
             images=images,
-            budget=self.budget or self.preset.budget_for(cell),
-            counting=cell.counting,
-            seed=self.seed,
+            budget=protocol.budget,
+            counting=protocol.counting,
+            seed=protocol.seed,
             networks={role: models[role].classifier for role in attack.traits.networks},
             starts=starts.pixels if starts else None,
             wanted=wanted,
-            pictured=PICTURED if cell.paper is DAST else 0,
+            pictured=PICTURED if cell.pictured else 0,
             device=self.device,
             batch_size=self.batch_size,
         )
-        experiment = describe_experiment(cell.name, job, self.preset.name, source.name, count, ingredients)
+        experiment = describe_experiment(cell.name, job, protocol, ingredients)
         audited = cell.defended and cell.published is not None
         return Plan(job=job, experiment=experiment, screening_calls=target.calls, audited=audited)
 
@@ -151,20 +153,10 @@ class Planner:
         return Ingredient(name=source.name, grade=grade, checksum=images.checksum, title=title, source=source.name)
 
 
-def describe_experiment(
-    name: str, job: Job, preset: str, image_source: str, images: int, ingredients: dict[str, Ingredient]
-) -> Experiment:
+def describe_experiment(name: str, job: Job, protocol: Protocol, ingredients: dict[str, Ingredient]) -> Experiment:
     return Experiment(
         cell=name,
-        protocol=Protocol(
-            preset=preset,
-            image_source=image_source,
-            images=images,
-            budget=job.budget,
-            counting=job.counting,
-            seed=job.seed,
-            device_kind=job.device.type,
-        ),
+        protocol=protocol,
         norm=job.threat.norm,
         goal=job.threat.goal,
         epsilon=job.threat.epsilon if math.isfinite(job.threat.epsilon) else None,

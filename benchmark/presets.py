@@ -1,13 +1,13 @@
 """Which models, images and budget a cell runs on."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import get_args
 
 import torch
 
-from querybench.benchmark.cells import DEFENCES, PUBLISHED_BUDGET, PUBLISHED_IMAGES, Cell
-from querybench.benchmark.dast_cells import DAST, QUERY_ATTACK_BUDGET, DastCell
+from querybench.benchmark.cells import DEFENCES, PUBLISHED_BUDGET, PUBLISHED_IMAGES, SIMULATOR_PAPER, Cell, Paper
+from querybench.benchmark.dast_cells import DAST, QUERY_ATTACK_BUDGET
 from querybench.benchmark.records import Grade
 from querybench.methods.registry import get_attack
 from querybench.methods.vocabulary import Goal, Norm
@@ -16,6 +16,7 @@ from querybench.models.datasets.dataset import Dataset
 from querybench.models.datasets.images import Images
 from querybench.models.registry import Model, all_models, get_model
 
+QUICK_IMAGES = 6  # The Simulator Attack takes up to 5,000 steps an image, and a run should take minutes.
 QUICK_STAND_INS = {
     "pyramidnet272": "pyramidnet11",
     "gdas": "gdas4",
@@ -80,23 +81,28 @@ AUTHORS_IMAGES = ImageSource("authors' sample", Grade.ORIGINAL, samples.authors_
 
 
 @dataclass(frozen=True, kw_only=True)
+class Scale:
+    """How much of one paper's protocol a preset runs."""
+
+    images: Mapping[str, int]  # by dataset
+    budgets: Mapping[Goal, int]
+    image_source: Callable[[Dataset, int], ImageSource]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Preset:
     name: str
-    images: int
-    budgets: dict[Goal, int]
     candidates: Callable[[str, str], list[Candidate]]  # for one of the paper's networks and a dataset, best first
-    image_source: Callable[[Dataset, int], ImageSource]
-    dast_images: dict[str, int]  # by dataset
-    dast_budget: int  # It binds only the two query attacks of Table 6.
+    scales: Mapping[Paper, Scale]
 
     def images_for(self, cell: Cell, asked: int | None) -> tuple[ImageSource, int]:
         """Where the cell's images come from, and how many it attacks."""
-        count = asked or (self.dast_images[cell.dataset] if cell.paper is DAST else self.images)
-        whole = cell.paper is DAST and self is PAPER
-        return WHOLE_TEST_SET if whole else self.image_source(DATASETS[cell.dataset], count), count
+        scale = self.scales[cell.paper]
+        count = asked or scale.images[cell.dataset]
+        return scale.image_source(DATASETS[cell.dataset], count), count
 
     def budget_for(self, cell: Cell) -> int:
-        return self.dast_budget if cell.paper is DAST else self.budgets[cell.goal]
+        return self.scales[cell.paper].budgets[cell.goal]
 
 
 def best_obtainable(candidates: list[Candidate]) -> Candidate:
@@ -139,41 +145,45 @@ def _paper_images(dataset: Dataset, count: int) -> ImageSource:
     return FILTERED_TEST_SET if weights and all(member.complete() for member in weights) else TEST_SET
 
 
+# DaST's budgets bind only the two query attacks of its Table 6.
 QUICK = Preset(
     name="quick",
-    images=6,  # The Simulator Attack takes up to 5,000 steps an image, and a run should take minutes.
-    budgets={"untargeted": 1_000, "targeted": 2_000},
     candidates=_quick_candidates,
-    image_source=_quick_images,
-    dast_images={"mnist": 100, "cifar10": 20},
-    dast_budget=1_000,
+    scales={
+        SIMULATOR_PAPER: Scale(
+            images=dict.fromkeys(DATASETS, QUICK_IMAGES),
+            budgets={"untargeted": 1_000, "targeted": 2_000},
+            image_source=_quick_images,
+        ),
+        DAST: Scale(
+            images={"mnist": 100, "cifar10": 20},
+            budgets=dict.fromkeys(get_args(Goal), 1_000),
+            image_source=_quick_images,
+        ),
+    },
 )
 PAPER = Preset(
     name="paper",
-    images=PUBLISHED_IMAGES,
-    budgets={"untargeted": PUBLISHED_BUDGET, "targeted": PUBLISHED_BUDGET},
     candidates=_paper_candidates,
-    image_source=_paper_images,
-    dast_images=dict.fromkeys(("mnist", "cifar10"), DAST.images),
-    dast_budget=QUERY_ATTACK_BUDGET,
+    scales={
+        SIMULATOR_PAPER: Scale(
+            images=dict.fromkeys(DATASETS, PUBLISHED_IMAGES),
+            budgets=dict.fromkeys(get_args(Goal), PUBLISHED_BUDGET),
+            image_source=_paper_images,
+        ),
+        DAST: Scale(
+            images=dict.fromkeys(DATASETS, DAST.images),
+            budgets=dict.fromkeys(get_args(Goal), QUERY_ATTACK_BUDGET),
+            image_source=lambda _dataset, _count: WHOLE_TEST_SET,
+        ),
+    },
 )
 PRESETS = {preset.name: preset for preset in (QUICK, PAPER)}
 
 
 def networks_of(cell: Cell) -> dict[str, str]:
     """The paper's network for each role that the cell has."""
-    if isinstance(cell, DastCell):
-        stolen = f"{cell.method}_{cell.substitute}_vs_{cell.target}"
-        substitute = f"dast_{cell.substitute}" if cell.method == "pretrained" else stolen
-        return {"target": f"dast_{cell.target}"} | ({"substitute": substitute} if cell.substitute else {})
-    # The defended targets are ResNets, so their attackers must not have learnt from one.
-    pool = "_no_resnet" if cell.defended else ""
-    special = {
-        "surrogate": "resnet101" if cell.dataset == "tinyimagenet" else "resnet110",
-        "simulator": f"simulator_{cell.norm}_{cell.goal}{pool}",
-        "autoencoder": f"autoencoder{pool}",
-    }
-    return {"target": cell.target} | {role: special.get(role, role) for role in get_attack(cell.attack).traits.networks}
+    return {role: cell.network(role) for role in ("target", *get_attack(cell.attack).traits.networks)}
 
 
 def choose_preset(

@@ -23,8 +23,7 @@ def complete(plan: Plan, draft: Draft, advance: Callable[[int], object]) -> Reco
 
 
 def record_parts(plan: Plan, draft: Draft, advance: Callable[[int], object], keep: Keeper | None = None) -> None:
-    done = {outcome.image for part in draft.parts() for outcome in part.outcomes}
-    advance(len(done))
+    done = {outcome.image for outcome in draft.outcomes()}
     environment = describe_environment(plan.job.device, plan.job.batching.places)
     since = time.perf_counter()
 

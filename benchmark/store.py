@@ -10,7 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from querybench.benchmark.records import FORMAT_VERSION, Experiment, Record
+from querybench.benchmark.records import FORMAT_VERSION, Experiment, Outcome, Record
 from querybench.models.errors import QuerybenchError
 from querybench.models.storage import staged
 
@@ -48,6 +48,10 @@ class Draft:
 
     def parts(self) -> list[Record]:
         return [read_record(path) for path in _record_paths(self.folder)]
+
+    def outcomes(self) -> list[Outcome]:
+        """Of the images that are finished so far."""
+        return [outcome for part in self.parts() for outcome in part.outcomes]
 
     def add(self, part: Record) -> None:
         _write_record(self.folder / f"{part.outcomes[0].image}.json", part)

@@ -1,6 +1,7 @@
 """Runs any recipe, with the pool that it learns from."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -81,10 +82,9 @@ def is_target(model: Model) -> bool:
 def train(training: Training, pool: list[Candidate], device: torch.device) -> None:
     loaded, recipe = [member.model.load(device) for member in pool], training.weights.recipe
     stand_in = any(member.grade is Grade.STAND_IN for member in pool)
+    if isinstance(recipe, SubstituteRecipe):
+        work = partial(steal, training, loaded[0], device, stand_in=stand_in)
+    else:
+        work = partial(training.run, TEACHERS[type(recipe)], device, loaded, stand_in=stand_in)
     with explaining_memory("Stop other work on it, or use a larger GPU. The same command goes on from its checkpoint."):
-        if not isinstance(recipe, SubstituteRecipe):
-            training.run(TEACHERS[type(recipe)], device, loaded, stand_in_pool=stand_in)
-            return
-        with training.exclusively():
-            if not training.is_finished([member.model for member in pool]):
-                steal(training, loaded[0], device, stand_in=stand_in)
+        training.once([member.model for member in pool], work)

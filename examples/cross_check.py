@@ -8,7 +8,7 @@ import argparse
 from querybench.benchmark.cells import PUBLISHED_BUDGET
 from querybench.benchmark.devices import choose_device
 from querybench.benchmark.estimates import summarise
-from querybench.benchmark.reports.figures import METRICS
+from querybench.benchmark.reports.figures import MEAN, MEDIAN, SUCCESS
 from querybench.benchmark.runner import Job, run_attack
 from querybench.benchmark.screening import first_correct
 from querybench.methods.registry import get_attack
@@ -51,7 +51,7 @@ outcomes = run_attack(
 )
 
 figures = summarise(outcomes)
-for metric in METRICS:
+for metric in (SUCCESS, MEAN, MEDIAN):
     print(f"{metric.title}: {metric.ours(figures)} ({metric.interval(figures)})")
 print(f"Avg. calls: {figures.mean_calls}")
 print(f"Rejected claims: {sum(outcome.rejection is not None for outcome in outcomes)}")

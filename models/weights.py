@@ -161,9 +161,8 @@ class PublicFile(Weights):
     def make_ready(self) -> str:
         """Download and check the file, and return what to do if it still turns out to be wrong."""
         if not self.on_disk():
-            with FileLock(
-                weights_folder() / "locks" / f"{self.path.name}.lock"
-            ):  # Several workers may want it at once.
+            # Several workers may want it at once.
+            with FileLock(weights_folder() / "locks" / f"{self.path.name}.lock"):
                 if not self.on_disk():
                     self.fetch()
         fix = "Delete it to have it downloaded again."

@@ -46,8 +46,9 @@ def configure_submit(parser: ArgumentParser) -> None:
 
 
 def _submit(options: Namespace) -> None:
+    from querybench.benchmark.cluster.executors import Cluster
+    from querybench.benchmark.cluster.submitting import submit
     from querybench.benchmark.plugin.collection import collect_cells
-    from querybench.benchmark.submitting import Cluster, submit
 
     cells, run = collect_cells(options.benchmark_options, studies=options.studies)
     cluster = Cluster(options.executor, options.minutes, options.parallel, dict(options.sbatch))

@@ -16,7 +16,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def _report(options: Namespace) -> None:
-    from querybench.benchmark.reports.render import render_reports
+    from querybench.benchmark.reports.folder import render_reports
     from querybench.benchmark.store import RecordStore
 
     folder = options.reports.expanduser()
@@ -24,4 +24,4 @@ def _report(options: Namespace) -> None:
         folder = options.export.expanduser()
         for record in records:
             RecordStore(folder).add_compact(record)
-    print(*render_reports(folder), sep="\n")
+    print(*render_reports(folder).paths, sep="\n")

@@ -4,8 +4,9 @@ import inspect
 import re
 import shutil
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +17,14 @@ from querybench.benchmark.custom.sample import Candidates, Sample, choose_starts
 from querybench.benchmark.custom.saving import Saver, list_outcomes
 from querybench.benchmark.planning import PICTURED, Plan, describe_experiment, describe_starts
 from querybench.benchmark.recording import record_parts
-from querybench.benchmark.records import CHANGED, CUSTOM, Grade, Ingredient, Record
+from querybench.benchmark.records import CHANGED, CUSTOM, Grade, Ingredient, Protocol, Record
 from querybench.benchmark.runner import Job, wanted_classes
 from querybench.benchmark.store import Draft, RecordStore
 from querybench.methods.attack import Attack
 from querybench.methods.registry import is_built_in
-from querybench.methods.vocabulary import Counting
 from querybench.models.storage import file_checksum
 from querybench.models.user.code import blaming
+from querybench.models.user.offer import storable
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,10 +32,7 @@ class Campaign:
     candidates: Candidates
     sample: Sample
     networks: Networks
-    asked_images: int
-    budget: int
-    counting: Counting
-    seed: int
+    protocol: Protocol
     class_names: Sequence[str]
     remarks: list[str]
     folder: Path
@@ -51,8 +49,8 @@ class Campaign:
             for attack in attacks:
                 plan = self._plan(attack)
                 waiting = f"waiting for another process, which is running {attack.name} on the same model"
-                draft = held.enter_context(store.open(plan.experiment, lambda text=waiting: self.notify(text)))  # type: ignore[misc]
-                earlier = sum(each.calls + each.verification_calls for part in draft.parts() for each in part.outcomes)
+                draft = held.enter_context(store.open(plan.experiment, partial(self.notify, waiting)))
+                earlier = sum(each.calls + each.verification_calls for each in draft.outcomes())
                 self._attack(plan, draft)
                 pending.append((draft, earlier + victim.seen - booked))
                 booked = victim.seen
@@ -61,7 +59,7 @@ class Campaign:
     def _plan(self, attack: Attack[Any]) -> Plan:
         victim, threat, images = self.candidates.victim, self.networks.threat, self.sample.images
         supplied = {role: self.networks.supply(role) for role in attack.traits.networks}
-        source = self.candidates.offer.title.encode(errors="replace").decode()
+        source = self.protocol.image_source
         ingredients = {role: model.ingredient for role, model in supplied.items()} | {
             "target": victim.ingredient,
             "images": _ingredient(source, f"{len(images):,} images", images.checksum),
@@ -71,7 +69,7 @@ class Campaign:
         starts = None
         if threat.goal in attack.traits.starts_adversarial:
             wanted = wanted_classes(images.labels, victim.reading.classes)
-            starts = choose_starts(self.candidates, images, wanted, self.seed)
+            starts = choose_starts(self.candidates, images, wanted, self.protocol.seed)
             ingredients["starts"] = describe_starts(starts, source, Grade.STAND_IN)
         job = Job(
             attack=attack,
@@ -79,9 +77,9 @@ class Campaign:
             classifier=victim,
             classes=victim.reading.classes,
             images=images,
-            budget=self.budget,
-            counting=self.counting,
-            seed=self.seed,
+            budget=self.protocol.budget,
+            counting=self.protocol.counting,
+            seed=self.protocol.seed,
             networks={role: model.classifier for role, model in supplied.items()},
             starts=starts.pixels if starts else None,
             pictured=PICTURED,
@@ -89,19 +87,18 @@ class Campaign:
             batch_size=victim.batch_size,
         )
         name = f"{CUSTOM}-{re.sub(r'[^A-Za-z0-9_]', '_', attack.name)[:80]}{'' if _is_usual(job) else CHANGED}"
-        experiment = describe_experiment(name, job, CUSTOM, source, self.asked_images, ingredients)
+        experiment = describe_experiment(name, job, self.protocol, ingredients)
         return Plan(job=job, experiment=experiment, screening_calls=self.sample.screened, audited=False)
 
     def _attack(self, plan: Plan, draft: Draft) -> None:
         job, saved = plan.job, draft.folder / "adversarial"
         saved.mkdir(parents=True, exist_ok=True)
-        saver = Saver(self.candidates.victim, job.threat, self.seed, saved, self.candidates.name)
-        with ExitStack() as contexts:
-            bar = contexts.enter_context(
-                tqdm(None, job.attack.name, len(job.images), False, unit="image", disable=None)
-            )
-            if not is_built_in(type(job.attack)):
-                contexts.enter_context(blaming(f"The attack {job.attack.name}"))
+        saver = Saver(self.candidates.victim, job.threat, self.protocol.seed, saved, self.candidates.name)
+        done = len(draft.outcomes())
+        with (
+            tqdm(None, job.attack.name, len(job.images), False, unit="image", initial=done, disable=None) as bar,
+            nullcontext() if is_built_in(type(job.attack)) else blaming(f"The attack {job.attack.name}"),
+        ):
             record_parts(plan, draft, bar.update, saver)
 
     def _finish(self, draft: Draft, total_calls: int) -> Record:
@@ -112,11 +109,7 @@ class Campaign:
                 "outcomes": [
                     each.model_copy(update={"file": self.candidates.name(each.image)}) for each in record.outcomes
                 ],
-                "class_names": {
-                    label: self.class_names[label].encode(errors="replace").decode()
-                    for label in sorted(used)
-                    if self.class_names
-                },
+                "class_names": {label: storable(self.class_names[label]) for label in sorted(used) if self.class_names},
                 "remarks": self.remarks,
                 "total_calls": total_calls,
             }

@@ -1,6 +1,7 @@
 """What a user should know of how their model and images were read. It is shown before the attack, and in the report."""
 
 from querybench.benchmark.custom.sample import Candidates, Sample
+from querybench.models.user.offer import storable
 
 PUBLISHED_VALUES = 3 * 64 * 64  # the largest images of the two papers
 
@@ -26,4 +27,4 @@ def remarks_on(candidates: Candidates, sample: Sample, asked: int) -> list[str]:
         "others.": channels * height * width > PUBLISHED_VALUES,
     }
     lines = [*(text for text, applies in remarks.items() if applies), *offer.remarks]
-    return [line.encode(errors="replace").decode() for line in lines]
+    return [storable(line) for line in lines]

@@ -14,7 +14,7 @@ from querybench.methods.randomness import Streams
 from querybench.methods.target import Target
 from querybench.models.datasets.images import Images, to_unit_range
 from querybench.models.errors import QuerybenchError
-from querybench.models.user.offer import Offer, mixed_order
+from querybench.models.user.offer import Offer, mixed_order, storable
 
 FEWEST_SCREENED = 50  # so that the accuracy says something
 SCREENED_BEFORE_GIVING_UP = 200
@@ -43,7 +43,7 @@ class Candidates:
         return cls(offer=offer, victim=victim, labels=by_id, positions=positions, order=order)
 
     def name(self, image: int) -> str:
-        return self.offer.names[self.positions[image]].encode(errors="replace").decode()
+        return storable(self.offer.names[self.positions[image]])
 
     def pixels(self, ids: Sequence[int]) -> Tensor:
         return _stack([self.victim.sizing.read(self.offer, self.positions[image]) for image in ids])

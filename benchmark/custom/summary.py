@@ -1,9 +1,12 @@
 """The figures that `querybench attack` returns, and the gate on them."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
+from typing import Any
 
 from querybench.benchmark.records import Record
+from querybench.methods.attack import Attack
 from querybench.models.errors import QuerybenchError
 
 
@@ -42,14 +45,20 @@ class GateError(QuerybenchError):
         self.summaries = summaries
 
 
-def never_got_going(record: Record) -> str | None:
-    """For an attack that is meant to take many steps."""
-    if any(outcome.success or outcome.steps > 1 for outcome in record.outcomes):
-        return None
-    return f"{record.experiment.attack} never got past its first step, so its 0 % says nothing. Raise --max-queries."
-
-
-def check_gate(records: list[Record], summaries: list[Summary], fail_above: float | None) -> None:
+def check_gate(
+    attacks: Sequence[Attack[Any]],
+    records: list[Record],
+    summaries: list[Summary],
+    fail_above: float | None,
+    notify: Callable[[str], None],
+) -> None:
+    for attack, record in zip(attacks, records, strict=True):
+        # Only the attacks on scores are all meant to take many steps.
+        if attack.traits.access == "scores" and not any(each.success or each.steps > 1 for each in record.outcomes):
+            idle = f"{attack.name} never got past its first step, so its 0 % says nothing. Raise --max-queries."
+            if fail_above is not None:
+                raise GateError(idle, summaries)
+            notify(idle)
     worst = max(summaries, key=lambda summary: summary.success_rate)
     if fail_above is not None and worst.success_rate > fail_above:
         raise GateError(

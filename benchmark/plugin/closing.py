@@ -12,17 +12,16 @@ from querybench.benchmark.cells import Cell
 from querybench.benchmark.plugin.display import prepare_command
 from querybench.benchmark.plugin.news import News
 from querybench.benchmark.reports.figures import comparison_headers, comparison_row
-from querybench.benchmark.reports.render import render_reports
+from querybench.benchmark.reports.folder import render_reports
 from querybench.benchmark.reports.sections import sections_of
 from querybench.benchmark.results import Result
-from querybench.benchmark.store import RecordStore
 from querybench.models.errors import USER_ERRORS, explain
 
 
 class Closing:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
-        self._store = RecordStore(config.invocation_params.dir / config.option.reports.expanduser())
+        self._reports = config.invocation_params.dir / config.option.reports.expanduser()
         self._news: dict[str, News] = {}
         self._notices: set[str] = set()
         self._results: list[Result] = []
@@ -56,10 +55,10 @@ class Closing:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def _render(self, keys: dict[str, str]) -> None:
-        records = {record.experiment.key: record for record in self._store.records()}
+        written = render_reports(self._reports)
+        self._written, records = written.paths, {record.experiment.key: record for record in written.records}
         self._results = [Result.of(cell, records[keys[name]]) for name, cell in cells_by_name().items() if name in keys]
-        self._written = render_reports(self._store.reports)
-        sections = sections_of([result.cell for result in self._results], list(records.values()))
+        sections = sections_of([result.cell for result in self._results], written.records)
         shown = {result.record.experiment.key for section in sections for result in section.results.values()}
         self._outranked = [result.cell for result in self._results if keys[result.cell.name] not in shown]
 

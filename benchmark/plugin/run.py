@@ -110,7 +110,7 @@ class CellRun:
                 earlier = record.finished_at < self._started_at
                 self._display.cell_line(cell, "already recorded" if earlier else f"{record.seconds:.1f} s")
                 return record
-            with self._display.progress(cell, len(plan.job.images)) as advance:
+            with self._display.progress(cell, len(plan.job.images), len(draft.outcomes())) as advance:
                 benchmark = request.getfixturevalue("benchmark")
                 finished: Record = benchmark.pedantic(complete, (plan, draft, advance), rounds=1, iterations=1)
         self._display.cell_line(cell, f"{finished.seconds:.1f} s")

@@ -7,12 +7,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from querybench.benchmark.ablations import SWEEPS, TRACE
-from querybench.benchmark.reports.figures import METRICS, Metric
+from querybench.benchmark.reports.figures import MEAN, SUCCESS, Metric
 from querybench.benchmark.reports.plots import as_png
 from querybench.benchmark.reports.sections import Section
 from querybench.benchmark.results import Result
 
-SUCCESS, MEAN, _ = METRICS
 PANELS = {
     "interval": ("(b) Interval m", SUCCESS),
     "warm_up": ("(c) Warm-up steps", MEAN),

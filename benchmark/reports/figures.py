@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from operator import attrgetter
 
-from querybench.benchmark.cells import TITLES, Cell, Published
+from querybench.benchmark.cells import SIMULATOR_PAPER, TITLES, Cell, Published
 from querybench.benchmark.dast_cells import DAST
 from querybench.benchmark.estimates import Estimate, Figures
 from querybench.benchmark.records import Experiment
@@ -55,28 +55,21 @@ class Metric:
         return NOTHING if value is None else self.write(value)
 
 
-METRICS = (
-    Metric("success rate", "Success %", attrgetter("success_rate"), attrgetter("success_rate"), percentage),
-    Metric("mean", "Avg. queries", attrgetter("mean_queries"), attrgetter("mean_queries"), count),
-    Metric("median", "Median queries", attrgetter("median_queries"), attrgetter("median_queries"), count),
-)
+SUCCESS = Metric("success rate", "Success %", attrgetter("success_rate"), attrgetter("success_rate"), percentage)
+MEAN = Metric("mean", "Avg. queries", attrgetter("mean_queries"), attrgetter("mean_queries"), count)
+MEDIAN = Metric("median", "Median queries", attrgetter("median_queries"), attrgetter("median_queries"), count)
 MAXIMUM = Metric("maximum", "Max. queries", attrgetter("max_queries"), attrgetter("max_queries"), count)
-DAST_METRICS = (
-    replace(METRICS[0], write="{:.2f}".format),
-    Metric("distance", "Distance", attrgetter("mean_distance"), attrgetter("distance"), "{:.2f}".format),
-)
+DISTANCE = Metric("distance", "Distance", attrgetter("mean_distance"), attrgetter("distance"), "{:.2f}".format)
+METRICS = {SIMULATOR_PAPER: (SUCCESS, MEAN, MEDIAN), DAST: (replace(SUCCESS, write="{:.2f}".format), DISTANCE)}
 
 
 def metrics_of(cell: Cell) -> tuple[Metric, ...]:
     """Those of the cell's table, in its order."""
-    success, mean, median = METRICS
-    if cell.paper is DAST:
-        return (*DAST_METRICS, mean) if cell.table == "dast6" else DAST_METRICS
-    return (mean, median, MAXIMUM, success) if cell.table == "table2" else METRICS
+    return (MEAN, MEDIAN, MAXIMUM, SUCCESS) if cell.table == "table2" else _compared(cell)
 
 
 def _compared(cell: Cell) -> tuple[Metric, ...]:
-    return metrics_of(cell) if cell.paper is DAST else METRICS
+    return (*METRICS[DAST], MEAN) if cell.table == "dast6" else METRICS[cell.paper]
 
 
 def comparison_headers(cell: Cell) -> tuple[str, ...]:

@@ -1,7 +1,6 @@
 """What a section was run on."""
 
 from querybench.benchmark.cells import TITLES
-from querybench.benchmark.dast_cells import DAST, DastCell
 from querybench.benchmark.records import Ingredient
 from querybench.benchmark.reports.figures import NOTHING
 from querybench.benchmark.reports.sections import Section
@@ -14,9 +13,7 @@ def ingredient_rows(section: Section) -> list[tuple[str, ...]]:
     rows = []
     for cell, result in section.results.items():
         target = TITLES[cell.target]
-        roles = {"target": f"target {target}", "images": f"images for {target}", "starts": f"starts for {target}"}
-        if cell.paper is DAST:
-            roles |= {"images": f"images, {cell.goal}"}
+        roles = {"target": f"target {target}", "images": cell.images_title, "starts": f"starts for {target}"}
         for role, ingredient in result.record.experiment.ingredients.items():
             rows.append((TITLES[cell.dataset], roles.get(role, role.replace("_", " ")), *_describe(ingredient)))
     return sorted(set(rows), key=lambda row: (row[0], row[1].startswith(("images", "starts")), row))
@@ -48,7 +45,7 @@ def notes(section: Section) -> list[str]:
     ]
     if any(record.experiment.settings.get("free_check") is False for record in records):
         lines.append("NES pays 51 queries a step where its published medians imply that, and 50 elsewhere.")
-    if any(isinstance(cell, DastCell) and not cell.has_published_settings for cell in section.results):
+    if not all(cell.has_published_settings for cell in section.results):
         lines.append(
             "The paper gives no settings for its attacks on CIFAR-10, for GLS or for Boundary, so those cells get no "
             "verdict. On CIFAR-10 ours are fitted to the published distances alone. Boundary stops at DaST-L's "

@@ -1,7 +1,4 @@
-"""Writes the pages."""
-
-from collections.abc import Callable
-from pathlib import Path
+"""Composes the pages and plots from records."""
 
 from querybench.benchmark.ablations import ablation_cells
 from querybench.benchmark.arenas import arenas_of
@@ -9,8 +6,8 @@ from querybench.benchmark.catalogue import tables
 from querybench.benchmark.cells import SIMULATOR_PAPER, TITLES
 from querybench.benchmark.claims import DAST_CLAIMS, PUBLISHED_CLAIMS, SOURCES_OF_THE_SAVING
 from querybench.benchmark.dast_cells import DAST
-from querybench.benchmark.records import CUSTOM, Record
-from querybench.benchmark.reports.attack_pages import LEADERBOARD, REPORT, attack_files
+from querybench.benchmark.records import Record
+from querybench.benchmark.reports.attack_pages import attack_files
 from querybench.benchmark.reports.audit_tables import checks_of
 from querybench.benchmark.reports.claim_tables import tabulate_claim, tabulate_dast_claim
 from querybench.benchmark.reports.layout import STAND_IN_MARK, lay_out
@@ -19,9 +16,6 @@ from querybench.benchmark.reports.provenance import INGREDIENT_HEADERS, ingredie
 from querybench.benchmark.reports.sections import Section, sections_of
 from querybench.benchmark.reports.substitutes import substitute_annexes
 from querybench.benchmark.reports.tally import comparison, not_run, tally
-from querybench.benchmark.store import RecordStore
-from querybench.models.errors import QuerybenchError
-from querybench.models.storage import staged
 
 LEGEND = (
     "Averages and medians of queries are over the successes. Queries follow the paper's rule, under which some success "
@@ -76,7 +70,7 @@ def _plots(table: str, sections: list[Section]) -> list[dict[str, bytes]]:
     from querybench.benchmark.reports.plots import plots_of
     from querybench.benchmark.reports.substitute_plots import substitute_plots
 
-    draw = substitute_plots if sections[0].cells[0].paper is DAST else plots_of
+    draw = {SIMULATOR_PAPER: plots_of, DAST: substitute_plots}[sections[0].cells[0].paper]
     plots: list[dict[str, bytes]] = []
     for section in sections:
         plots.append(
@@ -104,38 +98,3 @@ def _claims_page(records: list[Record], sections: dict[str, list[Section]], abla
     dast = [tabulate_dast_claim(claim, sections[claim.table]) for claim in DAST_CLAIMS]
     papers = SIMULATOR_PAPER.title, DAST.title
     return MARKDOWN.render("claims", papers=papers, groups=tabulated, dast=dast, ablation_plots=ablation_plots)
-
-
-def render_reports(folder: Path) -> list[Path]:
-    store = RecordStore(folder)
-    if not store.paths():
-        raise QuerybenchError(
-            f"There are no records in {store.folder}. Run some cells with `pytest benchmark -k …`, "
-            "or name the folder that holds `records` with --reports."
-        )
-    return _write(store, render_files)
-
-
-def render_attack_reports(store: RecordStore) -> Path:
-    _write(store, attack_files)
-    return store.reports / REPORT
-
-
-def check_replaceable(folder: Path) -> None:
-    """Refuse, before any query is spent, a folder that cannot take the results without losing a user's file."""
-    store = RecordStore(folder)
-    presets = {record.experiment.protocol.preset for record in store.records()}
-    ours = {REPORT: CUSTOM in presets, LEADERBOARD: bool(presets)}
-    if own := [name for name, written in ours.items() if (folder / name).exists() and not written]:
-        raise QuerybenchError(f"{folder / own[0]} was not written by querybench. Move it away, or use another --out.")
-    (store.folder / "locks").mkdir(parents=True, exist_ok=True)
-
-
-def _write(store: RecordStore, render: Callable[[list[Record]], dict[str, bytes]]) -> list[Path]:
-    # Under the lock, the run that renders last has seen the records of all the others.
-    with store.lock("reports"):
-        rendered = render(store.records())
-        for name, contents in rendered.items():
-            with staged(store.reports / name) as draft:
-                draft.write_bytes(contents)
-    return [store.reports / name for name in sorted(rendered)]

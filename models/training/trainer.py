@@ -1,7 +1,6 @@
 """Trains a registry model into its weights file, whatever its recipe."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -72,14 +71,15 @@ class Training:
             raise QuerybenchError(f"{self.destination} comes from another recipe or pool. Move it away to train again.")
         return True
 
-    @contextmanager
-    def exclusively(self) -> Iterator[None]:
+    def once(self, pool: Sequence[Model], train: Callable[[], None]) -> None:
+        """Call `train`, unless the weights exist or another process is making them."""
         try:
             lock = FileLock(self.destination.with_suffix(".lock")).acquire(blocking=False)
         except Timeout as error:
             raise QuerybenchError(f"Another process is training {self.model.name}. Wait for it, or stop it.") from error
         with lock:
-            yield
+            if not self.is_finished(pool):
+                train()
 
     def run(
         self,
@@ -87,14 +87,7 @@ class Training:
         device: torch.device,
         pool: Sequence[LoadedModel] = (),
         *,
-        stand_in_pool: bool = False,
-    ) -> None:
-        with self.exclusively():
-            if not self.is_finished([member.model for member in pool]):
-                self._train(teach, device, pool, stand_in_pool)
-
-    def _train(
-        self, teach: Callable[[Any, Course], Lesson], device: torch.device, pool: Sequence[LoadedModel], stand_in: bool
+        stand_in: bool = False,
     ) -> None:
         recipe, dataset = self.weights.recipe, DATASETS[self.dataset]
         images = dataset.load("train", recipe.images_per_class)[recipe.held_out :]

@@ -56,3 +56,8 @@ def as_label(text: str) -> Label:
     """Spreadsheets and NumPy write the number 3 as 3.0, 3,00 or 3.000e+00 too."""
     number = re.fullmatch(r"'?([+-]?\d{1,15}(?:\.\d*)?(?:e[+-]0?\d)?)(?:,00?)?", text.strip(), re.IGNORECASE)
     return int(float(number[1])) if number and float(number[1]).is_integer() else text.strip()
+
+
+def storable(name: str) -> str:
+    """A file's name need not be valid Unicode, which JSON cannot hold."""
+    return name.encode(errors="replace").decode()

@@ -50,7 +50,7 @@ def test_long_training_needs_consent(small_cifar10, monkeypatch, capsys):
 
 
 def test_reports_and_collection_do_not_load_pytorch():
-    modules = "querybench.benchmark.cli, querybench.benchmark.reports.render, querybench.benchmark.plugin"
+    modules = "querybench.benchmark.cli, querybench.benchmark.reports.folder, querybench.benchmark.plugin"
     assert (
         subprocess.run([sys.executable, "-c", f"import sys, {modules}; sys.exit('torch' in sys.modules)"]).returncode
         == 0

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from querybench.benchmark.cells import simulator_cells
+from querybench.benchmark.cells import SIMULATOR_PAPER, simulator_cells
 from querybench.benchmark.conformance.toys import Linear, images_for
 from querybench.benchmark.planning import Planner, attack_of
 from querybench.benchmark.presets import FILTERED_TEST_SET, PAPER, QUICK, best_obtainable, choose_preset, networks_of
@@ -218,7 +218,7 @@ def test_only_the_defended_targets_meet_attackers_that_never_saw_a_resnet(preset
 def test_the_tiny_imagenet_sample_is_what_all_three_targets_get_right(monkeypatch):
     dataset = DATASETS["tinyimagenet"]
     labels = write_tiny_imagenet(dataset.folder)
-    assert PAPER.image_source(dataset, 5).name == "test set"
+    assert PAPER.scales[SIMULATOR_PAPER].image_source(dataset, 5).name == "test set"
 
     class GreyLevel(torch.nn.Module):
         def __init__(self, wrong):

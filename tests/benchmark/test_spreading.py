@@ -11,8 +11,10 @@ import pytest
 import submitit
 import torch
 
-from querybench.benchmark import cli, runner, submitting
+from querybench.benchmark import cli, runner
 from querybench.benchmark.cells import simulator_cells
+from querybench.benchmark.cluster import submitting
+from querybench.benchmark.cluster.tasks import CellTask, Task
 from querybench.benchmark.devices import device_of_worker
 from querybench.benchmark.order import Order
 from querybench.benchmark.plugin.workers import SEAT, Seats
@@ -55,7 +57,7 @@ def test_one_process_two_workers_and_submitted_jobs_give_the_same_outcomes(pytes
     assert Path("jobs/table3.md").exists()
 
     capsys.readouterr()
-    monkeypatch.setattr(submitting, "_run_locally", lambda stages, *_: print(len(stages[1]), "sent") or [])
+    monkeypatch.setattr(submitting, "run_locally", lambda stages, *_: print(len(stages[1]), "sent") or [])
     assert cli.main(submit) == cli.main([*submit, "--seed=1"]) == 0
     assert [line for line in capsys.readouterr().out.splitlines() if line.endswith("sent")] == ["2 sent"]
 
@@ -114,7 +116,7 @@ def test_a_pre_empted_task_is_queued_again(tmp_path):
             os.kill(os.getpid(), signal.SIGUSR2)
             time.sleep(60)
 
-    job = submitit.LocalExecutor(tmp_path).submit(submitting.Task("work", work))
+    job = submitit.LocalExecutor(tmp_path).submit(Task("work", work))
     job.wait()
     assert (job.exception(), log.read_text()) == (None, "start start ")
 
@@ -124,7 +126,7 @@ def test_a_cell_that_finished_no_image_in_its_time_takes_fewer_at_once(tmp_path,
         raise SystemExit
 
     order = Order(preset="quick", device=torch.device("cpu"), reports=tmp_path, images=9, budget=20)
-    task = submitting.CellTask(order, simulator_cells()[5])
+    task = CellTask(order, simulator_cells()[5])
     with monkeypatch.context() as patch:
         patch.setattr(runner._Loop, "_step", out_of_time)
         with pytest.raises(SystemExit):

@@ -28,7 +28,7 @@ def tiny_model(name="tiny", **changes):
 
 def train(model, device, steps=None):
     training = Training.of(model, steps)
-    training.run(teach_classifier, device)
+    training.once([], lambda: training.run(teach_classifier, device))
     return training.destination
 
 
