@@ -1,11 +1,43 @@
 """The arithmetic that attacks run under."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+
+
+class _Flag(NamedTuple):
+    read: Callable[[], Any]
+    write: Callable[[Any], None]
+
+    def set(self, value: object) -> None:
+        # A precision that is only inherited must stay so, and cannot once it has been written to.
+        with suppress(RuntimeError):
+            if self.read() == value:
+                return
+        self.write(value)
+
+
+def _attribute(owner: object, name: str) -> _Flag:
+    return _Flag(partial(getattr, owner, name), partial(setattr, owner, name))
+
+
+def _exact_flags() -> list[tuple[_Flag, object]]:
+    """Each with its value for true float32. A flag stands before those that follow it."""
+    backends: Any = torch.backends
+    cudnn, mkldnn = backends.cudnn, backends.mkldnn
+    owners = backends, cudnn, backends.cuda.matmul, cudnn.conv, cudnn.rnn, mkldnn.matmul, mkldnn.conv, mkldnn.rnn
+    return [
+        # torch.export and torch.compile still read these two older flags, which raise if the newer ones disagree.
+        (_attribute(cudnn, "allow_tf32"), False),
+        (_Flag(torch.get_float32_matmul_precision, torch.set_float32_matmul_precision), "highest"),
+        *((_attribute(owner, "fp32_precision"), "ieee") for owner in owners),
+        (_attribute(cudnn, "benchmark"), False),
+        (_attribute(cudnn, "deterministic"), True),
+    ]
 
 
 @contextmanager
@@ -14,21 +46,18 @@ def true_float32(device: torch.device) -> Iterator[None]:
 
     cuDNN uses TF32 by default. Its rounding is larger than the loss differences that the attacks measure.
     """
-    backends: Any = torch.backends
-    with ExitStack() as restore, torch.autocast(device.type, enabled=False):
-
-        def set_flag(owner: object, flag: str, value: object) -> None:
-            # A precision that is only inherited must stay so, and cannot once it has been written to.
-            if getattr(owner, flag) != value:
-                restore.callback(setattr, owner, flag, getattr(owner, flag))
-                setattr(owner, flag, value)
-
-        cudnn, mkldnn = backends.cudnn, backends.mkldnn
-        for owner in (backends, backends.cuda.matmul, cudnn.conv, cudnn.rnn, mkldnn.matmul, mkldnn.conv, mkldnn.rnn):
-            set_flag(owner, "fp32_precision", "ieee")
-        set_flag(cudnn, "benchmark", False)
-        set_flag(cudnn, "deterministic", True)
-        yield
+    flags = []
+    for flag, exact in _exact_flags():
+        with suppress(RuntimeError):  # An older flag, which the caller's newer ones contradict already.
+            flags.append((flag, exact, flag.read()))
+    try:
+        for flag, exact, _ in flags:
+            flag.set(exact)
+        with torch.autocast(device.type, enabled=False):
+            yield
+    finally:
+        for flag, _, before in flags:
+            flag.set(before)
 
 
 class LowPrecision(nn.Module):

@@ -128,9 +128,13 @@ def _open_onnx(path: Path, device: torch.device) -> Opened:
     if not path.is_file():
         raise QuerybenchError(f"There is no file {path}. Check the path, which is relative to the current folder.")
     model = OnnxClassifier(path, device)
+    ingredient = _describe(path.name, "an ONNX file", file_checksum(path))
+    if device.type == "cuda" and not model.on_gpu:
+        title = f"{path.name}, run on the CPU for want of a working onnxruntime-gpu"
+        ingredient = ingredient.model_copy(update={"title": title})
     return Opened(
         call=model,
-        ingredient=_describe(path.name, "an ONNX file", file_checksum(path)),
+        ingredient=ingredient,
         dtype=model.dtype,
         channels=model.channels,
         size=model.size,

@@ -1,5 +1,6 @@
 """Looks after the workers of pytest-xdist, from its controller."""
 
+from contextlib import suppress
 from itertools import count
 from typing import Any
 
@@ -35,8 +36,9 @@ class Reruns:
         """A cell whose worker died goes on in another, from its finished images. If that dies too, the cell fails."""
         if crashitem.partition("::test_cell[")[2][:-1] in cells_by_name() and crashitem not in self._crashed:
             self._crashed.add(crashitem)
-            sched.mark_test_pending(crashitem)
-            report.outcome = "rerun"
+            with suppress(NotImplementedError):  # Only --dist load and worksteal can queue a test again.
+                sched.mark_test_pending(crashitem)
+                report.outcome = "rerun"
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_report_teststatus(self, report: Any) -> tuple[str, str, str] | None:

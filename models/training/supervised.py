@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import lru_cache, partial
+from itertools import starmap
 
 import torch
 from torch import Tensor, nn
@@ -38,10 +39,17 @@ def shuffled_batches(images: Images, size: int) -> Callable[[int], Images]:
     return batch_at
 
 
+def _as_in_torchvision(key: str, value: Tensor) -> tuple[str, Tensor]:
+    """timm keeps VGG's second linear layer as a 1 × 1 convolution, under another name."""
+    linear = key.replace("pre_logits.fc2.", "classifier.3.")
+    return (key, value) if linear == key else (linear, value.squeeze())
+
+
 def inherit(student: nn.Module, source: nn.Module) -> None:
     """Copy the weights that have the same name and shape in both."""
     own = student.state_dict()
-    fitting = {key: value for key, value in source.state_dict().items() if key in own and own[key].shape == value.shape}
+    offered = dict(starmap(_as_in_torchvision, source.state_dict().items()))
+    fitting = {key: value for key, value in offered.items() if key in own and own[key].shape == value.shape}
     if len(fitting) < len(own) / 2:
         raise QuerybenchError("The network to start from has another architecture. Name one that fits with --pool.")
     student.load_state_dict(fitting, strict=False)

@@ -32,6 +32,7 @@ class OnnxClassifier:
         self.channels, height, width = (sizes[2], *sizes[:2]) if self._channels_last else sizes
         self.size = (height, width) if height and width else None
         self.padding = 0  # the blank images that have filled up batches of a fixed size
+        self.on_gpu = "CUDAExecutionProvider" in self._session.get_providers()
 
     def __call__(self, pixels: Tensor) -> Tensor:
         images = (pixels.permute(0, 2, 3, 1) if self._channels_last else pixels).to("cpu", self.dtype)

@@ -4,10 +4,13 @@ from dataclasses import dataclass
 from functools import partial
 
 from querybench.models.classifier import Preprocessing
-from querybench.models.errors import UnavailableError, unknown_name
+from querybench.models.errors import QuerybenchError, UnavailableError, unknown_name
 from querybench.models.registry import Model, register_library
 from querybench.models.tensors import tensor_checksum
-from querybench.models.weights import Checkpoint, Weights
+from querybench.models.weights import Checkpoint, Weights, build_seeded
+
+# timm's classifiers have ImageNet's 1,000 classes, or more than this. Its other outputs are embeddings.
+WIDEST_EMBEDDING = 10_000
 
 
 @dataclass(frozen=True)
@@ -15,25 +18,30 @@ class HubWeights(Weights):
     """Fetched and cached by timm, which prefers safetensors and otherwise loads with `weights_only`."""
 
     name: str
-    repository: str
+    repository: str | None  # A few models are not on the hub, and come from `url`.
+    url: str
 
     downloadable = True
 
     @property
     def source(self) -> str:
-        return f"https://huggingface.co/{self.repository}"
+        return f"https://huggingface.co/{self.repository}" if self.repository else self.url
 
     def on_disk(self) -> bool:
         from huggingface_hub import try_to_load_from_cache
+        from timm.models._hub import check_cached_file
 
+        if not self.repository:
+            return bool(check_cached_file(self.url, check_hash=False))
         return isinstance(try_to_load_from_cache(self.repository, "model.safetensors"), str)
 
     def read(self) -> Checkpoint:
         import timm
 
-        fix = "Check the connection, or delete the model from the Hugging Face cache, and try again."
+        cache = "Hugging Face" if self.repository else "torch.hub"
+        fix = f"Check the connection, or delete the model from the {cache} cache, and try again."
         try:
-            tensors = timm.create_model(self.name, pretrained=True).state_dict()
+            tensors = build_seeded(partial(timm.create_model, self.name, pretrained=True)).state_dict()
         except Exception as error:  # timm passes on the errors of the hub client, safetensors and PyTorch.
             raise UnavailableError(f"Could not load {self.source} ({type(error).__name__}). {fix}") from error
         return Checkpoint(tensors=tensors, checksum=tensor_checksum(tensors.values()), origin=self.source, fix=fix)
@@ -48,6 +56,11 @@ def describe(name: str) -> Model:
     config = timm.models.get_pretrained_cfg(name) if known else None
     if config is None:
         raise unknown_name("pretrained timm model", name, pretrained, "`timm.list_pretrained()` shows them all.")
+    if config.num_classes != 1_000 and config.num_classes <= WIDEST_EMBEDDING:
+        raise QuerybenchError(
+            f"timm:{name} gives an embedding, and no class scores. Name weights that were fine-tuned to classify, "
+            "or add a head in a function and name that as file.py:function."
+        )
     return Model(
         name=f"timm:{name}",
         title=name,
@@ -61,7 +74,7 @@ def describe(name: str) -> Model:
             crop_mode=config.crop_mode,
             interpolation=config.interpolation,
         ),
-        weights=HubWeights(name, config.hf_hub_id or name),
+        weights=HubWeights(name, config.hf_hub_id, str(config.url)),
         licence=config.license or "unknown",
     )
 

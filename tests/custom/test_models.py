@@ -2,6 +2,7 @@
 
 import json
 import threading
+from contextlib import ExitStack
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from types import SimpleNamespace
@@ -9,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from querybench.benchmark.custom.opening import open_model
 from querybench.methods import remote
 from querybench.models.errors import QuerybenchError
 from tests.custom.user import IMAGES, LABELS, Net
@@ -142,6 +144,13 @@ def test_an_onnx_file_gives_the_outcomes_of_its_module(attack, kind, batch):
     assert (
         (result.summary.total_calls % 5 == 0) if batch == 5 else result.summary.total_calls <= plain.summary.total_calls
     )
+
+
+def test_an_onnx_file_that_cannot_use_the_gpu_says_so(tmp_path, monkeypatch):
+    monkeypatch.setattr("onnxruntime.get_available_providers", lambda: ["CPUExecutionProvider"])
+    torch.onnx.export(Net(), torch.zeros(2, 3, 8, 8), path := tmp_path / "net.onnx", dynamo=False)
+    cpu, cuda = (open_model(path, torch.device(kind), ExitStack()).ingredient for kind in ("cpu", "cuda"))
+    assert (cpu.title, "run on the CPU" in cuda.title) == ("net.onnx", True)
 
 
 @pytest.fixture

@@ -54,6 +54,8 @@ def test_loading_leaves_the_global_generator_alone():
         ("WRN28_cifar10", "Did you mean 'wrn28_cifar10'"),
         ("pytorchcv:wrn28_cifar10", "querybench list models"),
         ("timm:resnet18.a1_in1", "Did you mean 'resnet18.a1_in1k'"),
+        ("timm:vit_small_patch16_224.dino", "gives an embedding"),
+        ("timm:vit_base_patch32_clip_224.openai", "gives an embedding"),
         ("timm:", "no pretrained timm model"),
     ],
 )
@@ -146,3 +148,19 @@ def test_a_timm_model_has_its_own_preprocessing(name, monkeypatch):
     model = get_model(f"timm:{name}")
     logits = model.load().classifier(model.preprocessing.resize(picture)[None])
     torch.testing.assert_close(logits, reference(transform(picture)[None]), atol=1e-4, rtol=1e-4)
+
+
+def test_a_timm_model_that_is_not_on_the_hub_names_its_own_address(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
+    weights = get_model("timm:legacy_seresnet18.in1k").weights
+    assert weights.source.startswith("https://github.com/")
+    assert not weights.on_disk()
+    (tmp_path / "hub/checkpoints" / weights.source.rpartition("/")[2]).touch()
+    assert weights.on_disk()
+
+
+def test_loading_a_timm_model_leaves_the_global_generator_alone(monkeypatch):
+    create, before = timm.create_model, torch.get_rng_state()
+    monkeypatch.setattr(timm, "create_model", lambda name, pretrained=False: create(name))
+    get_model("timm:test_vit.r160_in1k").load()
+    assert torch.equal(torch.get_rng_state(), before)

@@ -1,8 +1,10 @@
 import shutil
 import zipfile
 from dataclasses import replace
+from unittest.mock import patch
 
 import pytest
+import timm
 import torch
 from PIL import Image
 
@@ -10,7 +12,7 @@ from querybench.models.datasets.tiny_imagenet import TINY_IMAGENET
 from querybench.models.errors import QuerybenchError
 from querybench.models.registry import get_model
 from querybench.models.storage import file_checksum
-from querybench.models.training.supervised import teach_classifier
+from querybench.models.training.supervised import inherit, teach_classifier
 from querybench.models.training.trainer import Training
 from tests.doubles import WORDNET_IDS, write_tiny_imagenet
 
@@ -127,3 +129,12 @@ def test_the_archive_is_unpacked_in_the_standard_layout(server, tmp_path):
     dataset = replace(TINY_IMAGENET, archives={f"{server.url}/tiny.zip": file_checksum(served, "md5")})
     assert dataset.load("test").labels.tolist() == labels
     assert (dataset.folder / "wnids.txt").exists()
+
+
+def test_a_vgg_inherits_all_but_its_first_and_last_linear_layers_from_timm():
+    with torch.device("meta"):
+        student, source = get_model("vgg11_tinyimagenet").build(), timm.create_model("vgg11")
+    with patch.object(student, "load_state_dict") as load:
+        inherit(student, source)
+    fresh = student.state_dict().keys() - load.call_args.args[0].keys()
+    assert {key.rpartition(".")[0] for key in fresh} == {"classifier.0", "classifier.6"}
