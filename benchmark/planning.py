@@ -183,10 +183,11 @@ def _ingredients(models: dict[str, SuppliedModel]) -> dict[str, Ingredient]:
 
 
 def describe_starts(starts: Starts, source: str, grade: Grade) -> Ingredient:
+    unreached = f", {len(starts.unreached):,} never in their class" if starts.unreached else ""
     return Ingredient(
         name=source,
         grade=Grade.STAND_IN if starts.blended else grade,
         checksum=tensor_checksum([starts.pixels]),
-        title=f"{len(starts.pixels) - starts.blended:,} real, {starts.blended:,} blended",
+        title=f"{len(starts.pixels) - starts.blended:,} real, {starts.blended:,} blended{unreached}",
         source=source,
     )

@@ -10,7 +10,6 @@ from querybench.benchmark.cells import PUBLISHED_IMAGES
 from querybench.methods.randomness import seeded_generator
 from querybench.methods.target import Target
 from querybench.models.datasets.images import Images, to_unit_range
-from querybench.models.errors import QuerybenchError
 
 BLEND_ROUNDS, BLENDS_PER_ROUND = 200, 64
 CONFIDENT = 0.8  # A start on the edge of its class would leave it at the first step.
@@ -20,6 +19,7 @@ CONFIDENT = 0.8  # A start on the edge of its class would leave it at the first 
 class Starts:
     pixels: Tensor
     blended: int  # how many are blends and not real images of their class
+    unreached: list[int]  # for each start that is not in its wanted class even so, that class
 
 
 def find_starts(target: Target, pool: Images, ids: Tensor, wanted: Tensor, seed: int, device: torch.device) -> Starts:
@@ -39,17 +39,22 @@ def find_starts(target: Target, pool: Images, ids: Tensor, wanted: Tensor, seed:
     pixels = to_unit_range(pool.pixels[:PUBLISHED_IMAGES])
     choices = {label: correct_images(label) for label in wanted.unique().tolist()}
     absent = [label for label, images in choices.items() if not len(images)]
+    reached = {}
     for label in absent:
-        choices[label] = _blend_into(label, target, pixels, seeded_generator(seed, "blend", label), device)[None]
+        blend, reached[label] = _blend_into(label, target, pixels, seeded_generator(seed, "blend", label), device)
+        choices[label] = blend[None]
     starts = [
         choices[label][torch.randint(len(choices[label]), (), generator=seeded_generator(seed, "start", image))]
         for image, label in zip(ids.tolist(), wanted.tolist(), strict=True)
     ]
-    return Starts(torch.stack(starts), blended=sum(label in absent for label in wanted.tolist()))
+    blended = [label for label in wanted.tolist() if label in absent]
+    return Starts(torch.stack(starts), len(blended), unreached=[label for label in blended if not reached[label]])
 
 
-def _blend_into(label: int, target: Target, pool: Tensor, generator: torch.Generator, device: torch.device) -> Tensor:
-    """Keep blending augmented images into the best so far, until the target is confident of `label`."""
+def _blend_into(
+    label: int, target: Target, pool: Tensor, generator: torch.Generator, device: torch.device
+) -> tuple[Tensor, bool]:
+    """Blend augmented images into the best so far until the target is sure of `label`. Also, whether it gives that."""
     best = pool[0]
     for _ in range(BLEND_ROUNDS):
         coarse_masks = torch.rand(BLENDS_PER_ROUND, 1, 4, 4, generator=generator) ** 3
@@ -60,12 +65,7 @@ def _blend_into(label: int, target: Target, pool: Tensor, generator: torch.Gener
         best = blends[winner]
         if log_probabilities[winner, label].exp() >= CONFIDENT:
             break
-    if log_probabilities[winner].argmax() != label:
-        raise QuerybenchError(
-            f"The target puts no image or blend of images in class {label}, so the targeted attack has nowhere to "
-            "start. Give it more images to choose from with --images, or train the target for longer."
-        )
-    return best
+    return best, bool(log_probabilities[winner].argmax() == label)
 
 
 def _augmented(pool: Tensor, generator: torch.Generator) -> Tensor:

@@ -119,4 +119,10 @@ def choose_starts(candidates: Candidates, images: Images, wanted: Tensor, seed: 
             extra[image], lacking[label] = label, lacking[label] - 1
     pixels = _stack([*images.pixels, *(candidates.pixels([*extra]) if extra else ())])
     pool = Images(pixels, torch.tensor([*images.labels.tolist(), *extra.values()]), torch.arange(len(pixels)))
-    return find_starts(Target(victim, victim.pass_size), pool, images.ids, wanted, seed, victim.device)
+    starts = find_starts(Target(victim, victim.pass_size), pool, images.ids, wanted, seed, victim.device)
+    if starts.unreached:  # As failures, these would make the model pass for robust.
+        raise QuerybenchError(
+            f"The model puts no image or blend of images in class {starts.unreached[0]}, so the attack has nowhere to "
+            "start. Add images of that class to the data, or use an attack that needs no start, such as square."
+        )
+    return starts

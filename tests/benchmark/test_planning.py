@@ -9,7 +9,7 @@ import torch
 
 from querybench.benchmark.cells import SIMULATOR_PAPER, simulator_cells
 from querybench.benchmark.conformance.toys import Linear, images_for
-from querybench.benchmark.planning import Planner, attack_of
+from querybench.benchmark.planning import Planner, attack_of, describe_starts
 from querybench.benchmark.presets import FILTERED_TEST_SET, PAPER, QUICK, best_obtainable, choose_preset, networks_of
 from querybench.benchmark.records import Grade
 from querybench.benchmark.screening import first_correct
@@ -173,8 +173,9 @@ def test_starts_are_in_the_wanted_class_and_do_not_depend_on_the_other_images():
 
 def test_a_class_that_the_target_never_gives_is_reported():
     target = Target(lambda pixels: torch.eye(3)[:1].expand(len(pixels), 3), 64)
-    with pytest.raises(QuerybenchError, match="class 2"):
-        find_starts(target, images_for(Linear(), 5), torch.tensor([0]), torch.tensor([2]), 0, CPU)
+    starts = find_starts(target, images_for(Linear(), 5), torch.arange(3), torch.tensor([2, 0, 2]), 0, CPU)
+    assert starts.unreached == [2, 2]
+    assert describe_starts(starts, "", Grade.ORIGINAL).title.endswith("2 never in their class")
 
 
 def test_a_start_comes_from_later_in_the_pool_before_it_is_blended():

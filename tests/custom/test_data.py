@@ -181,3 +181,9 @@ def test_only_the_images_that_are_needed_are_read(attack, monkeypatch):
     monkeypatch.setattr(folder, "read_photograph", lambda path: read.append(path) or read_photograph(path))
     attack(None, "set")
     assert len(set(read)) < 60
+
+
+def test_a_wanted_class_that_the_model_never_gives_is_no_failure_of_the_attack(attack):
+    model = Net()
+    with pytest.raises(QuerybenchError, match="in class 3, so the attack has nowhere to start"):
+        attack(lambda pixels: torch.nn.functional.pad(model(pixels), (0, 1), value=-99), None, "nes", targeted=True)
