@@ -1,9 +1,11 @@
 """What a section was run on."""
 
 from querybench.benchmark.cells import TITLES
+from querybench.benchmark.dast_cells import DAST
 from querybench.benchmark.records import Ingredient
 from querybench.benchmark.reports.figures import NOTHING
 from querybench.benchmark.reports.sections import Section
+from querybench.benchmark.verdicts import DISTANCE_ALLOWANCE, RATE_ALLOWANCE
 
 INGREDIENT_HEADERS = ("Dataset", "Role", "Used", "Name", "Grade", "Clean accuracy %", "Checksum")
 CHECKSUM_LENGTH = len("sha256:") + 12
@@ -45,6 +47,11 @@ def notes(section: Section) -> list[str]:
     ]
     if any(record.experiment.settings.get("free_check") is False for record in records):
         lines.append("NES pays 51 queries a step where its published medians imply that, and 50 elsewhere.")
+    if section.judged and section.cells[0].paper is DAST:
+        lines.append(
+            f"A verdict allows {RATE_ALLOWANCE:g} points of success and {DISTANCE_ALLOWANCE:g} of distance for details "
+            "that were not published, so a figure can agree although the paper's lies outside its interval."
+        )
     if not all(cell.has_published_settings for cell in section.results):
         lines.append(
             "The paper gives no settings for its attacks on CIFAR-10, for GLS or for Boundary, so those cells get no "
