@@ -183,7 +183,7 @@ def _ingredients(models: dict[str, SuppliedModel]) -> dict[str, Ingredient]:
 
 
 def describe_starts(starts: Starts, source: str, grade: Grade) -> Ingredient:
-    unreached = f", {len(starts.unreached):,} never in their class" if starts.unreached else ""
+    unreached = f", of which {len(starts.unreached):,} never in their class" if starts.unreached else ""
     return Ingredient(
         name=source,
         grade=Grade.STAND_IN if starts.blended else grade,

@@ -87,4 +87,4 @@ def train(training: Training, pool: list[Candidate], device: torch.device) -> No
     else:
         work = partial(training.run, TEACHERS[type(recipe)], device, loaded, stand_in=stand_in)
     with explaining_memory("Stop other work on it, or use a larger GPU. The same command goes on from its checkpoint."):
-        training.once([member.model for member in pool], work)
+        training.once(loaded, work)

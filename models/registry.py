@@ -26,7 +26,7 @@ class Model:
     weights: Weights
     licence: str
     clean_accuracy: float | None = None  # per cent on the test set, as its source states it
-    is_classifier: bool = True  # False for a Simulator, an auto-encoder or a codec
+    is_classifier: bool = True  # False for a Simulator, an auto-encoder, a codec or an embedding
     served: bool = False  # as a target it is reached through an HTTP service
     seed: int = 0  # of its initial weights
 

@@ -81,6 +81,11 @@ def _describe(name: str, source: str, *identity: str) -> Ingredient:
 
 def _open_registered(name: str, device: torch.device) -> Opened:
     model = get_model(name)
+    if model.dataset is None and not model.is_classifier:
+        raise QuerybenchError(
+            f"{name} gives an embedding, and no class scores. Name weights that were fine-tuned to classify, "
+            "or add a head in a function and name that as file.py:function."
+        )
     loaded = model.load(device)
     channels, *size = DATASETS[model.dataset].shape if model.dataset else (3, *model.preprocessing.size)
     return Opened(

@@ -88,7 +88,7 @@ def stand_in_mark(record: Record) -> str:
 
 
 def _marked(metric: Metric, result: Result) -> str:
-    return metric.ours(result.figures) + stand_in_mark(result.record)
+    return metric.ours(result.figures) + (stand_in_mark(result.record) if metric.estimate(result.figures) else "")
 
 
 def _verdict(metric: Metric, result: Result) -> str:

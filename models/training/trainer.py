@@ -37,6 +37,10 @@ def _images_needed(recipe: Recipe, name: str) -> int:
     return chosen - recipe.held_out
 
 
+def _checksums(pool: Sequence[LoadedModel]) -> dict[str, str]:
+    return {member.model.name: member.checksum for member in pool}
+
+
 @dataclass(frozen=True)
 class Training:
     model: Model
@@ -71,15 +75,19 @@ class Training:
             raise QuerybenchError(f"{self.destination} comes from another recipe or pool. Move it away to train again.")
         return True
 
-    def once(self, pool: Sequence[Model], train: Callable[[], None]) -> None:
-        """Call `train`, unless the weights exist or another process is making them."""
+    def once(self, pool: Sequence[LoadedModel], train: Callable[[], None]) -> None:
+        """Call `train` under a lock, unless the weights exist. Every training goes through this."""
         try:
             lock = FileLock(self.destination.with_suffix(".lock")).acquire(blocking=False)
         except Timeout as error:
             raise QuerybenchError(f"Another process is training {self.model.name}. Wait for it, or stop it.") from error
         with lock:
-            if not self.is_finished(pool):
+            if not self.is_finished([member.model for member in pool]):
                 train()
+            elif read_report(self.destination, "Delete it and train again.").pool != _checksums(pool):
+                raise QuerybenchError(
+                    f"{self.destination} learnt from earlier weights of its pool. Move it away to train again."
+                )
 
     def run(
         self,
@@ -97,7 +105,6 @@ class Training:
                 "them. Move it away to have the whole dataset downloaded, or train a stand-in with --steps."
             )
         test_set = dataset.load("test") if self.model.is_classifier else None
-        pool_checksums = {member.model.name: member.checksum for member in pool}
         student = self.model.untrained().to(device)
         course = Course(
             student=student,
@@ -107,7 +114,7 @@ class Training:
             steps=self.steps,
         )
         checkpoint = self.destination.with_suffix(".checkpoint")
-        identity = f"{recipe} {images.checksum} {pool_checksums}"
+        identity = f"{recipe} {images.checksum} {_checksums(pool)}"
         fit(student, teach(recipe, course), self.steps, checkpoint=checkpoint, identity=identity, title=self.model.name)
         self.store(student, pool, test_set, training_set=images.checksum, stand_in=stand_in)
         checkpoint.unlink(missing_ok=True)
@@ -137,7 +144,7 @@ class Training:
             training_set=training_set,
             clean_accuracy=accuracy(student, test_set, device) if test_set and whole else None,
             trained_for=self.model.name if recipe.pool else None,
-            pool={member.model.name: member.checksum for member in pool},
+            pool=_checksums(pool),
             stand_in_pool=stand_in,
             history=history,
         )

@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from querybench.models.errors import QuerybenchError
-from querybench.models.user.label_file import plain
-from querybench.models.user.offer import Label, Offer, as_label
+from querybench.models.user.offer import Label, Offer, as_label, plain
 
 MAX_BYTES = 2**32  # unpacked
 ROUNDING = 1e-3  # of an 8-bit level

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from querybench.models.errors import QuerybenchError
-from querybench.models.user.label_file import plain, read_text
-from querybench.models.user.offer import Offer
+from querybench.models.user.label_file import read_text
+from querybench.models.user.offer import Offer, plain
 from querybench.models.user.outputs import MAX_CLASSES
 
 IMAGENET_CLASSES = 1_000

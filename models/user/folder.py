@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from querybench.models.errors import QuerybenchError
-from querybench.models.user.label_file import plain, read_labels
-from querybench.models.user.offer import Offer, as_label, natural_key
+from querybench.models.user.label_file import read_labels
+from querybench.models.user.offer import Offer, as_label, natural_key, plain
 from querybench.models.user.photographs import SUFFIXES, read_photograph
 
 MAX_FILES = 2_000_000

@@ -3,7 +3,6 @@
 import csv
 import io
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
@@ -11,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from charset_normalizer import from_bytes
 
 from querybench.models.errors import QuerybenchError
-from querybench.models.user.offer import Label, as_label
+from querybench.models.user.offer import Label, as_label, plain
 from querybench.models.user.photographs import SUFFIXES
 
 MAX_BYTES = 2**28
@@ -28,11 +27,6 @@ def read_text(path: Path) -> str:
     if not (text := from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"]).best()):
         raise QuerybenchError(f"{path} is not text. Save it as CSV in UTF-8.")
     return str(text)
-
-
-def plain(name: str) -> str:
-    """Without the differences that people do not see or mean."""
-    return unicodedata.normalize("NFKC", name).strip().casefold()
 
 
 class _Files:

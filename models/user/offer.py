@@ -1,6 +1,7 @@
 """The images that a user offers for attack, which are read only when their turn comes."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -61,3 +62,8 @@ def as_label(text: str) -> Label:
 def storable(name: str) -> str:
     """A file's name need not be valid Unicode, which JSON cannot hold."""
     return name.encode(errors="replace").decode()
+
+
+def plain(name: str) -> str:
+    """Without the differences that people do not see or mean."""
+    return unicodedata.normalize("NFKC", name).strip().casefold()

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from querybench.models.classifier import Preprocessing
-from querybench.models.errors import QuerybenchError, UnavailableError, unknown_name
+from querybench.models.errors import UnavailableError, unknown_name
 from querybench.models.registry import Model, register_library
 from querybench.models.tensors import tensor_checksum
 from querybench.models.weights import Checkpoint, Weights, build_seeded
@@ -56,11 +56,6 @@ def describe(name: str) -> Model:
     config = timm.models.get_pretrained_cfg(name) if known else None
     if config is None:
         raise unknown_name("pretrained timm model", name, pretrained, "`timm.list_pretrained()` shows them all.")
-    if config.num_classes != 1_000 and config.num_classes <= WIDEST_EMBEDDING:
-        raise QuerybenchError(
-            f"timm:{name} gives an embedding, and no class scores. Name weights that were fine-tuned to classify, "
-            "or add a head in a function and name that as file.py:function."
-        )
     return Model(
         name=f"timm:{name}",
         title=name,
@@ -76,6 +71,7 @@ def describe(name: str) -> Model:
         ),
         weights=HubWeights(name, config.hf_hub_id, str(config.url)),
         licence=config.license or "unknown",
+        is_classifier=config.num_classes == 1_000 or config.num_classes > WIDEST_EMBEDDING,
     )
 
 

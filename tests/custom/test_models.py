@@ -214,3 +214,9 @@ def test_a_label_beyond_the_known_classes_asks_for_their_number(attack):
     with pytest.raises(QuerybenchError, match="--classes"):
         attack(model, (IMAGES, LABELS), "boundary", "l2", 0.5, max_queries=600)
     assert attack(model, (IMAGES, LABELS), "boundary", "l2", 0.5, max_queries=600, classes=8).summary.images == 12
+
+
+@pytest.mark.parametrize("name", ["vit_small_patch16_224.dino", "vit_base_patch32_clip_224.openai"])
+def test_an_embedding_is_not_taken_for_class_scores(attack, name):
+    with pytest.raises(QuerybenchError, match="gives an embedding"):
+        attack(f"timm:{name}")

@@ -150,6 +150,15 @@ def test_a_simulator_for_another_setting_is_refused_by_name():
             wanted.load()
 
 
+def test_weights_that_learnt_from_earlier_weights_of_the_pool_are_not_taken_for_finished(small_cifar10):
+    training = shortened("small_autoencoder_cifar10", "stale")
+    member = get_model("resnet8_cifar10.bundled").load()
+    training.once([member], lambda: training.run(teach_autoencoder, CPU, [member]))
+    training.once([member], pytest.fail)
+    with pytest.raises(QuerybenchError, match="earlier weights of its pool"):
+        training.once([replace(member, checksum="sha256:0")], pytest.fail)
+
+
 def test_no_pool_holds_a_target():
     learners = [
         model

@@ -54,8 +54,6 @@ def test_loading_leaves_the_global_generator_alone():
         ("WRN28_cifar10", "Did you mean 'wrn28_cifar10'"),
         ("pytorchcv:wrn28_cifar10", "querybench list models"),
         ("timm:resnet18.a1_in1", "Did you mean 'resnet18.a1_in1k'"),
-        ("timm:vit_small_patch16_224.dino", "gives an embedding"),
-        ("timm:vit_base_patch32_clip_224.openai", "gives an embedding"),
         ("timm:", "no pretrained timm model"),
     ],
 )
