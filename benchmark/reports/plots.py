@@ -47,9 +47,10 @@ def _plot(title: str, section: Section, results: list[Result]) -> bytes:
     figure = Figure(figsize=(max(9, 3.4 * len(targets)), 9))
     figure.subplots_adjust(left=0.08, right=0.98, top=0.88, bottom=0.12, hspace=0.35, wspace=0.22)
     grid = figure.subplots(len(LABELS), len(targets), squeeze=False, sharey="row")
+    dearest = max((queries for result in results for queries in result.figures.queries), default=1)
     for result in results:
         colour = f"C{attacks.index(result.cell.attack_title)}"
-        _draw(list(grid[:, targets.index(result.cell.target)]), result, section.protocol.budget, colour)
+        _draw(list(grid[:, targets.index(result.cell.target)]), result, section.protocol.budget, dearest, colour)
     for row, (across, up) in zip(grid, LABELS, strict=True):
         row[0].set_ylabel(up)
         for axes in row:
@@ -68,7 +69,7 @@ def as_png(figure: Figure, title: str) -> bytes:
     return image.getvalue()
 
 
-def _draw(column: list[Axes], result: Result, budget: int, colour: str) -> None:
+def _draw(column: list[Axes], result: Result, budget: int, dearest: int, colour: str) -> None:
     by_budget, by_success, histogram = column
     figures, target = result.figures, result.record.experiment.ingredients["target"].title
     corners = success_by_budget(figures.queries, figures.images, budget)
@@ -77,4 +78,4 @@ def _draw(column: list[Axes], result: Result, budget: int, colour: str) -> None:
     by_budget.set(xscale="log", ylim=(-2, 102))
     by_success.plot(*mean_by_success(figures), color=colour)
     by_success.set_xlim(0, 100)
-    histogram.stairs(*np.histogram(figures.queries, HISTOGRAM_BINS, (0, budget)), color=colour)
+    histogram.stairs(*np.histogram(figures.queries, HISTOGRAM_BINS, (0, dearest)), color=colour)
