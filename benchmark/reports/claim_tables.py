@@ -1,5 +1,6 @@
 """The rows of the claims page."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 from querybench.benchmark.arenas import Arena
@@ -19,7 +20,12 @@ MEASURES = {"cost": "Cost ratio", "success": "Gain in success, points"}
 class ClaimTable:
     sentence: str
     headers: tuple[str, ...]
-    rows: list[tuple[str, ...]]
+    rows: list[tuple[str, ...]]  # each ends in its finding
+
+    @property
+    def tally(self) -> str:
+        findings = Counter(row[-1] for row in self.rows)
+        return "; ".join(f"{finding}: {rows}" for finding, rows in findings.most_common()).capitalize() + "."
 
 
 def tabulate_claim(claim: Claim, arenas: list[Arena]) -> ClaimTable:

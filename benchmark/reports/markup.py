@@ -72,7 +72,10 @@ class Format:
         head, *body = [[self.escape(value) for value in row] for row in (headers, *rows)]
         text = tabulate(body, head, tablefmt=self.table_style, disable_numparse=True)
         # tabulate's own longtable style would escape the values a second time.
-        return Markup(text.replace("{tabular}", "{longtable}"))
+        if text.startswith(r"\begin{tabular}"):
+            head_repeated = text.replace("\\\\\n\\hline\n", "\\\\\n\\hline\\endhead\n", 1)
+            return Markup(head_repeated.replace("{tabular}", "{longtable}"))
+        return Markup(text)
 
 
 MARKDOWN = Format("md", escape_markdown, "github")

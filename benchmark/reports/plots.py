@@ -1,6 +1,7 @@
 """The curves and histograms of the paper's Figures 4 to 17, for each dataset and norm of a section."""
 
 import io
+import textwrap
 import warnings
 from importlib.metadata import version
 from itertools import groupby
@@ -45,7 +46,7 @@ def _plot(title: str, section: Section, results: list[Result]) -> bytes:
     # Colours come from the whole table, so that an attack keeps its own whatever was run.
     attacks = list(dict.fromkeys(reading.attack_title for cell in section.cells for reading in cell.readings))
     figure = Figure(figsize=(max(9, 3.4 * len(targets)), 9))
-    figure.subplots_adjust(left=0.08, right=0.98, top=0.88, bottom=0.12, hspace=0.35, wspace=0.22)
+    figure.subplots_adjust(left=0.08, right=0.98, top=0.86, bottom=0.12, hspace=0.35, wspace=0.22)
     grid = figure.subplots(len(LABELS), len(targets), squeeze=False, sharey="row")
     dearest = max((queries for result in results for queries in result.figures.queries), default=1)
     for result in results:
@@ -74,7 +75,7 @@ def _draw(column: list[Axes], result: Result, budget: int, dearest: int, colour:
     figures, target = result.figures, result.record.experiment.ingredients["target"].title
     corners = success_by_budget(figures.queries, figures.images, budget)
     by_budget.step(*corners, where="post", color=colour, label=result.cell.attack_title)
-    by_budget.set_title(f"{target}\n{figures.images:,} images", parse_math=False, fontsize=10)
+    by_budget.set_title(f"{textwrap.fill(target, 34)}\n{figures.images:,} images", parse_math=False, fontsize=10)
     by_budget.set(xscale="log", ylim=(-2, 102))
     by_success.plot(*mean_by_success(figures), color=colour)
     by_success.set_xlim(0, 100)
