@@ -57,7 +57,8 @@ def test_a_k_that_selects_nothing_lists_the_words(run_cells, selection, problem)
     assert "pyramidnet272 gdas wrn28 wrn40" in text(result)
 
 
-def test_cells_run_offline_and_write_records_and_reports(run_cells):
+def test_cells_run_offline_and_write_records_and_reports(run_cells, monkeypatch):
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # pytest-benchmark times nothing in a worker.
     result = run_cells("cifar10 and linf and wrn28", *SMALL, "--benchmark-json=times.json")
     result.assert_outcomes(passed=11, deselected=388)
     result.stdout.fnmatch_lines(
