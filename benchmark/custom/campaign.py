@@ -50,8 +50,9 @@ class Campaign:
                 plan = self._plan(attack)
                 waiting = f"waiting for another process, which is running {attack.name} on the same model"
                 draft = held.enter_context(store.open(plan.experiment, partial(self.notify, waiting)))
-                earlier = sum(each.calls + each.verification_calls for each in draft.outcomes())
-                self._attack(plan, draft)
+                done = draft.outcomes()
+                earlier = sum(each.calls + each.verification_calls for each in done)
+                self._attack(plan, draft, len(done))
                 pending.append((draft, earlier + victim.seen - booked))
                 booked = victim.seen
             return [self._finish(draft, total_calls) for draft, total_calls in pending]
@@ -90,11 +91,10 @@ class Campaign:
         experiment = describe_experiment(name, job, self.protocol, ingredients)
         return Plan(job=job, experiment=experiment, screening_calls=self.sample.screened, audited=False)
 
-    def _attack(self, plan: Plan, draft: Draft) -> None:
+    def _attack(self, plan: Plan, draft: Draft, done: int) -> None:
         job, saved = plan.job, draft.folder / "adversarial"
         saved.mkdir(parents=True, exist_ok=True)
         saver = Saver(self.candidates.victim, job.threat, self.protocol.seed, saved, self.candidates.name)
-        done = len(draft.outcomes())
         with (
             tqdm(None, job.attack.name, len(job.images), False, unit="image", initial=done, disable=None) as bar,
             nullcontext() if is_built_in(type(job.attack)) else blaming(f"The attack {job.attack.name}"),
