@@ -42,6 +42,10 @@ class Ingredient(BaseModel, frozen=True):
     history: History | None = None  # of a substitute's training
     preparation: str | None = None  # what its training took, if querybench did it
 
+    @property
+    def deciding(self) -> dict[str, JsonValue]:
+        return self.model_dump(mode="json", include={"name", "grade", "checksum", "preprocessing"})
+
 
 class Protocol(BaseModel, frozen=True):
     """What cells must share to stand in one table."""
@@ -71,8 +75,9 @@ class Experiment(BaseModel, frozen=True):
 
     @property
     def key(self) -> str:
-        describing = {"title", "source", "clean_accuracy", "history", "preparation"}
-        deciding = self.model_dump(mode="json", exclude={"ingredients": {"__all__": describing}})
+        """A field at its default is left out, so adding one renames no record."""
+        deciding = self.model_dump(mode="json", exclude_defaults=True, exclude={"ingredients"})
+        deciding["ingredients"] = {role: each.deciding for role, each in self.ingredients.items()}
         return f"{self.cell}-{hashlib.sha256(json.dumps(deciding, sort_keys=True).encode()).hexdigest()[:16]}"
 
     @property

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from querybench.benchmark.cells import simulator_cells
+from querybench.benchmark.records import Experiment
 from querybench.benchmark.store import RecordStore, read_record
 from querybench.models.errors import QuerybenchError
 from tests.doubles import make_record, outcomes_of
@@ -97,3 +98,11 @@ def test_an_unreadable_record_is_named(tmp_path, damage, message):
     path.write_text(damage(make_record(simulator_cells()[0], outcomes_of([1])).model_dump_json()))
     with pytest.raises(QuerybenchError, match=f"mine.json.*{message}"):
         read_record(path)
+
+
+def test_a_new_field_renames_a_record_only_when_it_leaves_its_default():
+    class Later(Experiment):
+        abstains: bool = False
+
+    experiment = make_record(simulator_cells()[0], outcomes_of([1])).experiment
+    assert Later(**dict(experiment)).key == experiment.key != Later(**dict(experiment), abstains=True).key
