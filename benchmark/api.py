@@ -8,19 +8,19 @@ from functools import partial
 from pathlib import Path
 from typing import cast, get_args
 
-from querybench.benchmark.custom.campaign import Campaign
-from querybench.benchmark.custom.choices import AttackSpec, Choice, check_labels_suffice, check_networks, read_threat
-from querybench.benchmark.custom.networks import Networks
-from querybench.benchmark.custom.opening import ModelSpec, open_model
-from querybench.benchmark.custom.remarks import remarks_on
-from querybench.benchmark.custom.sample import Candidates, choose_sample
-from querybench.benchmark.custom.summary import GateError, Summary, check_gate
-from querybench.benchmark.custom.victim import Victim
-from querybench.benchmark.devices import choose_device, explaining_memory
-from querybench.benchmark.records import CUSTOM, Protocol
+from querybench.benchmark.engine.devices import choose_device, explaining_memory
+from querybench.benchmark.own_model.campaign import Campaign
+from querybench.benchmark.own_model.choices import AttackSpec, Choice, check_labels_suffice, check_networks, read_threat
+from querybench.benchmark.own_model.networks import Networks
+from querybench.benchmark.own_model.opening import ModelSpec, open_model
+from querybench.benchmark.own_model.remarks import remarks_on
+from querybench.benchmark.own_model.sample import Candidates, choose_sample
+from querybench.benchmark.own_model.summary import GateError, Summary, check_gate
+from querybench.benchmark.own_model.victim import Victim
+from querybench.benchmark.records.format import CUSTOM, Protocol
+from querybench.benchmark.records.store import RecordStore
 from querybench.benchmark.reports.folder import check_replaceable, render_attack_reports
-from querybench.benchmark.store import RecordStore
-from querybench.methods.precision import true_float32
+from querybench.methods.targets.precision import true_float32
 from querybench.methods.vocabulary import Counting
 from querybench.models.errors import QuerybenchError
 from querybench.models.user.classes import classes_in, number_labels, read_classes

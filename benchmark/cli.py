@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from querybench.benchmark.commands import attack, cells, listings, prepare, report, train
-from querybench.benchmark.tuning import tune_process
+from querybench.benchmark.engine.tuning import tune_process
 from querybench.models.errors import USER_ERRORS, explain
 
 COMMANDS = {

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import pytest
 
-from querybench.benchmark.ablations import ablation_cells
-from querybench.benchmark.cells import Cell
-from querybench.benchmark.claims import claim_cells
+from querybench.benchmark.papers.ablations import ablation_cells
+from querybench.benchmark.papers.cell import Cell
+from querybench.benchmark.papers.claims import claim_cells
 
 pytest_plugins = ["querybench.benchmark.plugin"]
 

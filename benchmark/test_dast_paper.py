@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import pytest
 
-from querybench.benchmark.cells import Cell
-from querybench.benchmark.dast_cells import dast_cells
+from querybench.benchmark.papers.cell import Cell
+from querybench.benchmark.papers.dast import dast_cells
 
 pytest_plugins = ["querybench.benchmark.plugin"]
 

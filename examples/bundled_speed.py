@@ -1,6 +1,6 @@
 """Times the bundled classifiers on this CPU, for their model card."""
 
-from querybench.benchmark.tuning import tune_process
+from querybench.benchmark.engine.tuning import tune_process
 
 tune_process()
 

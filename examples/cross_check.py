@@ -5,14 +5,14 @@ python examples/cross_check.py bandits linf [targeted]
 
 import argparse
 
-from querybench.benchmark.cells import PUBLISHED_BUDGET
-from querybench.benchmark.devices import choose_device
-from querybench.benchmark.estimates import summarise
+from querybench.benchmark.analysis.estimates import summarise
+from querybench.benchmark.engine.devices import choose_device
+from querybench.benchmark.engine.runner import Job, run_attack
+from querybench.benchmark.engine.screening import first_correct
+from querybench.benchmark.papers.cell import PUBLISHED_BUDGET
 from querybench.benchmark.reports.figures import MEAN, MEDIAN, SUCCESS
-from querybench.benchmark.runner import Job, run_attack
-from querybench.benchmark.screening import first_correct
 from querybench.methods.registry import get_attack
-from querybench.methods.target import Target
+from querybench.methods.targets.target import Target
 from querybench.methods.threat import Threat
 from querybench.methods.vocabulary import PUBLISHED_EPSILON
 from querybench.models.datasets import DATASETS

@@ -10,13 +10,14 @@ from tempfile import TemporaryDirectory
 
 import torch
 
-from querybench.benchmark.estimates import success_rate
-from querybench.benchmark.runner import Job, run_attack
-from querybench.benchmark.screening import first_correct
-from querybench.benchmark.stealing.settings import with_settings
-from querybench.benchmark.training import choose_pool, train
+from querybench.benchmark.analysis.estimates import success_rate
+from querybench.benchmark.engine.runner import Job, run_attack
+from querybench.benchmark.engine.screening import first_correct
+from querybench.benchmark.reproduction.pools import choose_pool
+from querybench.benchmark.training.stealing.settings import with_settings
+from querybench.benchmark.training.teachers import train
 from querybench.methods.attacks.transfer import BIM, Transfer
-from querybench.methods.target import Target
+from querybench.methods.targets.target import Target
 from querybench.methods.threat import Threat
 from querybench.methods.vocabulary import transfer_epsilon
 from querybench.models.classifier import accuracy

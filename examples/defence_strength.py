@@ -7,10 +7,10 @@ import argparse
 
 import torch
 
-from querybench.benchmark.audits import white_box_successes
-from querybench.benchmark.cells import DEFENCES
-from querybench.benchmark.presets import QUICK
-from querybench.benchmark.runner import Job
+from querybench.benchmark.engine.audits import white_box_successes
+from querybench.benchmark.engine.runner import Job
+from querybench.benchmark.papers.cell import DEFENCES
+from querybench.benchmark.reproduction.presets import QUICK
 from querybench.methods.registry import get_attack
 from querybench.methods.threat import Threat
 from querybench.methods.white_box import pgd_iterates

@@ -7,7 +7,7 @@ from copy import deepcopy
 
 import torch
 
-from querybench.benchmark.estimates import mean
+from querybench.benchmark.analysis.estimates import mean
 from querybench.methods.training.autoencoder import gradient_maps
 from querybench.methods.training.query_sequences import make_tasks
 from querybench.methods.training.simulator import adapted_loss, distillation_loss

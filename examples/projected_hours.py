@@ -10,9 +10,10 @@ from functools import cache
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from querybench.benchmark.cells import PUBLISHED_BUDGET, PUBLISHED_IMAGES, simulator_cells
-from querybench.benchmark.planning import attack_of
-from querybench.benchmark.presets import networks_of
+from querybench.benchmark.papers.cell import PUBLISHED_BUDGET, PUBLISHED_IMAGES
+from querybench.benchmark.papers.simulator import simulator_cells
+from querybench.benchmark.reproduction.planning import attack_of
+from querybench.benchmark.reproduction.presets import networks_of
 from querybench.models.datasets import DATASETS
 from querybench.models.registry import get_model
 

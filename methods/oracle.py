@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from querybench.methods.target import Target
+from querybench.methods.targets.target import Target
 from querybench.methods.vocabulary import Access, Counting
 from querybench.models.errors import QuerybenchError
 

@@ -7,11 +7,11 @@ from functools import cache
 
 import torch
 
-from querybench.benchmark.runner import Job
-from querybench.benchmark.screening import first_correct
-from querybench.methods.precision import true_float32
+from querybench.benchmark.engine.runner import Job
+from querybench.benchmark.engine.screening import first_correct
 from querybench.methods.registry import get_attack
-from querybench.methods.target import Target
+from querybench.methods.targets.precision import true_float32
+from querybench.methods.targets.target import Target
 from querybench.methods.threat import Threat
 from querybench.methods.vocabulary import PUBLISHED_EPSILON
 from querybench.models.datasets import DATASETS

@@ -4,7 +4,7 @@ import pytest
 import torch
 from tabulate import tabulate
 
-from querybench.benchmark.devices import choose_device, describe_environment
+from querybench.benchmark.engine.devices import choose_device, describe_environment
 from speed.bench import Bench
 
 FINDINGS = pytest.StashKey[dict[str, list[dict]]]()

@@ -9,13 +9,13 @@ from unittest import mock
 
 import torch
 
-from querybench.benchmark.runner import run_attack
+from querybench.benchmark.engine.runner import run_attack
 from querybench.methods import copies
 from querybench.methods.attack import Batch
 from querybench.methods.oracle import Ledger, Oracle
-from querybench.methods.precision import true_float32
 from querybench.methods.randomness import Noise, Streams
-from querybench.methods.target import Target
+from querybench.methods.targets.precision import true_float32
+from querybench.methods.targets.target import Target
 from speed.bench import Stopwatch
 
 ONE_AT_A_TIME = ("nes", "rgf", "prgf", "meta")

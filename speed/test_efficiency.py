@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from querybench.benchmark.runner import run_attack
+from querybench.benchmark.engine.runner import run_attack
 from querybench.methods.copies import Copies
 from speed.bench import Stopwatch
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import torch
 
-from querybench.benchmark.runner import run_attack
+from querybench.benchmark.engine.runner import run_attack
 from querybench.models.registry import get_model
 
 

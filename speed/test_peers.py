@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import torch
 
-from querybench.benchmark.runner import run_attack
-from querybench.benchmark.verification import judge, outer_radius
-from querybench.methods.precision import true_float32
-from querybench.methods.target import Target
+from querybench.benchmark.engine.runner import run_attack
+from querybench.benchmark.engine.verification import judge, outer_radius
+from querybench.methods.targets.precision import true_float32
+from querybench.methods.targets.target import Target
 from querybench.methods.threat import Threat
 from speed.bench import Stopwatch
 

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from querybench.benchmark.store import RecordStore
+from querybench.benchmark.records.store import RecordStore
 
 CELL = "table3-cifar10-l2-untargeted-bandits-wrn28"
 # The process reads its own peak. The one that wait4 gives would be at least this process's.

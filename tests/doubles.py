@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 from querybench.benchmark.conformance.toys import Linear
-from querybench.benchmark.records import Environment, Experiment, Grade, Ingredient, Outcome, Protocol, Record
+from querybench.benchmark.records.format import Environment, Experiment, Grade, Ingredient, Outcome, Protocol, Record
 from querybench.models.datasets.samples import bundled_sample
 from querybench.models.registry import get_model
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from PIL import Image
 
+from querybench.benchmark.records.store import RecordStore
 from querybench.benchmark.reports.render import render_files
-from querybench.benchmark.store import RecordStore
 
 REFERENCE = Path(__file__).parents[1] / "reports/reference"
 PROSE = {"README.md", "findings.md"}

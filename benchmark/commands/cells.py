@@ -46,8 +46,8 @@ def configure_submit(parser: ArgumentParser) -> None:
 
 
 def _submit(options: Namespace) -> None:
-    from querybench.benchmark.cluster.executors import Cluster
-    from querybench.benchmark.cluster.submitting import submit
+    from querybench.benchmark.parallel.cluster.executors import Cluster
+    from querybench.benchmark.parallel.cluster.submitting import submit
     from querybench.benchmark.plugin.collection import collect_cells
 
     cells, run = collect_cells(options.benchmark_options, studies=options.studies)

@@ -6,7 +6,7 @@ from dataclasses import astuple
 
 from tabulate import tabulate
 
-from querybench.benchmark.catalogue import all_cells
+from querybench.benchmark.papers.catalogue import all_cells
 
 
 def list_cells() -> str:

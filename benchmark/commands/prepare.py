@@ -18,13 +18,13 @@ def configure(parser: ArgumentParser) -> None:
 def _prepare(options: Namespace) -> None:
     from tabulate import tabulate
 
-    from querybench.benchmark.consent import ask_if_long
-    from querybench.benchmark.costs import describe_duration
-    from querybench.benchmark.devices import choose_device
-    from querybench.benchmark.importing import import_authors_files
+    from querybench.benchmark.engine.devices import choose_device
     from querybench.benchmark.plugin.collection import collect_cells
-    from querybench.benchmark.preparation import find_needs
-    from querybench.benchmark.presets import choose_preset
+    from querybench.benchmark.reproduction.importing import import_authors_files
+    from querybench.benchmark.reproduction.preparation import find_needs
+    from querybench.benchmark.reproduction.presets import choose_preset
+    from querybench.benchmark.training.consent import ask_if_long
+    from querybench.benchmark.training.costs import describe_duration
     from querybench.models.datasets import DATASETS
     from querybench.models.weights import AUTHORS_FILES
 

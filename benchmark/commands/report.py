@@ -16,8 +16,8 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def _report(options: Namespace) -> None:
+    from querybench.benchmark.records.store import RecordStore
     from querybench.benchmark.reports.folder import render_reports
-    from querybench.benchmark.store import RecordStore
 
     folder = options.reports.expanduser()
     if options.export and (records := RecordStore(folder).records()):

@@ -27,11 +27,11 @@ def _train(options: Namespace) -> None:
 
 
 def _train_one(name: str, options: Namespace) -> None:
-    from querybench.benchmark.consent import ask_if_long
-    from querybench.benchmark.costs import training_seconds
-    from querybench.benchmark.devices import choose_device
-    from querybench.benchmark.stealing.settings import with_settings
-    from querybench.benchmark.training import choose_pool, train
+    from querybench.benchmark.engine.devices import choose_device
+    from querybench.benchmark.reproduction.pools import choose_pool, train_on
+    from querybench.benchmark.training.consent import ask_if_long
+    from querybench.benchmark.training.costs import training_seconds
+    from querybench.benchmark.training.stealing.settings import with_settings
     from querybench.models.registry import get_model
     from querybench.models.training.trained_weights import read_report
     from querybench.models.training.trainer import Training
@@ -47,7 +47,7 @@ def _train_one(name: str, options: Namespace) -> None:
             )
         if not options.yes:
             ask_if_long(training_seconds(training, [member.model for member in pool], device))
-        train(training, pool, device)
+        train_on(training, pool, device)
     report = read_report(training.destination, "Delete it and train again.")
     accuracy = "" if report.clean_accuracy is None else f", test accuracy {report.clean_accuracy:.2f} %"
     print(f"{training.destination}: {report.steps:,} of {report.recipe_steps:,} steps{accuracy}")

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from querybench.benchmark.conformance.toys import Linear, by_image, make_job
-from querybench.benchmark.records import Outcome
-from querybench.benchmark.runner import run_attack
+from querybench.benchmark.engine.runner import run_attack
+from querybench.benchmark.records.format import Outcome
 from querybench.methods.vocabulary import Counting, Goal, Norm
 
 Form = tuple[str, Norm, Goal]

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from querybench.benchmark.records import Outcome
-from querybench.benchmark.runner import Job, wanted_classes
+from querybench.benchmark.engine.runner import Job, wanted_classes
+from querybench.benchmark.records.format import Outcome
 from querybench.methods.attack import Attack
 from querybench.methods.registry import get_attack
 from querybench.methods.threat import Threat

@@ -9,12 +9,12 @@ from typing import Any
 
 import pytest
 
-from querybench.benchmark.cells import Cell
+from querybench.benchmark.engine.tuning import tune_process
+from querybench.benchmark.papers.cell import Cell
 from querybench.benchmark.plugin.closing import Closing
 from querybench.benchmark.plugin.options import pytest_addoption
 from querybench.benchmark.plugin.selection import cell_of, pytest_collection_modifyitems
 from querybench.benchmark.plugin.workers import Reruns, Seats
-from querybench.benchmark.tuning import tune_process
 
 __all__ = ["pytest_addoption", "pytest_collection_modifyitems"]
 

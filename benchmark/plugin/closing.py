@@ -7,14 +7,14 @@ from pathlib import Path
 import pytest
 from tabulate import tabulate
 
-from querybench.benchmark.catalogue import cells_by_name
-from querybench.benchmark.cells import Cell
+from querybench.benchmark.papers.catalogue import cells_by_name
+from querybench.benchmark.papers.cell import Cell
+from querybench.benchmark.papers.results import Result
 from querybench.benchmark.plugin.display import prepare_command
 from querybench.benchmark.plugin.news import News
 from querybench.benchmark.reports.figures import comparison_headers, comparison_row
 from querybench.benchmark.reports.folder import render_reports
 from querybench.benchmark.reports.sections import sections_of
-from querybench.benchmark.results import Result
 from querybench.models.errors import USER_ERRORS, explain
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from querybench.benchmark.cells import Cell
+from querybench.benchmark.papers.cell import Cell
 from querybench.benchmark.plugin.selection import cell_of
 from querybench.models.errors import QuerybenchError
 

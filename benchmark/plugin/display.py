@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 import pytest
 from tqdm import tqdm
 
-from querybench.benchmark.cells import Cell
+from querybench.benchmark.papers.cell import Cell
 
 if TYPE_CHECKING:
-    from querybench.benchmark.order import Order
+    from querybench.benchmark.reproduction.options import RunOptions
 
 PRESET_NOTES = {
     "quick": "Its small stand-in models give figures that cannot be compared with the published ones.",
@@ -32,10 +32,10 @@ class Display:
         self._cell_count, self._cells_shown = cell_count, 0
         self._unseen: list[str] = []
 
-    def header(self, order: "Order", why: str) -> None:
-        other, arguments = "paper" if order.preset == "quick" else "quick", self._config.invocation_params.args
-        self.notice(f"preset {order.preset} on {order.device}, because {why}.")
-        self.notice(PRESET_NOTES[order.preset])
+    def header(self, options: "RunOptions", why: str) -> None:
+        other, arguments = "paper" if options.preset == "quick" else "quick", self._config.invocation_params.args
+        self.notice(f"preset {options.preset} on {options.device}, because {why}.")
+        self.notice(PRESET_NOTES[options.preset])
         if self._in_worker or "--noconftest" in arguments:  # These arguments are not the ones that the user typed.
             self.notice(f"For the {other} preset, pass --preset {other}.")
         else:

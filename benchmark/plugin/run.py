@@ -7,19 +7,19 @@ from datetime import UTC, datetime
 import pytest
 import torch
 
-from querybench.benchmark.cells import Cell
-from querybench.benchmark.devices import choose_device, device_of_worker
-from querybench.benchmark.helpers import helping
-from querybench.benchmark.order import Order, readings_asked
-from querybench.benchmark.planning import Planner
+from querybench.benchmark.engine.devices import choose_device, device_of_worker
+from querybench.benchmark.engine.recording import complete
+from querybench.benchmark.papers.cell import Cell
+from querybench.benchmark.papers.results import Result
+from querybench.benchmark.parallel.processes import sharing_cells
 from querybench.benchmark.plugin.display import Display, prepare_command
 from querybench.benchmark.plugin.news import News
 from querybench.benchmark.plugin.workers import SEAT
-from querybench.benchmark.presets import choose_preset
-from querybench.benchmark.recording import complete
-from querybench.benchmark.records import Record
-from querybench.benchmark.results import Result
-from querybench.benchmark.store import RecordStore
+from querybench.benchmark.records.format import Record
+from querybench.benchmark.records.store import RecordStore
+from querybench.benchmark.reproduction.options import RunOptions, readings_asked
+from querybench.benchmark.reproduction.planning import Planner
+from querybench.benchmark.reproduction.presets import choose_preset
 from querybench.models.errors import USER_ERRORS, UnavailableError, explain
 
 
@@ -35,7 +35,7 @@ class CellRun:
     _planner: Planner
 
     def __init__(self, config: pytest.Config, cells: list[Cell]) -> None:
-        self._config, self._options = config, config.option
+        self._config, self._arguments = config, config.option
         self._started_at = datetime.now(UTC)
         self._worker = getattr(config, "workerinput", None)
         self._display = Display(config, len(cells))
@@ -44,17 +44,17 @@ class CellRun:
             device = choose_device(config.option.device)
             preset, self._why_preset = choose_preset(config.option.preset, cells, device, config.option.images)
         device = device_of_worker(device, self._worker[SEAT]) if self._worker else device
-        self._order = Order.of(config.option, preset.name, device, config.invocation_params.dir)
-        self._store = RecordStore(self._order.reports)
+        self._options = RunOptions.of(config.option, preset.name, device, config.invocation_params.dir)
+        self._store = RecordStore(self._options.reports)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self) -> Generator[None, object, object]:
-        self._display.header(self._order, self._why_preset)
+        self._display.header(self._options, self._why_preset)
         cores = torch.get_num_threads()
         with (
-            self._order.planner(self._display.notice) as self._planner,
+            self._options.planner(self._display.notice) as self._planner,
             # A worker loads only what the cells that it is given need.
-            nullcontext() if self._worker else helping(self._order, self._runnable(), cores),
+            nullcontext() if self._worker else sharing_cells(self._options, self._runnable(), cores),
         ):
             return (yield)
 
@@ -94,7 +94,7 @@ class CellRun:
                 pytest.fail(f"Against the published figures this cell {result.verdict}.", pytrace=False)
 
     def _fails(self, result: Result) -> bool:
-        binding = self._options.fail_indicative or not result.verdict.indicative
+        binding = self._arguments.fail_indicative or not result.verdict.indicative
         in_full = result.record.experiment.protocol.images >= result.cell.paper.images
         return result.verdict.word == "differs" and binding and in_full
 

@@ -6,7 +6,7 @@ from itertools import groupby, zip_longest
 
 import pytest
 
-from querybench.benchmark.cells import Cell
+from querybench.benchmark.papers.cell import Cell
 
 # What pytest's expression scanner takes for one name.
 NAME = re.compile(r"[\w:+\-.\[\]\\/]+")

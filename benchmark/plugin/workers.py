@@ -6,7 +6,7 @@ from typing import Any
 
 import pytest
 
-from querybench.benchmark.catalogue import cells_by_name
+from querybench.benchmark.papers.catalogue import cells_by_name
 
 SEAT = "querybench_seat"
 

@@ -6,11 +6,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from querybench.benchmark.ablations import SWEEPS, TRACE
+from querybench.benchmark.papers.ablations import SWEEPS, TRACE
+from querybench.benchmark.papers.results import Result
 from querybench.benchmark.reports.figures import MEAN, SUCCESS, Metric
 from querybench.benchmark.reports.plots import as_png
 from querybench.benchmark.reports.sections import Section
-from querybench.benchmark.results import Result
 
 PANELS = {
     "interval": ("(b) Interval m", SUCCESS),

@@ -2,8 +2,8 @@
 
 import hashlib
 
-from querybench.benchmark.arenas import arenas_of
-from querybench.benchmark.records import CUSTOM, Record
+from querybench.benchmark.analysis.arenas import arenas_of
+from querybench.benchmark.records.format import CUSTOM, Record
 from querybench.benchmark.reports.markup import MARKDOWN
 from querybench.benchmark.reports.ranking import Ranking
 

@@ -1,13 +1,13 @@
 """The checks that stand under a table of defended targets."""
 
-from querybench.benchmark.cells import TITLES
-from querybench.benchmark.estimates import Estimate, success_rate
-from querybench.benchmark.records import Audit
+from querybench.benchmark.analysis.estimates import Estimate, success_rate
+from querybench.benchmark.papers.results import Result
+from querybench.benchmark.papers.titles import TITLES
+from querybench.benchmark.records.format import Audit
 from querybench.benchmark.reports.annex import Annex
 from querybench.benchmark.reports.figures import NOTHING, percentage, with_interval
 from querybench.benchmark.reports.layout import stand_in_mark
 from querybench.benchmark.reports.sections import Section
-from querybench.benchmark.results import Result
 
 
 def checks_of(section: Section) -> list[Annex]:

@@ -3,12 +3,12 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from querybench.benchmark.arenas import Arena
-from querybench.benchmark.cells import TITLES
-from querybench.benchmark.claims import Claim, DastClaim
-from querybench.benchmark.estimates import Estimate
-from querybench.benchmark.pairwise import cost_ratio, success_gain
-from querybench.benchmark.records import CUSTOM, Protocol, Record
+from querybench.benchmark.analysis.arenas import Arena
+from querybench.benchmark.analysis.estimates import Estimate
+from querybench.benchmark.analysis.pairwise import cost_ratio, success_gain
+from querybench.benchmark.papers.claims import Claim, DastClaim
+from querybench.benchmark.papers.titles import TITLES
+from querybench.benchmark.records.format import CUSTOM, Protocol, Record
 from querybench.benchmark.reports.figures import NOTHING, describe_threat
 from querybench.benchmark.reports.layout import stand_in_mark
 from querybench.benchmark.reports.sections import Section

@@ -5,11 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from operator import attrgetter
 
-from querybench.benchmark.cells import SIMULATOR_PAPER, TITLES, Cell, Published
-from querybench.benchmark.dast_cells import DAST
-from querybench.benchmark.estimates import Estimate, Figures
-from querybench.benchmark.records import Experiment
-from querybench.benchmark.results import Result
+from querybench.benchmark.analysis.estimates import Estimate, Figures
+from querybench.benchmark.papers.cell import SIMULATOR_PAPER, Cell, Published
+from querybench.benchmark.papers.dast import DAST
+from querybench.benchmark.papers.results import Result
+from querybench.benchmark.papers.titles import TITLES
+from querybench.benchmark.records.format import Experiment
 
 NOTHING = "–"
 

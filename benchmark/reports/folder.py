@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from querybench.benchmark.records import CUSTOM, Record
+from querybench.benchmark.records.format import CUSTOM, Record
+from querybench.benchmark.records.store import RecordStore
 from querybench.benchmark.reports.attack_pages import LEADERBOARD, REPORT, attack_files
 from querybench.benchmark.reports.render import render_files
-from querybench.benchmark.store import RecordStore
 from querybench.models.errors import QuerybenchError
 from querybench.models.storage import staged
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from querybench.benchmark.cells import Cell
-from querybench.benchmark.records import Grade, Record
+from querybench.benchmark.papers.cell import Cell
+from querybench.benchmark.papers.results import Result
+from querybench.benchmark.records.format import Grade, Record
 from querybench.benchmark.reports.figures import MAXIMUM, Metric, metrics_of
 from querybench.benchmark.reports.sections import Section
-from querybench.benchmark.results import Result
 
 STAND_IN_MARK = "†"
 

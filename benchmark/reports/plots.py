@@ -10,10 +10,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from querybench.benchmark.cells import TITLES
-from querybench.benchmark.estimates import Figures
+from querybench.benchmark.analysis.estimates import Figures
+from querybench.benchmark.papers.results import Result
+from querybench.benchmark.papers.titles import TITLES
 from querybench.benchmark.reports.sections import Section
-from querybench.benchmark.results import Result
 
 LABELS = (("Budget", "Success %"), ("Success %", "Avg. queries"), ("Queries", "Images"))
 HISTOGRAM_BINS = 20

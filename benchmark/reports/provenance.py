@@ -1,11 +1,11 @@
 """What a section was run on."""
 
-from querybench.benchmark.cells import TITLES
-from querybench.benchmark.dast_cells import DAST
-from querybench.benchmark.records import Ingredient
+from querybench.benchmark.papers.dast import DAST
+from querybench.benchmark.papers.titles import TITLES
+from querybench.benchmark.papers.verdicts import DISTANCE_ALLOWANCE, RATE_ALLOWANCE
+from querybench.benchmark.records.format import Ingredient
 from querybench.benchmark.reports.figures import NOTHING
 from querybench.benchmark.reports.sections import Section
-from querybench.benchmark.verdicts import DISTANCE_ALLOWANCE, RATE_ALLOWANCE
 
 INGREDIENT_HEADERS = ("Dataset", "Role", "Used", "Name", "Grade", "Clean accuracy %", "Checksum")
 CHECKSUM_LENGTH = len("sha256:") + 12

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from operator import itemgetter
 
-from querybench.benchmark.arenas import Arena, own_networks
-from querybench.benchmark.estimates import Estimate, mean, median, success_rate
-from querybench.benchmark.pairwise import cost_ratio, costs
-from querybench.benchmark.records import CUSTOM, Ingredient, Record
+from querybench.benchmark.analysis.arenas import Arena, own_networks
+from querybench.benchmark.analysis.estimates import Estimate, mean, median, success_rate
+from querybench.benchmark.analysis.pairwise import cost_ratio, costs
+from querybench.benchmark.records.format import CUSTOM, Ingredient, Record
 from querybench.benchmark.reports.annex import Annex
 from querybench.benchmark.reports.figures import NOTHING, count, describe_threat, percentage, with_interval
 from querybench.benchmark.reports.provenance import CHECKSUM_LENGTH

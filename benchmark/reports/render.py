@@ -1,12 +1,13 @@
 """Composes the pages and plots from records."""
 
-from querybench.benchmark.ablations import ablation_cells
-from querybench.benchmark.arenas import arenas_of
-from querybench.benchmark.catalogue import tables
-from querybench.benchmark.cells import SIMULATOR_PAPER, TITLES
-from querybench.benchmark.claims import DAST_CLAIMS, PUBLISHED_CLAIMS, SOURCES_OF_THE_SAVING
-from querybench.benchmark.dast_cells import DAST
-from querybench.benchmark.records import Record
+from querybench.benchmark.analysis.arenas import arenas_of
+from querybench.benchmark.papers.ablations import ablation_cells
+from querybench.benchmark.papers.catalogue import tables
+from querybench.benchmark.papers.cell import SIMULATOR_PAPER
+from querybench.benchmark.papers.claims import DAST_CLAIMS, PUBLISHED_CLAIMS, SOURCES_OF_THE_SAVING
+from querybench.benchmark.papers.dast import DAST
+from querybench.benchmark.papers.titles import TITLES
+from querybench.benchmark.records.format import Record
 from querybench.benchmark.reports.attack_pages import attack_files
 from querybench.benchmark.reports.audit_tables import checks_of
 from querybench.benchmark.reports.claim_tables import tabulate_claim, tabulate_dast_claim

@@ -4,9 +4,9 @@ from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime
 
-from querybench.benchmark.cells import Cell
-from querybench.benchmark.records import Grade, Protocol, Record
-from querybench.benchmark.results import Result
+from querybench.benchmark.papers.cell import Cell
+from querybench.benchmark.papers.results import Result
+from querybench.benchmark.records.format import Grade, Protocol, Record
 
 
 @dataclass(frozen=True)

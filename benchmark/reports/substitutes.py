@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 
-from querybench.benchmark.cells import TITLES
-from querybench.benchmark.dast_cells import PUBLISHED_ACCURACY, DastCell
-from querybench.benchmark.records import Ingredient
+from querybench.benchmark.papers.dast import PUBLISHED_ACCURACY, DastCell
+from querybench.benchmark.papers.results import Result
+from querybench.benchmark.papers.titles import TITLES
+from querybench.benchmark.records.format import Ingredient
 from querybench.benchmark.reports.annex import Annex
 from querybench.benchmark.reports.figures import NOTHING
 from querybench.benchmark.reports.layout import stand_in_mark
 from querybench.benchmark.reports.sections import Section
-from querybench.benchmark.results import Result
 from querybench.models.training.history import History
 
 

@@ -2,11 +2,11 @@
 
 from collections import Counter
 
-from querybench.benchmark.catalogue import tables
+from querybench.benchmark.papers.catalogue import tables
+from querybench.benchmark.papers.results import Result
 from querybench.benchmark.reports.annex import Annex
 from querybench.benchmark.reports.figures import comparison_headers, comparison_row
 from querybench.benchmark.reports.sections import Section
-from querybench.benchmark.results import Result
 
 WORDS = ("agrees", "differs", "too few images", "no verdict", "invalid")
 

@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from querybench.methods.attack import Batch
 from querybench.methods.attacks.bandits import PROBES, Bandits
 from querybench.methods.oracle import Ledger, Oracle
-from querybench.methods.precision import true_float32
 from querybench.methods.randomness import Noise, seeded_generator
-from querybench.methods.target import Target
+from querybench.methods.targets.precision import true_float32
+from querybench.methods.targets.target import Target
 from querybench.methods.threat import Threat
 from querybench.methods.vocabulary import PUBLISHED_EPSILON
 from querybench.models.datasets.images import Images, to_unit_range

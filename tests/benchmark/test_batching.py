@@ -4,9 +4,9 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from querybench.benchmark.batching import pass_size, places
 from querybench.benchmark.conformance.toys import Linear, by_image, make_job
-from querybench.benchmark.runner import run_attack
+from querybench.benchmark.engine.batching import pass_size, places
+from querybench.benchmark.engine.runner import run_attack
 from querybench.models.errors import QuerybenchError
 from querybench.models.folding import folded
 from querybench.models.registry import get_model

@@ -3,12 +3,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from querybench.benchmark.arenas import arenas_of
-from querybench.benchmark.claims import PUBLISHED_CLAIMS, SOURCES_OF_THE_SAVING, claim_cells
-from querybench.benchmark.pairwise import cost_ratio, costs, success_gain
-from querybench.benchmark.records import Grade
+from querybench.benchmark.analysis.arenas import arenas_of
+from querybench.benchmark.analysis.pairwise import cost_ratio, costs, success_gain
+from querybench.benchmark.papers.claims import PUBLISHED_CLAIMS, SOURCES_OF_THE_SAVING, claim_cells
+from querybench.benchmark.records.format import Grade
+from querybench.benchmark.records.store import RecordStore
 from querybench.benchmark.reports.claim_tables import tabulate_claim
-from querybench.benchmark.store import RecordStore
 from querybench.methods.registry import all_attacks
 from tests.doubles import make_record, outcomes_of
 

@@ -15,20 +15,20 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.multiclass import OneVsRestClassifier
 
 from querybench.benchmark import cli
-from querybench.benchmark.dast_cells import SLIPS, dast_cells
-from querybench.benchmark.planning import Planner
-from querybench.benchmark.presets import PAPER, QUICK, networks_of
-from querybench.benchmark.records import Grade
+from querybench.benchmark.engine.runner import run_attack
+from querybench.benchmark.papers.dast import SLIPS, dast_cells
+from querybench.benchmark.papers.results import Result
+from querybench.benchmark.records.format import Grade
+from querybench.benchmark.records.store import RecordStore
 from querybench.benchmark.reports.render import render_files
-from querybench.benchmark.results import Result
-from querybench.benchmark.runner import run_attack
-from querybench.benchmark.stealing import monitor
-from querybench.benchmark.stealing.settings import with_settings
-from querybench.benchmark.stealing.theft import steal
-from querybench.benchmark.store import RecordStore
-from querybench.benchmark.supplies import Supplies
+from querybench.benchmark.reproduction.loading import Loader
+from querybench.benchmark.reproduction.planning import Planner
+from querybench.benchmark.reproduction.presets import PAPER, QUICK, networks_of
+from querybench.benchmark.training.stealing import monitor
+from querybench.benchmark.training.stealing.settings import with_settings
+from querybench.benchmark.training.stealing.theft import steal
 from querybench.methods.oracle import Ledger, Oracle
-from querybench.methods.target import Target
+from querybench.methods.targets.target import Target
 from querybench.methods.training.dast import distance, teach_substitute
 from querybench.models.architectures.generators import PaperGenerator
 from querybench.models.classifier import accuracy
@@ -260,17 +260,17 @@ def test_every_cell_has_its_networks_and_every_slip_its_cell():
 
 
 def test_each_bundled_substitute_stole_the_target_of_its_cells():
-    supplies = Supplies(QUICK, CPU, print)
+    loader = Loader(QUICK, CPU, print)
     for cell in CELLS.values():
         if cell.method.startswith("dast"):
-            target, substitute = (supplies.model(name, cell.dataset).ingredient for name in networks_of(cell).values())
+            target, substitute = (loader.model(name, cell.dataset).ingredient for name in networks_of(cell).values())
             assert substitute.history.target_checksum == target.checksum
             assert not substitute.history.changes
 
 
 def test_targeted_cells_draw_classes_as_the_authors_do():
     planner = Planner(
-        preset=QUICK, supplies=Supplies(QUICK, CPU, print), device=CPU, images=300, budget=None, seed=0, batch_size=64
+        preset=QUICK, loader=Loader(QUICK, CPU, print), device=CPU, images=300, budget=None, seed=0, batch_size=64
     )
     job = planner.plan(CELLS["dast1-mnist-medium-targeted-pretrained-large-fgsm"]).job
     assert set(job.wanted.tolist()) == set(range(9))

@@ -7,16 +7,25 @@ import numpy as np
 import pytest
 import torch
 
-from querybench.benchmark.cells import SIMULATOR_PAPER, simulator_cells
 from querybench.benchmark.conformance.toys import Linear, images_for
-from querybench.benchmark.planning import Planner, attack_of, describe_starts
-from querybench.benchmark.presets import FILTERED_TEST_SET, PAPER, QUICK, best_obtainable, choose_preset, networks_of
-from querybench.benchmark.records import Grade
-from querybench.benchmark.screening import first_correct
-from querybench.benchmark.starts import find_starts
-from querybench.benchmark.supplies import Supplies
+from querybench.benchmark.engine.plan import describe_starts
+from querybench.benchmark.engine.screening import first_correct
+from querybench.benchmark.engine.starts import find_starts
+from querybench.benchmark.papers.cell import SIMULATOR_PAPER
+from querybench.benchmark.papers.simulator import simulator_cells
+from querybench.benchmark.records.format import Grade
+from querybench.benchmark.reproduction.loading import Loader
+from querybench.benchmark.reproduction.planning import Planner, attack_of
+from querybench.benchmark.reproduction.presets import (
+    FILTERED_TEST_SET,
+    PAPER,
+    QUICK,
+    best_obtainable,
+    choose_preset,
+    networks_of,
+)
 from querybench.methods.attacks.bandits import Bandits
-from querybench.methods.target import Target
+from querybench.methods.targets.target import Target
 from querybench.models.datasets import DATASETS, samples
 from querybench.models.errors import QuerybenchError, UnavailableError
 from querybench.models.registry import get_model
@@ -31,7 +40,7 @@ PRGF = CELLS["table3-cifar10-l2-untargeted-prgf-gdas"]
 
 def planner(preset=QUICK, notify=print, **changes):
     defaults = {"images": 5, "budget": None, "seed": 0, "batch_size": 64}
-    return Planner(preset=preset, supplies=Supplies(preset, CPU, notify), device=CPU, **defaults | changes)
+    return Planner(preset=preset, loader=Loader(preset, CPU, notify), device=CPU, **defaults | changes)
 
 
 def put_trained(name, steps=10, predicts=0):
@@ -127,7 +136,7 @@ def test_quick_leaves_the_bundled_images_only_when_more_are_asked_for(small_cifa
 
 
 def test_whatever_decides_the_result_changes_the_records_name(small_cifar10, monkeypatch):
-    monkeypatch.setattr("querybench.benchmark.screening.CHUNK", 10)
+    monkeypatch.setattr("querybench.benchmark.engine.screening.CHUNK", 10)
 
     def key(**changes):
         return planner(PAPER, **{"images": 1} | changes).plan(BANDITS).experiment.key

@@ -6,10 +6,10 @@ import pytest
 import torch
 
 from querybench.benchmark import cli
-from querybench.benchmark.catalogue import tables
-from querybench.benchmark.cells import SIMULATOR_PAPER
-from querybench.benchmark.store import RecordStore
-from querybench.benchmark.verdicts import Verdict
+from querybench.benchmark.papers.catalogue import tables
+from querybench.benchmark.papers.cell import SIMULATOR_PAPER
+from querybench.benchmark.papers.verdicts import Verdict
+from querybench.benchmark.records.store import RecordStore
 from querybench.methods.attacks.bandits import Bandits
 from querybench.models.classifier import Classifier
 from querybench.models.registry import get_model
@@ -137,7 +137,7 @@ def test_nan_from_the_target_stops_the_cell_and_records_nothing(run_cells, monke
 def test_a_difference_fails_the_cell_only_on_original_weights(run_cells, monkeypatch, indicative, options, fails):
     monkeypatch.setitem(vars(SIMULATOR_PAPER), "images", 2)
     monkeypatch.setattr(
-        "querybench.benchmark.results.give_verdict", lambda *_: Verdict("differs", ("mean",), indicative)
+        "querybench.benchmark.papers.results.give_verdict", lambda *_: Verdict("differs", ("mean",), indicative)
     )
     assert run_cells(ONE_CELL, *SMALL, *options).ret == fails
     assert run_cells(ONE_CELL, *SMALL, *options, "--images=1").ret == 0, "only the full protocol can fail"
@@ -170,7 +170,7 @@ def test_a_damaged_checkpoint_gives_one_message_before_any_cell_runs(run_cells):
 
 def test_a_simulator_cell_fails_only_when_both_readings_differ(run_cells, monkeypatch):
     monkeypatch.setitem(vars(SIMULATOR_PAPER), "images", 2)
-    monkeypatch.setattr("querybench.benchmark.results.give_verdict", lambda *_: Verdict("differs", ("mean",)))
+    monkeypatch.setattr("querybench.benchmark.papers.results.give_verdict", lambda *_: Verdict("differs", ("mean",)))
     cell = "table3 and cifar10 and l2 and simulator and wrn28"
     assert [run_cells(cell, *SMALL, *options).ret for options in ([], ["--as-released"], [])] == [0, 1, 1]
 

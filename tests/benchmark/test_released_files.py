@@ -8,8 +8,8 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from querybench.benchmark.records.store import RecordStore, read_record
 from querybench.benchmark.reports.render import render_files
-from querybench.benchmark.store import RecordStore, read_record
 from querybench.models.registry import get_model
 from querybench.models.training.trained_weights import read_report
 

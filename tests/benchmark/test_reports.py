@@ -4,10 +4,11 @@ from unittest.mock import patch
 
 import pytest
 
-from querybench.benchmark.catalogue import all_cells, tables
-from querybench.benchmark.cells import Published, simulator_cells
-from querybench.benchmark.estimates import summarise
-from querybench.benchmark.records import Audit, Grade
+from querybench.benchmark.analysis.estimates import summarise
+from querybench.benchmark.papers.catalogue import all_cells, tables
+from querybench.benchmark.papers.cell import Published
+from querybench.benchmark.papers.simulator import simulator_cells
+from querybench.benchmark.records.format import Audit, Grade
 from querybench.benchmark.reports.figures import count
 from querybench.benchmark.reports.plots import mean_by_success, success_by_budget
 from querybench.benchmark.reports.render import render_files

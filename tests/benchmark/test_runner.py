@@ -6,10 +6,10 @@ import pytest
 import torch
 
 from querybench.benchmark.conformance.toys import Linear, make_job
-from querybench.benchmark.runner import run_attack
-from querybench.benchmark.verification import judge
+from querybench.benchmark.engine.runner import run_attack
+from querybench.benchmark.engine.verification import judge
 from querybench.methods.attack import Attack, State, Traits
-from querybench.methods.target import Target
+from querybench.methods.targets.target import Target
 from querybench.methods.threat import Threat
 from querybench.models.errors import QuerybenchError
 

@@ -11,14 +11,15 @@ import pytest
 import submitit
 import torch
 
-from querybench.benchmark import cli, runner
-from querybench.benchmark.cells import simulator_cells
-from querybench.benchmark.cluster import submitting
-from querybench.benchmark.cluster.tasks import CellTask, Task
-from querybench.benchmark.devices import device_of_worker
-from querybench.benchmark.order import Order
+from querybench.benchmark import cli
+from querybench.benchmark.engine import runner
+from querybench.benchmark.engine.devices import device_of_worker
+from querybench.benchmark.papers.simulator import simulator_cells
+from querybench.benchmark.parallel.cluster import submitting
+from querybench.benchmark.parallel.cluster.tasks import CellTask, Task
 from querybench.benchmark.plugin.workers import SEAT, Seats
-from querybench.benchmark.store import RecordStore
+from querybench.benchmark.records.store import RecordStore
+from querybench.benchmark.reproduction.options import RunOptions
 
 CELLS = ["-k", "table3 and cifar10 and l2 and wrn28 and (bandits or simulator)", "--images=5", "--max-queries=80"]
 CELLS += ["--device=cpu"]
@@ -125,15 +126,15 @@ def test_a_cell_that_finished_no_image_in_its_time_takes_fewer_at_once(tmp_path,
     def out_of_time(*_):
         raise SystemExit
 
-    order = Order(preset="quick", device=torch.device("cpu"), reports=tmp_path, images=9, budget=20)
-    task = CellTask(order, simulator_cells()[5])
+    options = RunOptions(preset="quick", device=torch.device("cpu"), reports=tmp_path, images=9, budget=20)
+    task = CellTask(options, simulator_cells()[5])
     with monkeypatch.context() as patch:
         patch.setattr(runner._Loop, "_step", out_of_time)
         with pytest.raises(SystemExit):
             task()
     again = task.checkpoint().function
     again()
-    assert again.order.batch_size == again.checkpoint().function.order.batch_size == 2
+    assert again.options.batch_size == again.checkpoint().function.options.batch_size == 2
 
 
 def test_a_replacement_worker_takes_the_place_of_the_dead_one():

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from querybench.benchmark.cells import simulator_cells
-from querybench.benchmark.records import Experiment
-from querybench.benchmark.store import RecordStore, read_record
+from querybench.benchmark.papers.simulator import simulator_cells
+from querybench.benchmark.records.format import Experiment
+from querybench.benchmark.records.store import RecordStore, read_record
 from querybench.models.errors import QuerybenchError
 from tests.doubles import make_record, outcomes_of
 
@@ -20,7 +20,7 @@ ONE_CELL = "table3 and cifar10 and l2 and bandits and wrn28"
 # Notes the images that are attacked, and dies without any clean-up just before a chosen file is put in place.
 SABOTEUR = """
 import os, pathlib
-from querybench.benchmark import runner
+from querybench.benchmark.engine import runner
 
 start, replace, written = runner._Loop.__init__, pathlib.Path.replace, []
 

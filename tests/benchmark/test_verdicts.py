@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 
-from querybench.benchmark import estimates
-from querybench.benchmark.cells import Published, simulator_cells
-from querybench.benchmark.records import Grade
-from querybench.benchmark.verdicts import differences, give_verdict
+from querybench.benchmark.analysis import estimates
+from querybench.benchmark.papers.cell import Published
+from querybench.benchmark.papers.simulator import simulator_cells
+from querybench.benchmark.papers.verdicts import differences, give_verdict
+from querybench.benchmark.records.format import Grade
 from tests.doubles import make_record, outcomes_of
 
 

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from querybench.benchmark.conformance.toys import SHAPE, Linear, by_image, make_job
-from querybench.benchmark.runner import run_attack
+from querybench.benchmark.engine.runner import run_attack
 from querybench.methods.attacks.boundary import Boundary
 from querybench.methods.attacks.gls import LocalSearch
 from querybench.methods.attacks.transfer import CarliniWagner

@@ -9,7 +9,7 @@ from torch.nn.functional import normalize
 from querybench.benchmark.conformance import checks
 from querybench.benchmark.conformance.running import forms_of
 from querybench.benchmark.conformance.toys import Linear, make_job
-from querybench.benchmark.runner import run_attack
+from querybench.benchmark.engine.runner import run_attack
 from querybench.methods.attacks.simulator_controls import UnitBandits
 from querybench.methods.attacks.transfer import Transfer
 from querybench.methods.registry import all_attacks

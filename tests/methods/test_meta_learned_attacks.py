@@ -10,7 +10,7 @@ import torch
 from torch.nn.functional import mse_loss, normalize
 
 from querybench.benchmark.conformance.toys import SHAPE, Linear, PixelMap, by_image, make_job
-from querybench.benchmark.runner import run_attack
+from querybench.benchmark.engine.runner import run_attack
 from querybench.methods import copies
 from querybench.methods.copies import Copies
 from querybench.models.architectures.autoencoder import autoencoder

@@ -7,8 +7,9 @@ from safetensors.torch import load_file
 from torch.nn.functional import mse_loss, normalize
 
 from querybench.benchmark.conformance.toys import SHAPE, Linear, PixelMap, images_for
-from querybench.benchmark.presets import QUICK
-from querybench.benchmark.training import choose_pool, is_target, train
+from querybench.benchmark.reproduction.pools import choose_pool, is_target
+from querybench.benchmark.reproduction.presets import QUICK
+from querybench.benchmark.training.teachers import train
 from querybench.methods.geometry import standardised
 from querybench.methods.training import simulator
 from querybench.methods.training.autoencoder import gradient_maps, teach_autoencoder

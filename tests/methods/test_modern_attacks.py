@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from querybench.benchmark.conformance.toys import Linear, make_job
-from querybench.benchmark.runner import Job, run_attack
+from querybench.benchmark.engine.runner import Job, run_attack
 from querybench.methods.attacks.square import dipole
 from querybench.methods.registry import get_attack
 from querybench.methods.threat import Threat

@@ -4,7 +4,7 @@ import torch
 from querybench.benchmark.conformance.toys import SHAPE, Linear
 from querybench.methods.oracle import Ledger, Oracle
 from querybench.methods.registry import get_attack
-from querybench.methods.target import Target
+from querybench.methods.targets.target import Target
 from querybench.methods.threat import Threat
 from querybench.models.errors import QuerybenchError
 

@@ -9,7 +9,7 @@ import torch
 from torch.nn.functional import cross_entropy
 
 from querybench.benchmark.conformance.toys import SHAPE, Linear, by_image, make_job
-from querybench.benchmark.runner import run_attack
+from querybench.benchmark.engine.runner import run_attack
 from querybench.methods.attacks.nes import NES
 from querybench.methods.attacks.prgf import optimal_bias
 from querybench.methods.randomness import seeded_generator

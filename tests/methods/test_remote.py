@@ -13,8 +13,8 @@ import requests
 import torch
 
 from querybench.benchmark.conformance.toys import SHAPE, Linear, by_image, make_job
-from querybench.benchmark.runner import run_attack
-from querybench.benchmark.service import serving
+from querybench.benchmark.engine.runner import run_attack
+from querybench.benchmark.engine.service import serving
 from querybench.methods import remote
 from querybench.methods.remote import RemoteClassifier
 from querybench.models.datasets import DATASETS

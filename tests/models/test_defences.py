@@ -8,7 +8,7 @@ from PIL import Image
 from safetensors.torch import load_file
 from scipy import fft
 
-from querybench.benchmark.training import train
+from querybench.benchmark.training.teachers import train
 from querybench.methods.threat import Threat
 from querybench.methods.training import adversarial
 from querybench.methods.white_box import pgd_iterates

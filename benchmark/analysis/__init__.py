@@ -1,0 +1,1 @@
+"""Intervals, and comparisons of attacks on the same images."""

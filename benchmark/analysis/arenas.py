@@ -1,0 +1,63 @@
+"""An arena is one target, set of images, threat and budget. Attacks can be compared within one, and never across."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from querybench.benchmark.records.format import CHANGED, Experiment, Ingredient, Record
+
+SHARED_ROLES = ("target", "images")
+UNCOMPARED_CELLS = ("dast", "figure3")  # by their table: they have threats or settings of their own
+
+
+@dataclass(frozen=True)
+class Arena:
+    identity: str
+    records: list[Record]  # for each attack, its settings and its own networks, the latest; the very latest is last
+
+    @property
+    def experiment(self) -> Experiment:
+        """For what all of them share."""
+        return self.records[-1].experiment
+
+    def usual(self, attack: str) -> Record | None:
+        """The latest record of an attack with its published settings."""
+        found = [record for record in self.records if record.experiment.attack == attack]
+        return next((record for record in reversed(found) if not record.experiment.cell.endswith(CHANGED)), None)
+
+
+def own_networks(record: Record) -> dict[str, Ingredient]:
+    ingredients = record.experiment.ingredients
+    return {role: each for role, each in ingredients.items() if role not in (*SHARED_ROLES, "starts", "code")}
+
+
+def arenas_of(records: Iterable[Record]) -> list[Arena]:
+    """Those with more images and queries come first."""
+    groups: dict[str, dict[str, Record]] = {}
+    for record in sorted(records, key=lambda each: (*each.recency, each.experiment.key)):
+        experiment, protocol = record.experiment, record.experiment.protocol
+        if experiment.cell.startswith(UNCOMPARED_CELLS) or experiment.cell.endswith("as_released"):
+            continue
+        shared = [each.checksum for role in SHARED_ROLES if (each := experiment.ingredients.get(role))]
+        threat = experiment.norm, experiment.goal, experiment.epsilon
+        entries = groups.setdefault(
+            repr(
+                (
+                    experiment.ingredients["target"].name,
+                    shared,
+                    threat,
+                    protocol.budget,
+                    protocol.counting,
+                    protocol.seed,
+                    protocol.device_kind,
+                )
+            ),
+            {},
+        )
+        networks = [each.checksum for each in own_networks(record).values()]
+        file = code.name if (code := experiment.ingredients.get("code")) else None
+        entries[repr((experiment.attack, file, sorted(experiment.settings.items()), networks))] = record
+    arenas = [
+        Arena(identity, sorted(entries.values(), key=lambda record: record.finished_at))
+        for identity, entries in sorted(groups.items())
+    ]
+    return sorted(arenas, key=lambda arena: -len(arena.records[0].outcomes) * arena.experiment.protocol.budget)

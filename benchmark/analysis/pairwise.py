@@ -1,0 +1,39 @@
+"""Compares two attacks on the same images, with 95 % intervals."""
+
+import math
+
+import numpy as np
+from scipy import special
+
+from querybench.benchmark.analysis.estimates import CONFIDENCE, MIN_FOR_INTERVAL, Estimate, standard_error, t_quantile
+from querybench.benchmark.records.format import Record
+
+
+def costs(record: Record) -> list[int]:
+    """What each image took of the budget. A failure takes all of it, so failing on hard images is no saving."""
+    protocol = record.experiment.protocol
+    return [
+        (outcome.queries if protocol.counting == "paper" else outcome.calls) if outcome.success else protocol.budget
+        for outcome in record.outcomes
+    ]
+
+
+def cost_ratio(first: Record, second: Record) -> Estimate:
+    """The ratio of the mean costs, with a paired t interval for its logarithm by the delta method."""
+    ours, theirs = np.array(costs(first)), np.array(costs(second))
+    ratio = float(ours.mean() / theirs.mean())
+    if len(ours) < MIN_FOR_INTERVAL:
+        return Estimate(ratio, None)
+    error = standard_error(ours / ours.mean() - theirs / theirs.mean())
+    factor = math.exp(t_quantile(len(ours)) * error)
+    return Estimate(ratio, (ratio / factor, ratio * factor))
+
+
+def success_gain(first: Record, second: Record) -> Estimate:
+    """The difference of the success rates in points, with Bonett and Price's interval for paired proportions."""
+    pairs = [(ours.success, theirs.success) for ours, theirs in zip(first.outcomes, second.outcomes, strict=True)]
+    wins, losses = pairs.count((True, False)), pairs.count((False, True))
+    won, lost = (wins + 1) / (len(pairs) + 2), (losses + 1) / (len(pairs) + 2)
+    margin = special.ndtri((1 + CONFIDENCE) / 2) * math.sqrt((won + lost - (won - lost) ** 2) / (len(pairs) + 2))
+    interval = 100 * max(won - lost - margin, -1), 100 * min(won - lost + margin, 1)
+    return Estimate(100 * (wins - losses) / len(pairs), interval)

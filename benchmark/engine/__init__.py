@@ -1,0 +1,1 @@
+"""From a job to a record. Table cells and users' models both run here."""

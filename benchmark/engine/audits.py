@@ -1,0 +1,68 @@
+"""Two checks on a defended target that the paper lacks. Neither goes through the oracle or counts against an attack."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from querybench.benchmark.engine.devices import explaining_memory
+from querybench.benchmark.engine.runner import Job
+from querybench.benchmark.records.format import Audit, Outcome
+from querybench.methods.randomness import Noise, Streams
+from querybench.methods.targets.precision import true_float32
+from querybench.methods.targets.target import Target
+from querybench.methods.white_box import pgd_iterates
+from querybench.models.datasets.images import to_unit_range
+
+PGD_STEPS = 20
+PGD_STEP_SHARE = 1 / 4  # of ε
+PGD_BATCH = 50  # Gradients need the activations of the whole network.
+
+
+def audit(job: Job, outcomes: Sequence[Outcome]) -> Audit:
+    """`job` is untargeted, and its attack checks for success once in every step that the budget allows."""
+    with true_float32(job.device), explaining_memory():
+        white_box = int(white_box_successes(job).sum())
+        if not Target(job.classifier, job.batching.pass_size).randomised:
+            return Audit(white_box_successes=white_box)
+        # An image that fell early was spared the later checks, but the attack's success rate is for all of them.
+        checks = max(outcome.steps - (not outcome.success) for outcome in outcomes)
+        by_luck = int(resend_successes(job, checks).sum())
+    return Audit(white_box_successes=white_box, resends=checks, resend_successes=by_luck)
+
+
+def _target(job: Job, purpose: str) -> Target:
+    return Target(job.classifier, job.batching.pass_size, Streams(job.seed, purpose, job.images.ids, job.device))
+
+
+def resend_successes(job: Job, checks: int) -> Tensor:
+    """Which clean images get at least one wrong answer when they are sent `checks` times."""
+    target, images = _target(job, "resend"), job.images.to(job.device)
+    clean, fallen = to_unit_range(images.pixels), torch.zeros_like(images.labels, dtype=torch.bool)
+    for _ in range(checks):
+        if len(rows := (~fallen).nonzero().flatten()):
+            fallen[rows] = target(clean[rows], rows).argmax(-1) != images.labels[rows]
+    return fallen
+
+
+def white_box_successes(job: Job) -> Tensor:
+    """Which images PGD fools at any step from a random start. Gradients go straight through purifiers."""
+    batches = torch.arange(len(job.images)).split(min(PGD_BATCH, job.batching.pass_size))
+    return torch.cat([_white_box_batch(job, rows) for rows in batches])
+
+
+def _white_box_batch(job: Job, rows: Tensor) -> Tensor:
+    target, images = _target(job, "white box"), job.images[rows].to(job.device)
+    clean, threat = to_unit_range(images.pixels), job.threat
+    noise = Noise(Streams(job.seed, "start", job.images.ids, job.device).of(rows), clean.shape[1:])
+    start = threat.epsilon * (2 * noise.uniform() - 1)
+    iterates = pgd_iterates(
+        lambda pixels: target.with_gradients(pixels, rows),
+        threat,
+        clean,
+        images.labels,
+        start=threat.project(clean + start, clean),
+        steps=PGD_STEPS,
+        step_size=PGD_STEP_SHARE * threat.epsilon,
+    )
+    return torch.stack([target(iterate, rows).argmax(-1) != images.labels for iterate in iterates]).any(0)

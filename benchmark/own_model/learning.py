@@ -1,0 +1,156 @@
+"""Trains an attack's own network for a user's model, by the recipes of the bundled small ones.
+
+The weights are kept under a name that stands for all that they depend on, so each is trained once.
+"""
+
+import hashlib
+import math
+import shutil
+from collections.abc import Callable
+from dataclasses import replace
+
+import torch
+from filelock import FileLock
+from torch import nn
+
+from querybench.benchmark.engine.plan import Described
+from querybench.benchmark.own_model.victim import Victim
+from querybench.benchmark.records.format import Grade
+from querybench.benchmark.training.provenance import describe_model
+from querybench.benchmark.training.stealing.theft import Theft
+from querybench.benchmark.training.teachers import TEACHERS
+from querybench.methods.threat import Threat
+from querybench.models.architectures.any_shape import OnPaddedImages, OnThumbnails
+from querybench.models.architectures.dast_classifiers import mnist_network
+from querybench.models.architectures.patchnet import PatchNet
+from querybench.models.architectures.resnet import cifar_resnet
+from querybench.models.classifier import NO_PREPROCESSING, Classifier
+from querybench.models.datasets.images import Images
+from querybench.models.datasets.mnist import MNIST
+from querybench.models.ensemble import members_of
+from querybench.models.registry import Model
+from querybench.models.training.history import History
+from querybench.models.training.loop import fit
+from querybench.models.training.recipe import Recipe
+from querybench.models.training.trained_weights import Trained, TrainingReport, save_trained
+from querybench.models.training.trainer import Course
+from querybench.models.weights import Untrained
+from querybench.models.zoo import quick, quick_dast
+
+STOLEN = "dast_substitute"
+FROM_POOL = ("simulator", "vanilla_simulator", "random_simulator", "autoencoder")
+TASK_VALUES = 2**21  # of the images that one task, or one attack that makes tasks, holds at a time
+
+
+def learn_from_pool(
+    role: str, victim: Victim, threat: Threat, pool: Described, images: Images, steps: int | None
+) -> Described:
+    """From the surrogates' answers on the attacker's own images. The victim is never asked."""
+    classes, values = victim.reading.classes, math.prod(victim.sizing.shape)
+    at_once = max(2, TASK_VALUES // values)
+    title = f"small {role.replace('_', ' ')}"
+
+    def build() -> nn.Module:
+        return OnPaddedImages(quick.AUTOENCODER()) if role == "autoencoder" else OnThumbnails(PatchNet(classes))
+
+    if role == "random_simulator":
+        return _load(_model(role, title, build, Untrained(build)), victim.device)
+    simulator = quick.VANILLA_RECIPE if role == "vanilla_simulator" else quick.SIMULATOR_RECIPE
+    recipe: Recipe = replace(
+        simulator, norm=threat.norm, goal=threat.goal, images_per_attack=min(simulator.images_per_attack, at_once)
+    )
+    if role == "autoencoder":
+        usual = quick.AUTOENCODER_RECIPE
+        recipe = replace(usual, images_per_task=min(usual.images_per_task, at_once))
+
+    def train(student: Classifier, weights: Trained, steps: int) -> None:
+        teachers = members_of(pool.classifier)
+        course = Course(student=student, images=images.to(victim.device), classes=classes, pool=teachers, steps=steps)
+        checkpoint = weights.path_for(steps).with_suffix(".checkpoint")
+        fit(student, TEACHERS[type(recipe)](recipe, course), steps, checkpoint=checkpoint, identity="", title=title)
+
+    recipe = replace(recipe, pool=(pool.ingredient.name,))
+    return _trained(role, title, build, recipe, (pool.ingredient.checksum, images.checksum), steps, victim, train)
+
+
+def steal_substitute(victim: Victim, steps: int | None) -> Described:
+    classes, shape = victim.reading.classes, victim.sizing.shape
+    usual = quick_dast.SUBSTITUTE_RECIPE
+    batch_size = max(1, usual.batch_size // classes) * classes  # Each class has a branch of the generator.
+    recipe = replace(
+        usual,
+        access="labels" if victim.reading.kind == "labels" else "scores",
+        pool=("the target",),
+        generator="resized",
+        batch_size=batch_size,
+        steps=max(1, usual.steps * usual.batch_size // batch_size),
+    )
+
+    def build() -> nn.Module:
+        if (shape, classes) == (MNIST.shape, MNIST.classes):
+            return mnist_network(convolutions=4)
+        return OnThumbnails(cifar_resnet(classes, depth=8, stem_stride=2))
+
+    def train(student: Classifier, weights: Trained, steps: int) -> History:
+        folder = weights.path_for(steps).with_suffix(".unfinished")
+        theft = Theft(recipe, steps, student, victim, victim.ingredient.checksum, folder, victim.pass_size)
+        theft.train(shape, classes, "DaST's substitute")
+        return theft.conclude(theft.monitor.periods())
+
+    title = f"small substitute, by DaST-{'L' if recipe.access == 'labels' else 'P'} with the slim generator"
+    return _trained(STOLEN, title, build, recipe, (victim.ingredient.checksum, str(shape)), steps, victim, train)
+
+
+def _model(name: str, title: str, build: Callable[[], nn.Module], weights: Trained | Untrained) -> Model:
+    return Model(
+        name=name,
+        title=title,
+        dataset=None,
+        build=build,
+        preprocessing=quick_dast.CENTRED if name.startswith(STOLEN) else NO_PREPROCESSING,
+        weights=weights,
+        licence="yours",
+        is_classifier=name.startswith(STOLEN),
+        seed=1,
+    )
+
+
+def _load(model: Model, device: torch.device) -> Described:
+    loaded = model.load(device)
+    return Described(loaded.classifier, describe_model(loaded, Grade.STAND_IN))
+
+
+def _trained(
+    role: str,
+    title: str,
+    build: Callable[[], nn.Module],
+    recipe: Recipe,
+    sources: tuple[str, ...],
+    steps: int | None,
+    victim: Victim,
+    train: Callable[[Classifier, Trained, int], History | None],
+) -> Described:
+    whole = recipe.total_steps(0)
+    steps = min(steps or whole, whole)
+    digest = hashlib.sha256(f"{recipe} {sources} {steps}".encode()).hexdigest()[:16]
+    weights = Trained(f"{role}_{digest}", recipe)
+    model, path = _model(weights.name, title, build, weights), weights.path_for(steps)
+    with FileLock(path.with_suffix(".lock")):
+        if not path.exists():
+            student = model.untrained().to(victim.device)
+            with torch.enable_grad():
+                history = train(student, weights, steps)
+            report = TrainingReport(
+                steps=steps,
+                recipe_steps=whole,
+                recipe=repr(recipe),
+                training_set=" ".join(sources),
+                clean_accuracy=None,
+                history=history,
+            )
+            save_trained(
+                path, {key: value.cpu().contiguous() for key, value in student.network.state_dict().items()}, report
+            )
+            path.with_suffix(".checkpoint").unlink(missing_ok=True)
+            shutil.rmtree(path.with_suffix(".unfinished"), ignore_errors=True)
+    return _load(model, victim.device)

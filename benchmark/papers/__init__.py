@@ -1,0 +1,1 @@
+"""The two papers as data: cells, published figures, claims, and the verdicts on them."""

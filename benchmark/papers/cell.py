@@ -1,0 +1,146 @@
+"""A cell is a named configuration with its published figures."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import ClassVar
+
+from querybench.benchmark.papers.titles import TITLES
+from querybench.methods.vocabulary import PUBLISHED_EPSILON, Counting, Goal, Norm
+
+PUBLISHED_FOLDER = Path(__file__).parent / "published"
+PUBLISHED_IMAGES = 1_000
+PUBLISHED_BUDGET = 10_000
+DEFENCES = ("comdefend", "pcl", "feature_distillation", "adv_train")
+
+
+@dataclass(frozen=True, eq=False)
+class Paper:
+    title: str
+    images: int
+    budget: int | None  # None if it sets none
+
+
+SIMULATOR_PAPER = Paper(
+    "Simulating Unknown Target Models for Query-Efficient Black-box Attacks (CVPR 2021)",
+    PUBLISHED_IMAGES,
+    PUBLISHED_BUDGET,
+)
+
+
+@dataclass(frozen=True)
+class Published:
+    success_rate: float  # per cent
+    mean_queries: float | None = None  # this and the median are over the successes
+    median_queries: int | None = None
+    max_queries: int | None = None
+    distance: float | None = None  # the mean ℓ₂ distance over all attempts
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cell:
+    paper: ClassVar[Paper] = SIMULATOR_PAPER
+    block_kind: ClassVar[str] = "Norm"  # what divides its table into blocks, besides the dataset
+    pictured: ClassVar[bool] = False  # whether its page shows the first images
+
+    table: str
+    dataset: str
+    norm: Norm
+    goal: Goal
+    attack: str
+    target: str
+    published: Published | None
+    counting: Counting = "paper"
+    as_released: bool = False
+    change: tuple[str, int] | None = None  # one of the attack's settings, and its value in an ablation
+
+    @property
+    def words(self) -> tuple[str, ...]:
+        words = [self.table, self.dataset, self.norm, self.goal, self.attack, self.target]
+        words += [] if self.counting == "paper" else [self.counting]
+        words += ["{}_{}".format(*self.change)] if self.change else []
+        return tuple(words)
+
+    @property
+    def name(self) -> str:
+        return "-".join(self.words) + ("-as_released" if self.as_released else "")
+
+    @property
+    def full_budget(self) -> int:
+        return PUBLISHED_BUDGET
+
+    @property
+    def defended(self) -> bool:
+        return self.target in DEFENCES
+
+    @property
+    def epsilon(self) -> float:
+        # The authors' constant is a hair under 8/255, which matters only to a defence that truncates to 8 bits.
+        return 0.031372 if self.target == "feature_distillation" else PUBLISHED_EPSILON[self.norm]
+
+    @property
+    def own_settings(self) -> dict[str, float]:
+        """Where the cell departs from the attack's settings for its dataset and threat. `docs/defences.md` says why."""
+        match self.attack, self.dataset, self.target:
+            case "nes", _, _ if self.defended:
+                return {"free_check": True}
+            case "meta", "tinyimagenet", "comdefend" | "feature_distillation":
+                return {"interval": 5}
+            case attack, _, "feature_distillation" if attack.startswith(("bandits", "simulator")):
+                return {"step_size": 0.0039215}
+            case "simulator" | "simulator_frozen" | "simulator_schedule", _, "adv_train":
+                return {"max_steps": 20_000}
+        return dict([self.change]) if self.change else {}
+
+    @property
+    def aims_at_random(self) -> bool:
+        """Whether each image's wanted class is drawn. Otherwise it is the one after its own."""
+        return False
+
+    @property
+    def has_published_settings(self) -> bool:
+        return True
+
+    def network(self, role: str) -> str:
+        """The paper's network in a role, such as the target or the surrogate."""
+        # The defended targets are ResNets, so their attackers must not have learnt from one.
+        pool = "_no_resnet" if self.defended else ""
+        special = {
+            "target": self.target,
+            "surrogate": "resnet101" if self.dataset == "tinyimagenet" else "resnet110",
+            "simulator": f"simulator_{self.norm}_{self.goal}{pool}",
+            "autoencoder": f"autoencoder{pool}",
+        }
+        return special.get(role, role)
+
+    @property
+    def images_title(self) -> str:
+        """Tells its images from those of the table's other cells."""
+        return f"images for {TITLES[self.target]}"
+
+    @property
+    def attack_title(self) -> str:
+        beside_m3 = (self.table, self.attack) == ("table4", "simulator")
+        return TITLES[self.attack] + (" (m=5)" if beside_m3 else "") + (", as released" if self.as_released else "")
+
+    @property
+    def block(self) -> tuple[str, str]:
+        return TITLES[self.dataset], TITLES[self.norm]
+
+    @property
+    def column(self) -> str:
+        return TITLES[self.target]
+
+    @property
+    def slips(self) -> list[str]:
+        """What is amiss with the published figure, by the paper's own account."""
+        return []
+
+    @property
+    def readings(self) -> tuple["Cell", ...]:
+        """The cell as the paper has it, and then as the authors' code has it where that is another attack.
+
+        Nobody knows which of the two gave the published figures.
+        """
+        as_written = replace(self, as_released=False)
+        has_two = self.published is not None and self.attack in ("simulator", "simulator_m3")
+        return (as_written, replace(self, as_released=True)) if has_two else (as_written,)

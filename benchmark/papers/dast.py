@@ -1,0 +1,130 @@
+"""The six tables of the DaST paper."""
+
+import csv
+import math
+from dataclasses import dataclass
+from functools import cache
+from typing import ClassVar, cast
+
+from querybench.benchmark.papers.cell import PUBLISHED_FOLDER, Cell, Paper, Published
+from querybench.benchmark.papers.titles import TITLES
+from querybench.methods.vocabulary import Goal, transfer_epsilon
+
+DAST = Paper("Data-free Substitute Training for Adversarial Attacks (DaST, CVPR 2020)", images=10_000, budget=None)
+# The paper compares at "similar distance", and gives no rule for stopping. This is DaST-L's distance in that table.
+BOUNDARY_RADIUS = 4.72
+QUERY_ATTACK_BUDGET = 20_000  # enough for all 150 rounds of the local search
+
+# Of the substitutes on the test set, in per cent, by method, substitute and target. The text gives only these.
+PUBLISHED_ACCURACY = {
+    ("dast_p", "large", "medium"): 97.82,
+    ("dast_l", "large", "medium"): 83.95,
+    ("dast_p", "resnet50", "vgg16"): 25.15,
+    ("dast_l", "resnet50", "vgg16"): 20.35,
+    ("dast_p", "large", "azure"): 79.35,
+    ("dast_l", "large", "azure"): 90.75,
+}
+# Each applies to the cells that have all of its words.
+SLIPS = {
+    "dast1 targeted dast_p fgsm": "This repeats Table 2's cell for the medium network. The text implies 23.93 (5.45).",
+    "dast2 untargeted large cw": "This repeats the targeted cell. The text implies Table 1's 27.35 (2.74).",
+    "dast2 fgsm": "The large network's distance is 5.4 and the others' 4.4 to 4.5, so the distortions are not equal.",
+    "dast3 pretrained": "The baseline is the large network in the caption, and ResNet-50 in the text, which we follow.",
+    "dast3 bim": "DaST's distances are larger than the baseline's, so the distortions are not equal.",
+    "dast3 pgd": "DaST's distances are larger than the baseline's, so the distortions are not equal.",
+    "dast3 targeted cw": "This is twice the untargeted rate at 2.7 times the distance, so its settings must differ.",
+    "dast4 untargeted vgg13 fgsm": "This is 100 minus the BIM cell, and below the targeted rate: probably a slip.",
+    "dast4 targeted resnet50 fgsm": "The text calls this the best targeted FGSM. The table has it best untargeted.",
+    "dast4 bim": "The distances vary with the substitute, so the distortions are not equal.",
+    "dast4 cw": "The distances vary with the substitute, so the distortions are not equal.",
+    "dast5 targeted pretrained pgd": "This rate equals the BIM cell's, and looks like a copy of it.",
+    "dast6 dast_p": "This is Table 5's FGSM rate. Its BIM rate is 96.42, and the distance is BIM's.",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class DastCell(Cell):
+    """`attack` crafts on `substitute`, which `method` made. Table 6's two query attacks have no substitute."""
+
+    paper: ClassVar[Paper] = DAST
+    block_kind: ClassVar[str] = "Goal"
+    pictured: ClassVar[bool] = True
+
+    method: str
+    substitute: str | None
+
+    @property
+    def words(self) -> tuple[str, ...]:
+        crafting = (self.substitute, self.attack) if self.substitute else ()
+        return self.table, self.dataset, self.target, self.goal, self.method, *crafting
+
+    @property
+    def epsilon(self) -> float:
+        if self.norm == "linf":
+            return transfer_epsilon(self.dataset, self.attack)
+        return BOUNDARY_RADIUS if self.attack == "boundary" else math.inf
+
+    @property
+    def full_budget(self) -> int:
+        return QUERY_ATTACK_BUDGET if self.table == "dast6" else 1
+
+    @property
+    def has_published_settings(self) -> bool:
+        return self.dataset == "mnist" and self.substitute is not None
+
+    @property
+    def aims_at_random(self) -> bool:
+        return self.goal == "targeted"
+
+    def network(self, role: str) -> str:
+        if role == "target":
+            return f"dast_{self.target}"
+        stolen = f"{self.method}_{self.substitute}_vs_{self.target}"
+        return f"dast_{self.substitute}" if self.method == "pretrained" else stolen
+
+    @property
+    def images_title(self) -> str:
+        return f"images, {self.goal}"
+
+    @property
+    def attack_title(self) -> str:
+        if self.table != "dast6":
+            return TITLES[self.attack]
+        return TITLES[self.method] + (f", {TITLES[self.attack]}" if self.substitute else "")
+
+    @property
+    def block(self) -> tuple[str, str]:
+        return TITLES[self.dataset], self.goal
+
+    @property
+    def column(self) -> str:
+        if self.table == "dast6":
+            return TITLES[self.target]
+        return TITLES[self.substitute if self.substitute and self.table in ("dast2", "dast4") else self.method]
+
+    @property
+    def slips(self) -> list[str]:
+        return [text for words, text in SLIPS.items() if set(words.split()) <= set(self.words)]
+
+
+@cache
+def dast_cells() -> tuple[DastCell, ...]:
+    with (PUBLISHED_FOLDER / "dast.csv").open(encoding="utf-8", newline="") as file:
+        return tuple(
+            DastCell(
+                table=row["table"],
+                dataset=row["dataset"],
+                norm="linf" if row["crafter"] in ("fgsm", "bim", "pgd") else "l2",
+                goal=cast(Goal, row["goal"]),
+                attack=row["crafter"] or row["method"],
+                target=row["target"],
+                method=row["method"],
+                substitute=row["substitute"] or None,
+                published=Published(
+                    float(row["success_rate"]),
+                    mean_queries=float(row["avg_queries"]) if row["avg_queries"] else None,
+                    distance=float(row["l2_distance"]),
+                ),
+            )
+            for row in csv.DictReader(file)
+        )

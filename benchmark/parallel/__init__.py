@@ -1,0 +1,1 @@
+"""Runs cells in other processes and on other machines."""

@@ -1,0 +1,89 @@
+"""Runs stages of jobs one after another, on Slurm or on this machine."""
+
+import os
+import shlex
+import subprocess
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import cycle
+from typing import Any
+
+import submitit
+import torch
+
+from querybench.benchmark.parallel.cluster.tasks import CellTask, Task
+from querybench.benchmark.reproduction.options import RunOptions
+from querybench.models.errors import QuerybenchError
+
+REQUEUES = 100  # after running out of time; a Simulator trains for days
+NO_TIME_LIMIT = 10**7  # minutes
+MEMORY = {"cpu": "8G", "cuda": "32G"}
+
+
+@dataclass(frozen=True)
+class Cluster:
+    kind: str  # slurm or local
+    minutes: int
+    parallel: int | None
+    sbatch: dict[str, str]
+
+
+Stages = tuple[Sequence[Task | CellTask], ...]  # preparation, cells and rendering
+Sent = list[tuple[Task | CellTask, "submitit.Job[Any]"]]
+
+
+def send_to_slurm(stages: Stages, options: RunOptions, cluster: Cluster) -> Sent:
+    kind = options.device.type
+    # Some sites refuse a job without a GPU on their GPU partitions, so the brief rendering gets one too.
+    resources: dict[str, object] = {"cpus-per-task": options.threads or (1 if kind == "cpu" else 4), "requeue": True}
+    resources |= {} if any(name.startswith("mem") for name in cluster.sbatch) else {"mem": MEMORY[kind]}
+    resources |= {} if kind == "cpu" or any(name.startswith("gpus") for name in cluster.sbatch) else {"gres": "gpu:1"}
+    resources |= cluster.sbatch
+    sent: Sent = []
+    with ExitStack() as undo:
+        for tasks in filter(None, stages):
+            executor = submitit.SlurmExecutor(options.reports / "jobs", max_num_timeout=REQUEUES)
+            executor.update_parameters(
+                job_name="querybench",
+                time=cluster.minutes,
+                array_parallelism=cluster.parallel or 64,
+                stderr_to_stdout=True,
+                additional_parameters=resources,
+            )
+            jobs = executor.submit_array(tasks)
+            sent += zip(tasks, jobs, strict=True)
+            number = jobs[0].job_id.partition("_")[0]
+            undo.callback(subprocess.run, ["scancel", number])
+            print(f"Job {number}: {tasks[0].title}{f' and {len(tasks) - 1} more' if tasks[1:] else ''}")
+            # Even if it fails: the cells that lack nothing can still run, and what they give can be rendered.
+            resources = resources | {"dependency": f"afterany:{number}"}
+        undo.pop_all()
+    return sent
+
+
+def run_locally(stages: Stages, options: RunOptions, cluster: Cluster, device: torch.device) -> Sent:
+    """submitit's local executor knows no dependencies and starts a job at once, so the waiting is done here."""
+    executor = submitit.LocalExecutor(options.reports / "jobs")
+    executor.update_parameters(timeout_min=NO_TIME_LIMIT, stderr_to_stdout=True)
+    # The executor replaces this variable, which may be all that keeps a user off other people's GPUs.
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(torch.cuda.device_count())))).split(",")
+    gpus = [""] if device.type == "cpu" else visible if device.index is None else [visible[device.index]]
+    sent: Sent = []
+    for tasks in stages:
+        for first in range(0, len(tasks), size := cluster.parallel or 1):
+            for task, gpu in zip(tasks[first : first + size], cycle(gpus)):
+                executor.update_parameters(setup=[f"export CUDA_VISIBLE_DEVICES={shlex.quote(gpu)}"])
+                sent.append((task, executor.submit(task)))
+            for _, job in sent:
+                job.wait()
+    return sent
+
+
+def wait_for(jobs: Sent) -> None:
+    if failed := [(task, job) for task, job in jobs if job.exception()]:
+        task, job = failed[0]
+        raise QuerybenchError(
+            f"Jobs that failed: {len(failed)}. The first is {task.title}, whose log is {job.paths.stdout}. "
+            "The same command sends what is unfinished again."
+        )

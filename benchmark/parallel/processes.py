@@ -1,0 +1,61 @@
+"""Processes that work through a run's cells from the other end.
+
+A cell has one thread, so on a CPU several run side by side. A helper only writes records. The run reads them when it
+gets there, and does itself whatever a helper left or failed at.
+"""
+
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from multiprocessing.connection import wait
+
+from filelock import Timeout
+
+from querybench.benchmark.engine.recording import complete
+from querybench.benchmark.papers.cell import Cell
+from querybench.benchmark.records.store import RecordStore
+from querybench.benchmark.reproduction.options import RunOptions
+from querybench.benchmark.reproduction.presets import QUICK, QUICK_IMAGES
+from querybench.models.errors import USER_ERRORS
+
+MIN_IMAGES = 70  # in all the cells. With fewer, starting PyTorch again is not worth it.
+MAX_PROCESSES = 4
+
+
+@contextmanager
+def sharing_cells(options: RunOptions, cells: list[Cell], cores: int) -> Iterator[None]:
+    """Only under the quick preset, whose models are small enough for each process to hold its own."""
+    worthwhile = options.preset == QUICK.name and len(cells) * (options.images or QUICK_IMAGES) >= MIN_IMAGES
+    processes = min(cores // (options.threads or 1), MAX_PROCESSES, len(cells))
+    with ExitStack() as cleanup:
+        for _ in range(processes - 1 if worthwhile and options.device.type == "cpu" else 0):
+            helper = multiprocessing.get_context("spawn").Process(
+                target=_help, args=(options, cells[::-1]), daemon=True
+            )
+            helper.start()
+            cleanup.callback(helper.join)
+            cleanup.callback(helper.terminate)
+        yield
+
+
+def _help(options: RunOptions, cells: list[Cell]) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # On Ctrl-C the run ends its helpers.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # This lets a half-written file be removed.
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    with options.planner(lambda _: None) as planner:
+        for cell in cells:
+            with suppress(Timeout, *USER_ERRORS):
+                plan = planner.plan(cell)
+                with RecordStore(options.reports).open(plan.experiment, on_wait=None) as draft:
+                    if not draft.finished():
+                        complete(plan, draft, lambda _: None)
+
+
+def _end_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        wait([parent.sentinel])
+        os.kill(os.getpid(), signal.SIGTERM)

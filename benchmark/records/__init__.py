@@ -1,0 +1,1 @@
+"""The format of a record, and its folder."""

@@ -1,0 +1,72 @@
+"""Works out what a selection of cells lacks, and gets it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+
+from querybench.benchmark.papers.cell import Cell
+from querybench.benchmark.reproduction.pools import choose_pool, train_on
+from querybench.benchmark.reproduction.presets import Candidate, Preset, best_obtainable, networks_of
+from querybench.benchmark.training.costs import training_seconds, weight_bytes
+from querybench.models.datasets import DATASETS
+from querybench.models.parts import Parts, parts_of
+from querybench.models.training.recipe import SubstituteRecipe
+from querybench.models.training.trained_weights import Trained
+from querybench.models.training.trainer import Training
+
+
+@dataclass(frozen=True, kw_only=True)
+class Need:
+    name: str
+    grade: str = ""
+    size: int  # bytes on disk
+    action: str = "ready"  # or download, or train
+    seconds: float = 0
+    meet: Callable[[], object] = lambda: None
+
+
+def find_needs(cells: list[Cell], preset: Preset, images: int | None, device: torch.device) -> list[Need]:
+    """Each need comes after those that it depends on."""
+    needs: dict[str, Need] = {}
+    for dataset in dict.fromkeys(cell.dataset for cell in cells):
+        own = [cell for cell in cells if cell.dataset == dataset]
+        networks = dict.fromkeys(name for cell in own for name in networks_of(cell).values())
+        found = (
+            [_dataset_need(dataset)] if any(preset.images_for(cell, images)[0].needs_dataset for cell in own) else []
+        )
+        for network in networks:
+            found += _model_needs(best_obtainable(preset.candidates(network, dataset)), device)
+        for need in found:
+            needs.setdefault(need.name, need)
+    return list(needs.values())
+
+
+def _dataset_need(name: str) -> Need:
+    dataset = DATASETS[name]
+    if dataset.on_disk():
+        return Need(name=dataset.title, size=dataset.bytes)
+    return Need(name=dataset.title, size=dataset.bytes, action="download", meet=partial(dataset.load, "test"))
+
+
+def _model_needs(candidate: Candidate, device: torch.device) -> Iterator[Need]:
+    model = candidate.model
+    if isinstance(model.weights, Parts):
+        for part in parts_of(model):
+            yield from _model_needs(Candidate(part, candidate.grade), device)
+        return
+    need = partial(Need, name=model.name, grade=candidate.grade, size=weight_bytes(model))
+    if model.weights.complete():
+        yield need()
+    elif not isinstance(model.weights, Trained):
+        yield need(action="download", meet=model.load)
+    else:
+        training = Training.of(model)
+        pool = choose_pool(training)
+        if not isinstance(training.weights.recipe, SubstituteRecipe):
+            yield _dataset_need(training.dataset)
+        for member in pool:
+            yield from _model_needs(member, device)
+        seconds = training_seconds(training, [member.model for member in pool], device)
+        yield need(action="train", seconds=seconds, meet=partial(train_on, training, pool, device))

@@ -1,0 +1,1 @@
+"""Trains networks, and says beforehand what that costs."""

@@ -1,0 +1,78 @@
+"""What a training costs: in passes, and in time, by timing its networks on this device."""
+
+import time
+from collections.abc import Callable
+from functools import cache, partial
+
+import torch
+from torch import Tensor, nn
+
+from querybench.models.architectures.generators import GENERATORS
+from querybench.models.datasets import DATASETS
+from querybench.models.defences.comdefend import Codec
+from querybench.models.registry import Model, get_model
+from querybench.models.training.recipe import SubstituteRecipe
+from querybench.models.training.trainer import Training
+from querybench.models.weights import build_seeded
+
+TIMED_BATCH = {"cpu": 8, "cuda": 16}  # DenseNet-190 needs a third of a GiB for each image
+TIMED_SECONDS = 0.2
+
+
+@cache
+def _seconds_per_image(name: str, device: torch.device, *, backward: bool) -> float:
+    model = get_model(name)
+    network, shape = model.untrained().to(device).train(backward), DATASETS[str(model.dataset)].shape
+    images = torch.linspace(0, 1, shape[-1], device=device).repeat(TIMED_BATCH[device.type], *shape[:2], 1)
+    if isinstance(codec := network.network, Codec):  # Its own forward pass has no gradient.
+        network.network = nn.Sequential(codec.encoder, codec.decoder)
+
+    return _seconds(lambda: network(images), device, backward=backward) / len(images)
+
+
+@cache
+def _generator_seconds_per_image(kind: str, name: str, device: torch.device) -> float:
+    dataset, per_class = DATASETS[name], TIMED_BATCH[device.type] // 4
+    generator = build_seeded(partial(GENERATORS[kind], dataset.classes, dataset.shape)).to(device)
+    return _seconds(lambda: generator(per_class), device, backward=True) / per_class / dataset.classes
+
+
+def _seconds(compute: Callable[[], Tensor], device: torch.device, *, backward: bool) -> float:
+    def one_pass() -> None:
+        with torch.set_grad_enabled(backward):
+            total = compute().sum()
+        if backward:
+            total.backward()
+        total.item()  # Waits for a GPU.
+
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):  # Dropout draws numbers.
+        one_pass()  # The first sets up kernels and buffers.
+        passes, start = 0, time.perf_counter()
+        while (elapsed := time.perf_counter() - start) < TIMED_SECONDS or not passes:
+            one_pass()
+            passes += 1
+    return elapsed / passes
+
+
+def training_seconds(training: Training, pool: list[Model], device: torch.device) -> float:
+    """The recipe's passes through each network, at the speed measured here. All else is left out."""
+    workload = training.weights.recipe.workload
+    per_step = workload.own * _seconds_per_image(training.model.name, device, backward=True)
+    for images, backward in ((workload.pool_forward, False), (workload.pool_backward, True)):
+        if images:
+            per_step += images * sum(_seconds_per_image(m.name, device, backward=backward) for m in pool) / len(pool)
+    if isinstance(recipe := training.weights.recipe, SubstituteRecipe):
+        per_step += recipe.batch_size * _generator_seconds_per_image(recipe.generator, training.dataset, device)
+    return training.steps * per_step
+
+
+def weight_bytes(model: Model) -> int:
+    with torch.device("meta"):
+        return sum(tensor.nbytes for tensor in model.build().state_dict().values())
+
+
+def describe_duration(seconds: float) -> str:
+    for unit, length in (("days", 86_400), ("hours", 3_600)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:,.0f} {unit}"
+    return f"{max(1, seconds / 60):.0f} min"

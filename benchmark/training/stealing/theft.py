@@ -1,0 +1,119 @@
+"""The whole of one training: the target behind an oracle, DaST, the choice of a period, and the weights file."""
+
+import hashlib
+import shutil
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import cast
+
+import torch
+from torch import Tensor
+
+from querybench.benchmark.engine.service import serving
+from querybench.benchmark.training.stealing.account import AccountedTarget
+from querybench.benchmark.training.stealing.assessment import Assessment
+from querybench.benchmark.training.stealing.monitor import CollapseError, Monitor
+from querybench.methods.oracle import Ledger, Oracle
+from querybench.methods.targets.target import Target
+from querybench.methods.training.dast import teach_substitute
+from querybench.models.architectures.generators import Shape
+from querybench.models.classifier import Classifier
+from querybench.models.datasets import DATASETS
+from querybench.models.errors import QuerybenchError
+from querybench.models.pictures import encode_row
+from querybench.models.registry import LoadedModel
+from querybench.models.training.history import History, Period
+from querybench.models.training.loop import fit
+from querybench.models.training.recipe import SubstituteRecipe
+from querybench.models.training.trained_weights import Trained
+from querybench.models.training.trainer import Training
+
+SHOWN_BRANCHES = 20
+
+
+@dataclass
+class Theft:
+    recipe: SubstituteRecipe
+    steps: int
+    substitute: Classifier
+    classifier: Callable[[Tensor], Tensor]
+    checksum: str  # of the classifier
+    folder: Path  # for all that an interrupted training needs to go on
+    pass_size: int
+    monitor: Monitor = field(init=False)
+    _target: AccountedTarget = field(init=False)
+
+    def train(self, shape: Shape, classes: int, title: str) -> None:
+        recipe, identity = self.recipe, f"{self.recipe} {self.checksum}"
+        device = next(self.substitute.parameters()).device
+        self.folder.mkdir(exist_ok=True)
+        account = self.folder / f"calls-{hashlib.sha256(identity.encode()).hexdigest()[:16]}.txt"
+        self._target = AccountedTarget(self.classifier, self.pass_size, account)
+        ledger = Ledger.open(1, self.steps * recipe.batch_size, "paper", device)
+        oracle = Oracle(self._target, classes, ledger, torch.zeros(1, dtype=torch.long, device=device), recipe.access)
+        self.monitor = Monitor(self.substitute, classes, self.steps, self.folder)
+        lesson = teach_substitute(recipe, self.substitute, oracle, shape, self.monitor)
+        lesson = replace(lesson, own_state=lesson.own_state | {"counts": self.monitor.counts})
+        with suppress(CollapseError):
+            fit(
+                self.substitute,
+                lesson,
+                self.steps,
+                checkpoint=self.folder / "checkpoint",
+                identity=identity,
+                title=title,
+            )
+        self.substitute.eval()
+
+    def conclude(self, periods: list[Period]) -> History:
+        """Give the substitute the weights of the period that is kept."""
+        kept = self._choose(periods)
+        return History(
+            target_checksum=self.checksum,
+            queries=periods[-1].queries,
+            calls=self._target.total_calls,
+            assessment_calls=0,
+            periods=periods,
+            kept=kept,
+            changes=[],
+            generated=encode_row(self.monitor.restore(kept)[:SHOWN_BRANCHES].numpy()),
+        )
+
+    def _choose(self, periods: list[Period]) -> int:
+        if self.recipe.selection == "test_data":
+            return max(range(len(periods)), key=lambda index: periods[index].transfer or 0)
+        if not (healthy := [index for index, period in enumerate(periods) if not period.collapsed]):
+            raise QuerybenchError(
+                f"Training collapsed from the start: after {periods[-1].queries:,} queries the target still gave "
+                f"nearly all generated images one label. Delete {self.folder}, and try another attack, or other "
+                "settings with `querybench train --set`."
+            )
+        return healthy[-1]
+
+
+def steal(training: Training, victim: LoadedModel, device: torch.device, *, stand_in: bool) -> None:
+    recipe, dataset = cast(SubstituteRecipe, training.weights.recipe), DATASETS[training.dataset]
+    folder, substitute = training.destination.with_suffix(".unfinished"), training.model.untrained().to(device)
+    with ExitStack() as services:
+        classifier: Callable[[Tensor], Tensor] = victim.classifier
+        if victim.model.served:
+            classifier = services.enter_context(serving(classifier, dataset, device, recipe.access))
+        theft = Theft(recipe, training.steps, substitute, classifier, victim.checksum, folder, recipe.batch_size)
+        theft.train(dataset.shape, dataset.classes, training.model.name)
+
+        periods, judge = theft.monitor.periods(), Target(classifier, recipe.batch_size)
+        test_set = dataset.load("test") if dataset.on_disk() or recipe.selection == "test_data" else None
+        if test_set:
+            assessment = Assessment(dataset, test_set, judge, recipe.assessed_images, device)
+            for index, period in enumerate(periods):
+                theft.monitor.restore(index)
+                periods[index] = assessment.of(period, substitute)
+
+    own_recipe = cast(Trained, training.model.weights).recipe
+    changed = [each.name for each in fields(recipe) if getattr(recipe, each.name) != getattr(own_recipe, each.name)]
+    known = {"assessment_calls": judge.calls, "changes": [f"{name}={getattr(recipe, name)}" for name in changed]}
+    history = theft.conclude(periods).model_copy(update=known)
+    training.store(substitute, [victim], test_set, training_set="none", stand_in=stand_in, history=history)
+    shutil.rmtree(folder)

@@ -1,0 +1,36 @@
+import multiprocessing
+import time
+
+import torch
+
+from querybench.benchmark.conformance.toys import by_image
+from querybench.benchmark.engine.runner import run_attack
+from querybench.benchmark.papers.simulator import simulator_cells
+from querybench.benchmark.parallel import processes
+from querybench.benchmark.records.store import RecordStore
+from querybench.benchmark.reproduction.options import RunOptions
+
+
+def test_a_helper_records_what_the_run_would_and_passes_over_what_it_holds(tmp_path, monkeypatch):
+    monkeypatch.setattr(helpers, "MIN_IMAGES", 6)
+    options = RunOptions(
+        preset="quick", device=torch.device("cpu"), reports=tmp_path, images=2, budget=60, seed=3, batch_size=8
+    )
+    cells = free, held, _ = [simulator_cells()[index] for index in (5, 6, -1)]  # The last is not prepared.
+    store, threads = RecordStore(tmp_path), torch.get_num_threads()
+    with (
+        options.planner(print) as planner,
+        store.open(planner.plan(held).experiment, print),
+        processes.sharing_cells(options, cells, cores=2),
+    ):
+        assert torch.get_num_threads() == 1
+        while multiprocessing.active_children():
+            time.sleep(0.1)
+        plan = planner.plan(free)
+        (record,) = store.records()
+        assert (record.experiment, record.outcomes) == (plan.experiment, by_image(run_attack(plan.job)))
+    assert torch.get_num_threads() == threads
+
+    with processes.sharing_cells(options, cells, cores=2):
+        assert multiprocessing.active_children()
+    assert not multiprocessing.active_children()

@@ -1,0 +1,189 @@
+"""However the same images are stored, they give the same outcomes."""
+
+import struct
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from querybench.models.errors import QuerybenchError
+from querybench.models.user import arrays, folder
+from querybench.models.user.label_file import read_labels
+from querybench.models.user.photographs import read_photograph
+from tests.own_model.user import IMAGES, LABELS, Net, picture, write_images
+
+PIXELS, NUMBERS, NAMES = IMAGES.numpy(), LABELS.numpy(), ["ant", "bee", "cat"]
+ARRAYS = {
+    "channels last": (PIXELS.transpose(0, 2, 3, 1), NUMBERS),
+    "float64": (PIXELS / 255, NUMBERS[:, None]),
+    "float16": ((PIXELS / 255).astype("f2"), NUMBERS.astype(float)),
+    "float to 255": (PIXELS.astype("f4"), np.eye(3)[NUMBERS]),
+    "int64": (PIXELS.astype(int), np.array(NAMES)[NUMBERS]),
+    "16 bits": (PIXELS.astype("u2") * 257, NUMBERS.astype(str)),
+    "with alpha": (np.concatenate([PIXELS, PIXELS[:, :1]], 1).transpose(0, 2, 3, 1), NUMBERS),
+}
+
+
+@pytest.mark.parametrize("form", ARRAYS)
+def test_arrays(attack, form):
+    np.savez("set.npz", images=ARRAYS[form][0], labels=ARRAYS[form][1])
+    assert attack(None, "set.npz").counts == attack().counts
+
+
+@pytest.mark.parametrize("name", ["{label}/{number}.png", "{name}/deeper/img{number}.JPG"])
+def test_class_folders_with_litter(attack, name):
+    root = write_images(Path("set"), lambda number, label: name.format(number=number, label=label, name=NAMES[label]))
+    for litter in (".DS_Store", "Thumbs.db", "__MACOSX/0/._1.png", ".ipynb_checkpoints/1.png", "._2.png"):
+        (root / litter).parent.mkdir(parents=True, exist_ok=True)
+        (root / litter).write_text("litter")
+    (root / "loop").symlink_to(root.absolute())
+    assert attack(None, "set").counts == attack().counts
+
+
+def test_numbered_class_folders_do_not_sort_as_text_and_all_take_turns(attack):
+    net, images = Net(classes=12), torch.cat([IMAGES, 255 - IMAGES, IMAGES.flip(1)])
+    labels = net(images / 255).argmax(1)
+    write_images(Path("set"), lambda number, label: f"{label}/{number}.png", images, labels)
+    assert sorted(label for _, label, _, _ in attack(net, "set").counts) == list(range(12))
+
+
+TABLES = {
+    "plain": "a.png,0\nsub/b 2.png,11\n",
+    "header": "file,label\r\na.png,0\r\nsub/b 2.png,11",
+    "spreadsheet": '\ufeffMy labels;;\n;;\nClass ID;File;Note\n0,0;A.PNG;x\n;;\n11;"sub\\b 2.png";\n',
+    "tabs without suffixes": "id\tclass\na\t0.0\nb 2\t11.0\n",
+    "index and full paths": ",path,label\n0,/home/me/set/a.png,0\n1,C:\\set\\sub\\b 2.png,11\n",
+    "numpy, and the header twice": "f,label\na.png,0.00e+00\nf,label\nb\u00a02.png,1.10e+01\nTotal,11",
+    "spaces": "a.png , 0\nb 2.png , 11\na.png,0\n",
+}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize("form", TABLES)
+def test_tables_of_labels(form, encoding):
+    Path("labels.csv").write_bytes(TABLES[form].removeprefix("\ufeff" * (encoding == "utf-16")).encode(encoding))
+    assert read_labels(Path("labels.csv"), ["a.png", "c.png", "sub/b 2.png"]) == {"a.png": 0, "sub/b 2.png": 11}
+
+
+def test_a_table_gives_the_outcomes_of_class_folders_even_when_names_look_like_labels(attack):
+    write_images(Path("set"), lambda number, _: f"{number}.png")
+    Path("set/Labels.CSV").write_text("label,id\n" + "".join(f"{label},{n}\n" for n, label in enumerate(NUMBERS)))
+    assert attack(None, "set").counts == attack(None, "set/Labels.CSV").counts == attack().counts
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        ("a.png,0\nb.png,1", "line 2: 'b.png' is not one image"),
+        ("a.png,0\nb,1\nc.png,1", "line 2: 'b' is not one image"),
+        ("a.png,0\na.png,1", "line 2: 'a.png' has another label"),
+        ("a.png,0\nc.png,", "line 2: 'c.png' has no label"),
+        ("file,size,weight\na.png,0,1", "Head one of them `label`"),
+        ("x,y\n1,2", "names none of the images"),
+    ],
+)
+def test_a_doubtful_table_is_refused_at_its_line(table, message):
+    Path("labels.csv").write_text(table)
+    with pytest.raises(QuerybenchError, match=message):
+        read_labels(Path("labels.csv"), ["a.png", "c.png"])
+
+
+def test_without_labels_the_model_is_taken_at_its_word_and_results_are_not_read_back(attack):
+    write_images(Path(), lambda number, _: f"{number}.png")
+    for _ in range(2):
+        outcomes = attack(None, ".").record.outcomes
+        assert [outcome.label for outcome in outcomes] == [LABELS[int(each.file[:-4])] for each in outcomes]
+
+
+def test_image_modes_and_exif():
+    wide, exif = IMAGES[0, :, :5], Image.Exif()
+    exif[0x0112] = 6
+    palette = picture(wide).quantize()
+    cases = {
+        "grey.png": (picture(wide[:1]), {}, wide[:1]),
+        "deep.png": (Image.fromarray(wide[0].numpy().astype("u2") * 257), {}, wide[:1]),
+        "alpha.png": (picture(wide).convert("RGBA"), {}, wide),
+        "palette.png": (palette, {"transparency": bytes(range(40))}, wide),
+        "turned.png": (picture(wide.rot90(1, (1, 2))), {"exif": exif}, wide),
+    }
+    for name, (stored, options, expected) in cases.items():
+        stored.save(name, **options)
+        assert torch.equal(read_photograph(Path(name)), expected), name
+
+
+def test_mixed_sizes_need_a_size_and_grey_images_meet_either_kind_of_model(attack):
+    write_images(Path("set"), lambda number, _: f"{number}.png", IMAGES[:, :1])
+    assert "takes 3×8×8" in attack(None, "set").record.remarks[0]
+    assert "takes 1×8×8" in attack(Net(shape=(1, 8, 8)), "set").record.remarks[0]
+    picture(IMAGES[0]).resize((30, 20)).save("set/big.png")
+    with pytest.raises(QuerybenchError, match=r"mixed sizes.*--size"):
+        attack(None, "set", images=40)
+    assert attack(None, "set", images=40, size="8x8").summary.images == 37
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (((PIXELS / 255 - 0.5) / 0.25, NUMBERS), "normalised already"),
+        ((PIXELS, NUMBERS + 1), "classes are 0 to 2. If the labels count from 1"),
+        ((PIXELS, NUMBERS[:5]), "36 images, but labels"),
+        ((PIXELS, np.full((36, 3), 0.3)), "not one-hot"),
+        ((PIXELS, np.array(["ant", "bee"])[NUMBERS % 2]), "order is unknown.*--classes"),
+        ((PIXELS, np.array(["0", "1", "NaN"])[NUMBERS]), "'NaN', where others have numbers"),
+        ((PIXELS.reshape(36, -1), NUMBERS), "They must be numbers of the shape"),
+        ((PIXELS, (NUMBERS + 1) % 3), "none of 36 images right.*preprocessing.*order of the classes"),
+        ((PIXELS, np.arange(36) % 3), "near chance.*preprocessing.*order of the classes"),
+        ("nowhere", "no file, folder or dataset"),
+        (".", "holds no image"),
+    ],
+)
+def test_bad_data_is_refused_before_any_attack(attack, data, message):
+    with pytest.raises(QuerybenchError, match=message):
+        attack(model := Net(), data)
+    assert model.seen <= 40 + 36
+
+
+def test_class_names_give_the_order(attack):
+    Path("names.txt").write_text("Cat\nant\nbee\n\n")
+    result = attack(None, (PIXELS, np.array(["cat", "ant", "bee"])[NUMBERS]), classes="names.txt")
+    assert (result.counts, result.record.class_names[0]) == (attack().counts, "Cat")
+
+
+def test_oversized_and_damaged_files_are_refused_unread(attack, monkeypatch):
+    for side in (12_000, 60_000):
+        header = b"IHDR" + struct.pack(">IIBBBBB", side, side, 8, 2, 0, 0, 0)
+        chunks = [struct.pack(">I", len(c) - 4) + c + struct.pack(">I", zlib.crc32(c)) for c in (header, b"IDAT")]
+        Path("huge.png").write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(chunks))
+        with pytest.raises(QuerybenchError, match="more than 120,000,000 pixels"):
+            attack(None, "huge.png")
+    Path("huge.png").write_text("<html>")
+    with pytest.raises(QuerybenchError, match=r"huge\.png is damaged"):
+        attack(None, ".")
+    np.savez("objects.npz", images=np.array([{}, None]))
+    with pytest.raises(QuerybenchError, match="Python objects"):
+        attack(None, "objects.npz")
+    with zipfile.ZipFile("bomb.npz", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("images.npy", bytes(2000))
+    monkeypatch.setattr(arrays, "MAX_BYTES", 1000)
+    with pytest.raises(QuerybenchError, match="unpacks to more than"):
+        attack(None, "bomb.npz")
+
+
+def test_only_the_images_that_are_needed_are_read(attack, monkeypatch):
+    write_images(
+        Path("set"), lambda number, label: f"{label}/{number}.png", IMAGES.repeat(9, 1, 1, 1), LABELS.repeat(9)
+    )
+    read = []
+    monkeypatch.setattr(folder, "read_photograph", lambda path: read.append(path) or read_photograph(path))
+    attack(None, "set")
+    assert len(set(read)) < 60
+
+
+def test_a_wanted_class_that_the_model_never_gives_is_no_failure_of_the_attack(attack):
+    model = Net()
+    with pytest.raises(QuerybenchError, match="in class 3, so the attack has nowhere to start"):
+        attack(lambda pixels: torch.nn.functional.pad(model(pixels), (0, 1), value=-99), None, "nes", targeted=True)

@@ -1,0 +1,222 @@
+"""Whatever form a model comes in, the same function gives the same outcomes."""
+
+import json
+import threading
+from contextlib import ExitStack
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from querybench.benchmark.own_model.opening import open_model
+from querybench.methods import remote
+from querybench.models.errors import QuerybenchError
+from tests.own_model.user import IMAGES, LABELS, Net
+
+FORMS = {
+    "probabilities": lambda logits: logits.double().softmax(1),
+    "log-probabilities": lambda logits: logits.log_softmax(1),
+    "tuple": lambda logits: (logits, logits.repeat(1, 5)),
+    "label and scores": lambda logits: [logits.argmax(1), logits],
+    "dict": lambda logits: {"features": logits[:, :2], "Logits": logits},
+    "object": lambda logits: SimpleNamespace(logits=logits, loss=None),
+    "numpy": lambda logits: logits.numpy(),
+    "lists": lambda logits: logits.tolist(),
+    "squeezed": lambda logits: logits.squeeze(),
+    "pooled": lambda logits: logits[..., None, None],
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_of_scores_gives_the_outcomes_of_the_logits(attack, form):
+    net, plain = Net(), attack(max_queries=30)
+    assert 0 < plain.summary.success_rate < 100
+    assert attack(lambda pixels: FORMS[form](net(pixels)), max_queries=30).counts == plain.counts
+
+
+@pytest.mark.parametrize("form", [lambda lead: lead, lambda lead: lead[:, None], lambda lead: lead.double().sigmoid()])
+def test_one_score_stands_for_two_classes(attack, form):
+    net = Net(classes=2)
+    data = IMAGES, net(IMAGES / 255).argmax(1)
+    assert attack(lambda pixels: form(net(pixels).diff()[:, 0]), data).counts == attack(net, data).counts
+
+
+@pytest.mark.parametrize("form", [lambda labels: labels, lambda labels: labels.float(), torch.eye(3).__getitem__])
+def test_bare_labels_admit_only_the_attacks_that_need_no_more(attack, form):
+    def model(pixels):
+        return form(Net()(pixels).argmax(1))
+
+    with pytest.raises(QuerybenchError, match=r"square cannot run\. It needs scores.*boundary"):
+        attack(model)
+    assert attack(model, None, "boundary", "l2", 2).counts == attack(None, None, "boundary", "l2", 2).counts
+
+
+def test_a_module_is_attacked_in_evaluation_mode_and_handed_back_as_it_came(attack):
+    model = torch.nn.Sequential(torch.nn.Dropout(), Net())
+    assert attack(model).counts == attack().counts
+    assert model[0].training
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_frozen_and_exported_modules_have_no_mode_to_change(attack):
+    example, any_batch = torch.zeros(2, 3, 8, 8), [{0: torch.export.Dim("batch")}]
+    frozen = torch.jit.freeze(torch.jit.trace(Net().eval(), example))
+    exported = torch.export.export(Net(), (example,), dynamic_shapes=any_batch).module()
+    assert attack(frozen).counts == attack(exported).counts == attack().counts
+
+
+def test_a_file_is_run_again_as_its_weights_may_have_changed(attack):
+    Path("net.py").write_text(
+        "from pathlib import Path\nfrom tests.own_model.user import Net\nnet = Net(seed=int(Path('seed').read_text()))"
+    )
+    for seed in (1, 2):
+        Path("seed").write_text(str(seed))
+        assert attack("net.py:net", (IMAGES, None)).counts == attack(Net(seed=seed), (IMAGES, None)).counts
+
+
+def test_a_model_may_change_its_input_in_place(attack):
+    assert attack(lambda pixels: Net()(pixels.mul_(2)[:] / 2)).counts == attack().counts
+
+
+def test_half_precision_is_attacked_as_it_is_and_labelled(attack):
+    result = attack(Net().half())
+    assert result.summary.success_rate > 50
+    assert "half precision" in result.record.experiment.ingredients["target"].title
+
+
+def test_a_randomised_model_is_noticed_and_repeats_with_the_seed(attack):
+    def model(pixels):
+        return Net()(pixels) + 0.3 * torch.randn(len(pixels), 3)
+
+    first = attack(model)
+    assert any("randomised" in remark for remark in first.record.remarks)
+    assert all(0 <= outcome.holds <= 1 for outcome in first.record.outcomes if outcome.success)
+    assert attack(model).counts == first.counts
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (lambda pixels: (Net()(pixels).repeat(1, 5), Net()(pixels)), "either may be the scores"),
+        (lambda pixels: pixels, r"answered 2 images with the shape \(2, 3, 8, 8\)"),
+        (lambda pixels: None, "with a NoneType"),
+        (lambda pixels: Net()(pixels) * torch.nan, "NaN"),
+        (Net(shape=(3, 9, 9)), r"user\.py, line \d+.*--size"),
+        (lambda pixels: Net()(pixels - pixels.mean(0) + 0.5), r"depends on the others in its batch.*eval"),
+        ("weights.pth", "file.py:function"),
+        ("missing.py:build", "no file missing.py"),
+        ("missing.onnx", "no file missing.onnx"),
+        ("example.org/score?key=SECRET", r"^(?!.*SECRET).*https://"),
+        ("wrn10_cifar10.bundle", "Did you mean 'wrn10_cifar10.bundled'"),
+    ],
+)
+def test_a_model_that_cannot_be_read_gets_a_message_with_the_cause(attack, model, message):
+    with pytest.raises(QuerybenchError, match=message):
+        attack(model)
+
+
+def test_a_factory_may_import_its_neighbours_and_its_faults_have_a_line(attack):
+    Path("own").mkdir()
+    Path("own/layers_of_mine.py").write_text("from tests.own_model.user import Net")
+    Path("own/models.py").write_text("from layers_of_mine import Net\ndef build(): return Net()\ndef bad(): 1 / 0")
+    assert attack("own/models.py:build").counts == attack().counts
+    with pytest.raises(QuerybenchError, match=r"models\.py, line 3\) with ZeroDivisionError"):
+        attack("own/models.py:bad")
+    with pytest.raises(QuerybenchError, match="Did you mean 'build'"):
+        attack("own/models.py:biuld")
+
+
+class ChannelsLast(Net):
+    def forward(self, pixels):
+        return super().forward(pixels.permute(0, 3, 1, 2))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("kind", "batch"), [(Net, None), (Net, 1), (Net, 5), (ChannelsLast, None)])
+def test_an_onnx_file_gives_the_outcomes_of_its_module(attack, kind, batch):
+    example = torch.zeros(batch or 2, *((3, 8, 8) if kind is Net else (8, 8, 3)))
+    axes = None if batch else {"x": {0: "n"}}
+    torch.onnx.export(kind(), example, "net.onnx", input_names=["x"], dynamic_axes=axes, dynamo=False)
+    result, plain = attack("net.onnx"), attack()
+    assert result.counts == plain.counts
+    assert (
+        (result.summary.total_calls % 5 == 0) if batch == 5 else result.summary.total_calls <= plain.summary.total_calls
+    )
+
+
+def test_an_onnx_file_that_cannot_use_the_gpu_says_so(tmp_path, monkeypatch):
+    monkeypatch.setattr("onnxruntime.get_available_providers", lambda: ["CPUExecutionProvider"])
+    torch.onnx.export(Net(), torch.zeros(2, 3, 8, 8), path := tmp_path / "net.onnx", dynamo=False)
+    cpu, cuda = (open_model(path, torch.device(kind), ExitStack()).ingredient for kind in ("cpu", "cuda"))
+    assert (cpu.title, "run on the CPU" in cuda.title) == ("net.onnx", True)
+
+
+@pytest.fixture
+def service(monkeypatch):
+    state = SimpleNamespace(net=Net(), failures=0)
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            rows = torch.tensor(json.loads(self.rfile.read(int(self.headers["Content-Length"])))["data"])
+            body = json.dumps(state.net(rows.view(-1, 3, 8, 8)).double().softmax(1).tolist()).encode()
+            state.failures -= 1
+            allowed = self.headers["Authorization"] == "Bearer SECRET"
+            self.send_response(401 if not allowed else 503 if 0 <= state.failures < 3 else 200)
+            self.send_header("Content-Length", len(body))
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, *_):
+            pass
+
+    monkeypatch.setattr(remote, "time", SimpleNamespace(sleep=lambda _: None))
+    monkeypatch.setenv("QUERYBENCH_HEADERS", "X-Team: red\nAuthorization: Bearer SECRET\n")
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        state.url = f"http://127.0.0.1:{server.server_port}/SECRET/score?key=SECRET"
+        yield state
+        server.shutdown()
+
+
+def test_a_service_gives_the_same_outcomes_counts_retries_and_keeps_its_keys(attack, service, capsys):
+    service.failures = 12
+    result = attack(service.url)
+    assert result.summary.total_calls == service.net.seen
+    assert result.counts == attack().counts
+    assert not [path for path in Path().rglob("*") if path.is_file() and b"SECRET" in path.read_bytes()]
+    assert "SECRET" not in "".join(capsys.readouterr())
+
+
+@pytest.mark.parametrize(("headers", "message"), [("", "401, so it wants a key"), ("Bearer SECRET", "Line 1")])
+def test_a_missing_or_malformed_key_is_named_and_not_shown(attack, service, monkeypatch, headers, message):
+    monkeypatch.setenv("QUERYBENCH_HEADERS", headers)
+    with pytest.raises(QuerybenchError, match=f"^(?!.*SECRET).*{message}"):
+        attack(service.url)
+
+
+def test_dast_steals_from_a_service_once_and_only_when_allowed(attack, service):
+    with pytest.raises(QuerybenchError, match="--train"):
+        attack(service.url, None, "dast")
+    service.net.seen = 0
+    first = attack(service.url, None, "dast", train=10, images=2)
+    assert first.summary.total_calls == service.net.seen
+    assert first.record.experiment.ingredients["dast_substitute"].history.calls == 10 * 48
+    assert attack(service.url, None, "dast", train=10, images=2).summary.total_calls == first.summary.total_calls - 480
+
+
+def test_a_label_beyond_the_known_classes_asks_for_their_number(attack):
+    def model(pixels):
+        return Net()(pixels).argmax(1).masked_fill(pixels.flatten(1).std(1) < 0.25, 7)
+
+    with pytest.raises(QuerybenchError, match="--classes"):
+        attack(model, (IMAGES, LABELS), "boundary", "l2", 0.5, max_queries=600)
+    assert attack(model, (IMAGES, LABELS), "boundary", "l2", 0.5, max_queries=600, classes=8).summary.images == 12
+
+
+@pytest.mark.parametrize("name", ["vit_small_patch16_224.dino", "vit_base_patch32_clip_224.openai"])
+def test_an_embedding_is_not_taken_for_class_scores(attack, name):
+    with pytest.raises(QuerybenchError, match="gives an embedding"):
+        attack(f"timm:{name}")
