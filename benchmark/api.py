@@ -1,7 +1,6 @@
 """`attack`: what `querybench attack` does, as a function. `docs/own-model.md` describes both."""
 
 import os
-import sys
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -9,17 +8,18 @@ from pathlib import Path
 from typing import cast, get_args
 
 from querybench.benchmark.engine.devices import choose_device, explaining_memory
-from querybench.benchmark.own_model.campaign import Campaign
+from querybench.benchmark.engine.plan import Setup
+from querybench.benchmark.own_model.campaign import About, campaign_on, own_ingredient
 from querybench.benchmark.own_model.choices import AttackSpec, Choice, check_labels_suffice, check_networks, read_threat
 from querybench.benchmark.own_model.networks import Networks
 from querybench.benchmark.own_model.opening import ModelSpec, open_model
 from querybench.benchmark.own_model.remarks import remarks_on
-from querybench.benchmark.own_model.sample import Candidates, choose_sample
+from querybench.benchmark.own_model.sample import candidates_of, choose_sample, choose_starts
 from querybench.benchmark.own_model.summary import GateError, Summary, check_gate
-from querybench.benchmark.own_model.victim import Victim
-from querybench.benchmark.records.format import CUSTOM, Protocol
+from querybench.benchmark.own_model.target import OwnModel
+from querybench.benchmark.records.format import OWN_MODEL, Protocol
 from querybench.benchmark.records.store import RecordStore
-from querybench.benchmark.reports.folder import check_replaceable, render_attack_reports
+from querybench.benchmark.reports.folder import render_run
 from querybench.methods.targets.precision import true_float32
 from querybench.methods.vocabulary import Counting
 from querybench.models.errors import QuerybenchError
@@ -59,60 +59,66 @@ def attack(
     """
     _check_numbers({"images": images, "max_queries": max_queries, "batch_size": batch_size}, counting, fail_above)
     threat = read_threat(norm, eps, targeted=targeted, force=force)
-    choice = Choice(attack, threat, _notify)
+    store = RecordStore(Path(out).expanduser().absolute())
+    choice = Choice(attack, threat, store.notify)
     choice.check_wanted(networks or {}, surrogate=surrogate is not None, train=bool(train))
-    folder, chosen_device = Path(out).expanduser().absolute(), choose_device(device and str(device))
+    chosen_device = choose_device(device and str(device))
     offer = open_data(data, images)
     class_count, class_names = read_classes(classes)
-    check_replaceable(folder)
+    surrogates = surrogate if isinstance(surrogate, list) else [] if surrogate is None else [surrogate]
+    protocol = Protocol(
+        preset=OWN_MODEL,
+        image_source=storable(offer.title),
+        images=images,
+        budget=max_queries,
+        counting=cast(Counting, counting),
+        seed=seed,
+        device_kind=chosen_device.type,
+    )
+    options = protocol, threat, choice.names, len(offer), size, class_count, len(surrogates), train, force
 
     with ExitStack() as cleanup, true_float32(chosen_device), explaining_memory():
-        victim = Victim(open_model(model, chosen_device, cleanup), chosen_device, batch_size)
-        victim.examine(offer, size and str(size), class_count, classes_in(offer))
-        if victim.reading.kind == "labels":
+        target = OwnModel(open_model(model, chosen_device, cleanup), chosen_device, batch_size)
+        campaign = cleanup.enter_context(campaign_on(target, store, options))
+        campaign.examine(offer, size and str(size), class_count, classes_in(offer))
+        if target.reading.kind == "labels":
             choice.usable(check_labels_suffice)
-        labels, class_names = number_labels(offer, victim.reading.classes, class_names)
-        candidates = Candidates.of(offer, victim, labels)
-        sample = choose_sample(candidates, images, seed, force=force)
-        own_networks = Networks(
-            victim=victim,
-            threat=threat,
-            images=sample.images,
-            surrogates=surrogate if isinstance(surrogate, list) else [] if surrogate is None else [surrogate],
-            named=networks or {},
-            train=train,
-            cleanup=cleanup,
-        )
-        attacks = choice.usable(partial(check_networks, own_networks))
-        for remark in (remarks := remarks_on(candidates, sample, images)):
-            _notify(remark)
-        records = Campaign(
-            candidates=candidates,
-            sample=sample,
-            networks=own_networks,
-            protocol=Protocol(
-                preset=CUSTOM,
-                image_source=storable(offer.title),
-                images=images,
-                budget=max_queries,
-                counting=cast(Counting, counting),
-                seed=seed,
-                device_kind=chosen_device.type,
-            ),
-            class_names=class_names,
-            remarks=remarks,
-            folder=folder,
-            notify=_notify,
-        ).run(attacks)
+        labels, class_names = number_labels(offer, count := target.reading.classes, class_names)
+        candidates = candidates_of(offer, target, labels)
+        with campaign.screening() as screened:
+            with campaign.booking("screening"):
+                sample = choose_sample(screened, candidates, images, count, seed, chosen_device, force=force)
+            own_networks = Networks(
+                model=target,
+                threat=threat,
+                images=sample.images,
+                surrogates=surrogates,
+                named=networks or {},
+                train=train,
+                cleanup=cleanup,
+            )
+            attacks = choice.usable(partial(check_networks, own_networks))
+            about = About(candidates, class_names, remarks_on(target, candidates, sample, images))
+            for remark in about.remarks:
+                store.notify(remark)
+            chosen = own_ingredient(protocol.image_source, f"{len(sample.images):,} images", sample.images.checksum)
+            setup = Setup(
+                protocol=protocol,
+                threat=threat,
+                target=target,
+                classes=count,
+                sample=sample,
+                ingredients={"target": target.ingredient, "images": chosen},
+                find_starts=partial(choose_starts, screened, candidates, sample.images, seed, chosen_device),
+                device=chosen_device,
+                pictured=True,
+            )
+            records = [campaign.run(each, setup, own_networks, about) for each in attacks]
+        store.notify(f"wrote {render_run(store, records)}, with the images in {store.reports / 'adversarial'}")
 
-    _notify(f"wrote {render_attack_reports(RecordStore(folder))}, with the images in {folder / 'adversarial'}")
     summaries = [Summary.of(record) for record in records]
-    check_gate(attacks, records, summaries, fail_above, _notify)
+    check_gate(attacks, records, summaries, fail_above, store.notify)
     return summaries
-
-
-def _notify(text: str) -> None:
-    print(f"querybench: {text}", file=sys.stderr, flush=True)
 
 
 def _check_numbers(counts: dict[str, int | None], counting: str, fail_above: float | None) -> None:

@@ -7,12 +7,13 @@ import argparse
 
 from querybench.benchmark.analysis.estimates import summarise
 from querybench.benchmark.engine.devices import choose_device
-from querybench.benchmark.engine.runner import Job, run_attack
+from querybench.benchmark.engine.job import Job
+from querybench.benchmark.engine.runner import run_attack
 from querybench.benchmark.engine.screening import first_correct
 from querybench.benchmark.papers.cell import PUBLISHED_BUDGET
 from querybench.benchmark.reports.figures import MEAN, MEDIAN, SUCCESS
 from querybench.methods.registry import get_attack
-from querybench.methods.targets.target import Target
+from querybench.methods.targets.target import Local
 from querybench.methods.threat import Threat
 from querybench.methods.vocabulary import PUBLISHED_EPSILON
 from querybench.models.datasets import DATASETS
@@ -40,9 +41,9 @@ outcomes = run_attack(
     Job(
         attack=attack,
         threat=threat,
-        classifier=classifier,
+        target=Local(classifier),
         classes=10,
-        images=first_correct(Target(classifier, 100), test_set, 100 if threat.targeted else 200, device),
+        images=first_correct(Local(classifier, pass_size=100), test_set, 100 if threat.targeted else 200, device),
         budget=PUBLISHED_BUDGET,
         counting=options.counting,
         networks={role: get_model(networks[role]).load(device).classifier for role in attack.traits.networks},

@@ -11,13 +11,13 @@ from tempfile import TemporaryDirectory
 import torch
 
 from querybench.benchmark.analysis.estimates import success_rate
-from querybench.benchmark.engine.runner import Job, run_attack
+from querybench.benchmark.engine.job import Job
+from querybench.benchmark.engine.runner import run_attack
 from querybench.benchmark.engine.screening import first_correct
-from querybench.benchmark.reproduction.pools import choose_pool
+from querybench.benchmark.reproduction.pools import choose_pool, train_on
 from querybench.benchmark.training.stealing.settings import with_settings
-from querybench.benchmark.training.teachers import train
 from querybench.methods.attacks.transfer import BIM, Transfer
-from querybench.methods.targets.target import Target
+from querybench.methods.targets.target import Local
 from querybench.methods.threat import Threat
 from querybench.methods.vocabulary import transfer_epsilon
 from querybench.models.classifier import accuracy
@@ -44,7 +44,7 @@ dataset, pool = DATASETS[training.dataset], choose_pool(training)
 substitutes = {"DaST": get_model(f"{model.name}.bundled").load().classifier, "untrained": model.untrained().eval()}
 if options.frozen:
     with TemporaryDirectory() as os.environ["QUERYBENCH_WEIGHTS"]:
-        train(training, pool, cpu)
+        train_on(training, pool, cpu)
         frozen = model.load()
     substitutes[f"frozen generator, {frozen.history.queries:,} queries"] = frozen.classifier
 
@@ -53,9 +53,9 @@ threat = Threat("linf", "untargeted", transfer_epsilon(dataset.name, "bim"))
 job = Job(
     attack=BIM.as_published(dataset.name, threat),
     threat=threat,
-    classifier=target,
+    target=Local(target),
     classes=dataset.classes,
-    images=first_correct(Target(target, 100), test_set, options.images, cpu),
+    images=first_correct(Local(target, pass_size=100), test_set, options.images, cpu),
     budget=1,
 )
 jobs = {name: replace(job, networks={"substitute": substitute}) for name, substitute in substitutes.items()}

@@ -8,10 +8,11 @@ import argparse
 import torch
 
 from querybench.benchmark.engine.audits import white_box_successes
-from querybench.benchmark.engine.runner import Job
+from querybench.benchmark.engine.job import Job
 from querybench.benchmark.papers.cell import DEFENCES
 from querybench.benchmark.reproduction.presets import QUICK
 from querybench.methods.registry import get_attack
+from querybench.methods.targets.target import Local
 from querybench.methods.threat import Threat
 from querybench.methods.white_box import pgd_iterates
 from querybench.models.classifier import accuracy
@@ -38,7 +39,7 @@ for model in models.values():
     job = Job(
         attack=get_attack("bandits").as_published(dataset.name, threat),  # The white-box check never runs it.
         threat=threat,
-        classifier=classifier,
+        target=Local(classifier),
         classes=dataset.classes,
         images=sample,
         budget=0,

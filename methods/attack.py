@@ -72,6 +72,9 @@ class State:
     def select(self, rows: Tensor) -> Self:
         return replace(self, **{name: tensor[rows] for name, tensor in vars(self).items()})
 
+    def to(self, device: torch.device | str) -> Self:
+        return replace(self, **{name: tensor.detach().to(device) for name, tensor in vars(self).items()})
+
     def join(self, other: Self) -> Self:
         return replace(self, **{name: torch.cat([tensor, vars(other)[name]]) for name, tensor in vars(self).items()})
 

@@ -1,39 +1,50 @@
-"""An attack's only door to the target. It counts for each image and enforces the budget."""
+"""An attack's only way to the target. It counts for each image and enforces the budget."""
 
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from querybench.methods.targets.target import Target
+from querybench.methods.targets.target import Asking
 from querybench.methods.vocabulary import Access, Counting
 from querybench.models.errors import QuerybenchError
 
 
 @dataclass(frozen=True)
 class Ledger:
-    """The counts of every image in a run."""
+    """What each image of a run has spent of its budget."""
 
     budget: int
     counting: Counting
     queries: Tensor  # by the paper's rule
-    calls: Tensor  # every image that the target looked at
-    exhausted: Tensor  # a request was refused or the attack gave up, so the image has failed
+    calls: Tensor  # every point that the target answered
+    limit: Tensor  # the budget, or less during a stage with a cap
+    refused: Tensor  # A request did not fit into what was left.
+    gave_up: Tensor
 
     @classmethod
     def open(cls, images: int, budget: int, counting: Counting, device: torch.device) -> "Ledger":
         zeros = torch.zeros(images, dtype=torch.long, device=device)
-        return cls(budget, counting, zeros, zeros.clone(), zeros.bool())
+        return cls(budget, counting, zeros, zeros.clone(), zeros + budget, zeros.bool(), zeros.bool())
 
     @property
     def spent(self) -> Tensor:
         return self.queries if self.counting == "paper" else self.calls
 
-    def spend(self, rows: Tensor, wanted: Tensor, *, queries: int, calls: int) -> Tensor:
+    @property
+    def stopped(self) -> Tensor:
+        return self.refused | self.gave_up
+
+    def begin_stage(self, cap: int) -> None:
+        self.limit.copy_((self.spent + min(cap, self.budget)).clamp(max=self.budget))
+        self.refused.zero_()
+        self.gave_up.zero_()
+
+    def spend(self, rows: Tensor, wanted: Tensor, *, queries: Tensor | int, calls: Tensor | int) -> Tensor:
         """Book a request for the `wanted` ones among `rows`, and return which of them could afford it."""
-        cost = queries if self.counting == "paper" else calls
-        self.exhausted[rows] = exhausted = self.exhausted[rows] | (wanted & (self.spent[rows] > self.budget - cost))
-        granted = wanted & ~exhausted
+        asking = wanted & ~self.stopped[rows]
+        granted = asking & ((self.limit - self.spent)[rows] >= (queries if self.counting == "paper" else calls))
+        self.refused[rows] |= asking ^ granted
         self.queries.index_add_(0, rows, queries * granted)
         self.calls.index_add_(0, rows, calls * granted)
         return granted
@@ -43,13 +54,13 @@ class Oracle:
     """Answers for the images of one batch.
 
     `points` has one row for each image: one point (batch, C, H, W) or several (batch, probes, C, H, W). They need not
-    lie in the ball or in [0, 1]. Rows outside the mask `where` are neither asked nor charged, and their answers are
-    meaningless. So are those of an image that cannot afford the request: it is `exhausted`, and ends as a failure.
+    lie in the ball or in [0, 1]. `where` masks images, or single probes. What it leaves out is neither asked nor
+    charged, and gets a meaningless answer. So does an image that cannot afford the request: it is then `exhausted`.
     A `free` request is a success check that the paper does not charge. It still counts as a call.
     """
 
-    def __init__(self, target: Target, classes: int, ledger: Ledger, rows: Tensor, access: Access) -> None:
-        self._target, self.classes, self._ledger, self._rows, self._access = target, classes, ledger, rows, access
+    def __init__(self, ask: Asking, classes: int, ledger: Ledger, rows: Tensor, access: Access) -> None:
+        self._target, self.classes, self._ledger, self._rows, self._access = ask, classes, ledger, rows, access
 
     @property
     def counting(self) -> Counting:
@@ -57,11 +68,12 @@ class Oracle:
 
     @property
     def remaining(self) -> Tensor:
-        return self._ledger.budget - self._ledger.spent[self._rows]
+        return (self._ledger.limit - self._ledger.spent)[self._rows]
 
     @property
     def exhausted(self) -> Tensor:
-        return self._ledger.exhausted[self._rows]
+        """Which images get no more answers, as a request was refused or the attack gave up."""
+        return self._ledger.stopped[self._rows]
 
     def scores(self, points: Tensor, *, where: Tensor | None = None, free: bool = False) -> Tensor:
         if self._access != "scores":
@@ -77,20 +89,18 @@ class Oracle:
 
     def give_up(self, where: Tensor) -> None:
         """End these images as failures, whatever is left of their budget."""
-        self._ledger.exhausted[self._rows] |= where
+        self._ledger.gave_up[self._rows] |= where & ~self.exhausted
 
     def _ask(self, points: Tensor, where: Tensor | None, free: bool) -> Tensor:
         if len(points) != len(self._rows):
             raise QuerybenchError(f"The attack sent {len(points)} rows for a batch of {len(self._rows)}. Use `where`.")
-        probes = points.shape[1:-3]
+        probes = points.shape[1:-3].numel()
         wanted = torch.ones_like(self._rows, dtype=torch.bool) if where is None else where
-        logits = points.new_zeros(len(points), *probes, self.classes)
-        affordable = self._ledger.spend(self._rows, wanted, queries=0 if free else probes.numel(), calls=probes.numel())
+        wanted = wanted.reshape(len(points), -1).expand(-1, probes)
+        calls = wanted.sum(1)
+        granted = self._ledger.spend(self._rows, calls > 0, queries=0 if free else calls, calls=calls)
+        logits = points.new_zeros(len(points) * probes, self.classes)
         # As indices, because each use of a mask makes the host wait for a GPU.
-        if len(granted := affordable.nonzero().flatten()):
-            owners = self._rows[granted, None].expand(-1, probes.numel()).flatten()
-            answers = self._target(points.index_select(0, granted).flatten(end_dim=-4), owners)
-            logits[granted] = answers.view(-1, *probes, self.classes)
-            if self._target.resends is not None:
-                self._ledger.calls.index_add_(0, owners, self._target.resends)
-        return logits
+        if len(asked := (wanted & granted[:, None]).flatten().nonzero().flatten()):
+            logits[asked] = self._target(points.flatten(end_dim=-4).index_select(0, asked), self._rows[asked // probes])
+        return logits.view(*points.shape[:-3], self.classes)

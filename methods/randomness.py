@@ -28,6 +28,13 @@ class Streams:
         for row in rows.tolist():
             self._generators.pop(row, None)
 
+    def states(self) -> dict[int, Tensor]:
+        return {row: generator.get_state() for row, generator in self._generators.items()}
+
+    def restore(self, states: dict[int, Tensor]) -> None:
+        for row, state in states.items():
+            self._open(row).set_state(state)
+
     def _open(self, row: int) -> torch.Generator:
         self._generators[row] = seeded_generator(self._seed, self._purpose, self._numbers[row], self._device)
         return self._generators[row]

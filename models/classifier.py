@@ -1,6 +1,6 @@
 """A network behind its own preprocessing, so that every caller works in pixels from 0 to 1."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -67,7 +67,7 @@ class Classifier(nn.Module):
 
 
 @torch.no_grad()
-def accuracy(classifier: nn.Module, images: Images, device: torch.device) -> float:
+def accuracy(classifier: Callable[..., Tensor], images: Images, device: torch.device) -> float:
     """The percentage of `images` that are classified correctly. A randomised classifier gets one seeded try."""
     generator, predictions = torch.Generator(device).manual_seed(0), []
     for pixels in tqdm(images.pixels.split(EVALUATION_BATCH), "test accuracy", unit="batch", leave=False, delay=5):

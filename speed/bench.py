@@ -7,11 +7,11 @@ from functools import cache
 
 import torch
 
-from querybench.benchmark.engine.runner import Job
+from querybench.benchmark.engine.job import Job
 from querybench.benchmark.engine.screening import first_correct
 from querybench.methods.registry import get_attack
 from querybench.methods.targets.precision import true_float32
-from querybench.methods.targets.target import Target
+from querybench.methods.targets.target import Local
 from querybench.methods.threat import Threat
 from querybench.methods.vocabulary import PUBLISHED_EPSILON
 from querybench.models.datasets import DATASETS
@@ -36,13 +36,13 @@ class Bench:
         self.plain_target = self.load(TARGETS[device.type])
         self.target = folded(self.plain_target)
         self.test_set = DATASETS["cifar10"].load("test")
-        self.images = first_correct(Target(self.target, 100), self.test_set, self.count, device)
+        self.images = first_correct(Local(self.target, pass_size=100), self.test_set, self.count, device)
 
     def job(self, name, norm="linf", *, count=None, epsilon=None, **changes):
         threat = Threat(norm, "untargeted", epsilon or PUBLISHED_EPSILON[norm])
         attack = get_attack(name).as_published("", threat)
         networks = {role: self.load(OWN_NETWORKS[role]) for role in attack.traits.networks}
-        usual = {"classifier": self.target, "images": self.images[:count], "budget": 10_000, "networks": networks}
+        usual = {"target": Local(self.target), "images": self.images[:count], "budget": 10_000, "networks": networks}
         return Job(attack=attack, threat=threat, classes=10, device=self.device, **usual | changes)
 
     def clock(self):

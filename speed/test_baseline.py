@@ -15,7 +15,7 @@ from querybench.methods.attack import Batch
 from querybench.methods.oracle import Ledger, Oracle
 from querybench.methods.randomness import Noise, Streams
 from querybench.methods.targets.precision import true_float32
-from querybench.methods.targets.target import Target
+from querybench.methods.targets.target import Local
 from speed.bench import Stopwatch
 
 ONE_AT_A_TIME = ("nes", "rgf", "prgf", "meta")
@@ -43,14 +43,14 @@ def in_fixed_batches(job):
             origin=clean,
             steps=torch.zeros_like(rows),
             threat=job.threat,
-            oracle=Oracle(Target(job.classifier, AUTHORS_BATCH), job.classes, ledger, rows, "scores"),
+            oracle=Oracle(job.target.asking(pass_size=AUTHORS_BATCH), job.classes, ledger, rows, "scores"),
             noise=Noise(Streams(job.seed, "attack", images.ids, job.device).of(rows), clean.shape[1:]),
             networks=job.networks,
         )
         with true_float32(job.device):
-            state, fallen = job.attack.start(batch), torch.zeros_like(ledger.exhausted)
-            while not (fallen | ledger.exhausted).all():
-                fallen |= job.attack.step(batch, state) & ~ledger.exhausted
+            state, fallen = job.attack.start(batch), torch.zeros_like(ledger.stopped)
+            while not (fallen | ledger.stopped).all():
+                fallen |= job.attack.step(batch, state) & ~ledger.stopped
                 batch.steps.add_(1)
         successes += int(fallen.sum())
     return successes
@@ -72,7 +72,7 @@ def test_a_row(bench, once, note, monkeypatch):
             schedule = one_at_a_time if name in ONE_AT_A_TIME else in_fixed_batches
             with monkeypatch.context() as patch, plain.running(name):
                 patch.setattr(copies.Copies, "fine_tune", tune_image_after_image)
-                successes[name].append(schedule(replace(job, classifier=bench.plain_target)))
+                successes[name].append(schedule(replace(job, target=Local(bench.plain_target))))
 
     once(row)
     ours.seconds["the row"], plain.seconds["the row"] = ours.seconds.total(), plain.seconds.total()

@@ -8,6 +8,7 @@ import torch
 
 from querybench.benchmark.engine.runner import run_attack
 from querybench.methods.copies import Copies
+from querybench.methods.targets.target import Local
 from speed.bench import Stopwatch
 
 THIN = 16  # images in a pass
@@ -24,7 +25,7 @@ def test_efficiency(name, bench, once, note):
             return bench.target(pixels)
 
     before = bench.best_rate()
-    outcomes, seconds = once(run_attack, bench.job(name, classifier=target, budget=BUDGETS[name]))
+    outcomes, seconds = once(run_attack, bench.job(name, target=Local(target), budget=BUDGETS[name]))
     bare, calls = (before + bench.best_rate()) / 2, sum(outcome.calls for outcome in outcomes)
     shares = {f"{kind.capitalize()} passes": watch.seconds[kind] / seconds for kind in ("full", "thin")}
     row = {"Attack": name, "Images": len(outcomes), "Calls": calls, "Bare rate": round(bare)}
@@ -46,7 +47,7 @@ def test_split_of_time(name, norm, bench, once, note, monkeypatch):
         for network in networks.values():
             network.forward = watch.timed("own", network.forward)
     outcomes, seconds = once(
-        run_attack, replace(job, classifier=watch.timed("target", bench.target), networks=networks)
+        run_attack, replace(job, target=Local(watch.timed("target", bench.target)), networks=networks)
     )
     target, own = watch.seconds["target"] / seconds, watch.seconds["own"] / seconds
     efficiency = sum(outcome.calls for outcome in outcomes) / seconds / bench.best_rate()

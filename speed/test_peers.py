@@ -9,7 +9,6 @@ import torch
 from querybench.benchmark.engine.runner import run_attack
 from querybench.benchmark.engine.verification import judge, outer_radius
 from querybench.methods.targets.precision import true_float32
-from querybench.methods.targets.target import Target
 from querybench.methods.threat import Threat
 from speed.bench import Stopwatch
 
@@ -67,7 +66,7 @@ def test_peer(peer, name, norm, bench, once, note):
     np.random.seed(0)
     with true_float32(bench.device), torch.no_grad():
         results, seconds = once(attack)
-        judgements = judge(Target(bench.target, 100), job.threat, results, clean, images.labels)
+        judgements = judge(job.target, job.target.logit_slack, job.threat, results, clean, images.labels)
     row = {
         "Peer": peer.__name__,
         "Images": len(images),

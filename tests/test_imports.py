@@ -1,8 +1,11 @@
 """Imports run one way."""
 
 import ast
+import tomllib
 from graphlib import TopologicalSorter
 from pathlib import Path
+
+import pytest
 
 ROOT = Path(__file__).parents[1]
 LAYERS = ["models", "methods", "benchmark"]
@@ -21,3 +24,43 @@ def test_no_module_imports_a_higher_package_or_through_others_itself():
     for module, others in imports.items():
         assert [other for other in others if LAYERS.index(other[0]) > LAYERS.index(module[0])] == []
     TopologicalSorter(imports).prepare()
+
+
+# Each package of `benchmark`, and those directly below it.
+BELOW = {
+    "records": [],
+    "arguments": [],
+    "analysis": ["records"],
+    "papers": ["analysis"],
+    "reports": ["papers"],
+    "engine": ["records"],
+    "training": ["engine"],
+    "conformance": ["engine"],
+    "reproduction": ["reports", "training"],
+    "own_model": ["reports", "training"],
+    "api": ["own_model"],
+    "parallel": ["reproduction"],
+    "plugin": ["parallel", "arguments"],
+    "commands": ["plugin", "api", "conformance"],
+    "cli": ["commands"],
+}
+
+
+def all_below(package):
+    return {package}.union(*map(all_below, BELOW[package]))
+
+
+@pytest.mark.parametrize("package", BELOW)
+def test_a_package_imports_only_those_below_it(package):
+    paths = [*(ROOT / "benchmark" / package).rglob("*.py"), *(ROOT / "benchmark").glob(f"{package}.py")]
+    assert paths
+    for path in paths:
+        assert {name[1] for name in imported_by(path) if name[0] == "benchmark"} <= all_below(package), path
+
+
+def test_every_package_has_its_place_and_is_installed():
+    folders = {path.parent.relative_to(ROOT) for layer in LAYERS for path in (ROOT / layer).rglob("__init__.py")}
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["tool"]["setuptools"]["packages"]
+    assert {"querybench", *(".".join(("querybench", *folder.parts)) for folder in folders)} == set(listed)
+    assert {folder.parts[1] for folder in folders if folder.parent.name == "benchmark"} <= BELOW.keys()
+    assert len([path for path in (ROOT / "benchmark").glob("[!.]*") if path.is_file()]) <= 8

@@ -6,6 +6,7 @@ from pathlib import Path
 from PIL import Image
 
 from querybench.benchmark.records.store import RecordStore
+from querybench.benchmark.records.written import Costly
 from querybench.benchmark.reports.render import render_files
 
 REFERENCE = Path(__file__).parents[1] / "reports/reference"
@@ -18,9 +19,11 @@ def drawn_by(png):
 
 def test_every_page_is_what_its_records_give_byte_for_byte():
     rendered = render_files(RecordStore(REFERENCE).records())
-    stored = {path.relative_to(REFERENCE).as_posix() for path in (*REFERENCE.glob("*.*"), *REFERENCE.glob("figures/*"))}
+    paths = (path for pattern in ("*.*", "figures/*", "runs/*") for path in REFERENCE.glob(pattern))
+    stored = {path.relative_to(REFERENCE).as_posix() for path in paths}
     assert stored - PROSE == rendered.keys()
     for name, contents in rendered.items():
+        contents = contents.make() if isinstance(contents, Costly) else contents
         committed = (REFERENCE / name).read_bytes()
         # Another release of Matplotlib or Pillow gives other bytes for the same plot.
         if not name.endswith(".png") or drawn_by(contents) == drawn_by(committed):

@@ -1,12 +1,11 @@
 """An arena is one target, set of images, threat and budget. Attacks can be compared within one, and never across."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from querybench.benchmark.records.format import CHANGED, Experiment, Ingredient, Record
+from querybench.benchmark.records.format import Experiment, Ingredient, Record
 
 SHARED_ROLES = ("target", "images")
-UNCOMPARED_CELLS = ("dast", "figure3")  # by their table: they have threats or settings of their own
 
 
 @dataclass(frozen=True)
@@ -22,7 +21,7 @@ class Arena:
     def usual(self, attack: str) -> Record | None:
         """The latest record of an attack with its published settings."""
         found = [record for record in self.records if record.experiment.attack == attack]
-        return next((record for record in reversed(found) if not record.experiment.cell.endswith(CHANGED)), None)
+        return next((record for record in reversed(found) if record.experiment.has_usual_settings), None)
 
 
 def own_networks(record: Record) -> dict[str, Ingredient]:
@@ -30,34 +29,22 @@ def own_networks(record: Record) -> dict[str, Ingredient]:
     return {role: each for role, each in ingredients.items() if role not in (*SHARED_ROLES, "starts", "code")}
 
 
-def arenas_of(records: Iterable[Record]) -> list[Arena]:
-    """Those with more images and queries come first."""
+def arenas_of(records: Iterable[Record], latest: Collection[str] = ()) -> list[Arena]:
+    """Those with more images and queries come first. The keys in `latest` count as such, whatever the dates."""
     groups: dict[str, dict[str, Record]] = {}
-    for record in sorted(records, key=lambda each: (*each.recency, each.experiment.key)):
+    for record in sorted(records, key=lambda each: (each.experiment.key in latest, *each.recency, each.experiment.key)):
         experiment, protocol = record.experiment, record.experiment.protocol
-        if experiment.cell.startswith(UNCOMPARED_CELLS) or experiment.cell.endswith("as_released"):
-            continue
         shared = [each.checksum for role in SHARED_ROLES if (each := experiment.ingredients.get(role))]
         threat = experiment.norm, experiment.goal, experiment.epsilon
-        entries = groups.setdefault(
-            repr(
-                (
-                    experiment.ingredients["target"].name,
-                    shared,
-                    threat,
-                    protocol.budget,
-                    protocol.counting,
-                    protocol.seed,
-                    protocol.device_kind,
-                )
-            ),
-            {},
-        )
+        rules = protocol.budget, protocol.counting, protocol.seed, protocol.device_kind
+        entries = groups.setdefault(repr((experiment.ingredients["target"].name, shared, threat, *rules)), {})
         networks = [each.checksum for each in own_networks(record).values()]
         file = code.name if (code := experiment.ingredients.get("code")) else None
-        entries[repr((experiment.attack, file, sorted(experiment.settings.items()), networks))] = record
+        entries[repr((experiment.attack, file, sorted(experiment.settings.items()), experiment.before, networks))] = (
+            record
+        )
     arenas = [
-        Arena(identity, sorted(entries.values(), key=lambda record: record.finished_at))
+        Arena(identity, sorted(entries.values(), key=lambda each: (each.experiment.key in latest, each.finished_at)))
         for identity, entries in sorted(groups.items())
     ]
     return sorted(arenas, key=lambda arena: -len(arena.records[0].outcomes) * arena.experiment.protocol.budget)

@@ -30,6 +30,7 @@ class Figures:
     median_queries: Estimate | None
     max_queries: Estimate | None
     mean_calls: float | None
+    median_calls: float | None
     distances: list[float]  # in ℓ₂, of all attempts
     mean_distance: Estimate | None
 
@@ -75,7 +76,7 @@ def median(counts: Sequence[int]) -> Estimate:
 
 def summarise(outcomes: Sequence[Outcome]) -> Figures:
     successes = [outcome for outcome in outcomes if outcome.success]
-    queries = [outcome.queries for outcome in successes]
+    queries, calls = [outcome.queries for outcome in successes], [outcome.calls for outcome in successes]
     distances = [outcome.l2_change for outcome in outcomes if outcome.l2_change is not None]
     return Figures(
         distances=distances,
@@ -86,5 +87,6 @@ def summarise(outcomes: Sequence[Outcome]) -> Figures:
         mean_queries=mean(queries) if successes else None,
         median_queries=median(queries) if successes else None,
         max_queries=Estimate(max(queries), None) if successes else None,
-        mean_calls=float(np.mean([outcome.calls for outcome in successes])) if successes else None,
+        mean_calls=mean(calls).value if successes else None,
+        median_calls=median(calls).value if successes else None,
     )

@@ -18,9 +18,17 @@ def costs(record: Record) -> list[int]:
     ]
 
 
+def _paired(*records: Record) -> list[Record]:
+    """With only the images that they share, in one order."""
+    by_image = [{outcome.image: outcome for outcome in record.outcomes} for record in records]
+    shared = [image for image in by_image[0] if all(image in each for each in by_image)]
+    pairs = zip(records, by_image, strict=True)
+    return [record.model_copy(update={"outcomes": [each[image] for image in shared]}) for record, each in pairs]
+
+
 def cost_ratio(first: Record, second: Record) -> Estimate:
     """The ratio of the mean costs, with a paired t interval for its logarithm by the delta method."""
-    ours, theirs = np.array(costs(first)), np.array(costs(second))
+    ours, theirs = (np.array(costs(record)) for record in _paired(first, second))
     ratio = float(ours.mean() / theirs.mean())
     if len(ours) < MIN_FOR_INTERVAL:
         return Estimate(ratio, None)
@@ -31,7 +39,10 @@ def cost_ratio(first: Record, second: Record) -> Estimate:
 
 def success_gain(first: Record, second: Record) -> Estimate:
     """The difference of the success rates in points, with Bonett and Price's interval for paired proportions."""
-    pairs = [(ours.success, theirs.success) for ours, theirs in zip(first.outcomes, second.outcomes, strict=True)]
+    pairs = [
+        (ours.success, theirs.success)
+        for ours, theirs in zip(*(each.outcomes for each in _paired(first, second)), strict=True)
+    ]
     wins, losses = pairs.count((True, False)), pairs.count((False, True))
     won, lost = (wins + 1) / (len(pairs) + 2), (losses + 1) / (len(pairs) + 2)
     margin = special.ndtri((1 + CONFIDENCE) / 2) * math.sqrt((won + lost - (won - lost) ** 2) / (len(pairs) + 2))

@@ -19,9 +19,9 @@ def _report(options: Namespace) -> None:
     from querybench.benchmark.records.store import RecordStore
     from querybench.benchmark.reports.folder import render_reports
 
-    folder = options.reports.expanduser()
-    if options.export and (records := RecordStore(folder).records()):
-        folder = options.export.expanduser()
+    store = RecordStore(options.reports.expanduser())
+    if options.export and (records := store.records()):
+        store = RecordStore(options.export.expanduser())
         for record in records:
-            RecordStore(folder).add_compact(record)
-    print(*render_reports(folder).paths, sep="\n")
+            store.write(record, compact=True)
+    print(*render_reports(store).paths.values(), sep="\n")

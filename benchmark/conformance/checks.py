@@ -1,5 +1,6 @@
 """The tests. Whoever runs them gives `form`, which is an attack's name with a norm and a goal that it supports."""
 
+import io
 from dataclasses import replace
 
 import pytest
@@ -7,8 +8,9 @@ import torch
 from torch import Tensor
 
 from querybench.benchmark.conformance.toys import Linear, by_image, make_job
-from querybench.benchmark.engine.runner import run_attack
+from querybench.benchmark.engine.runner import Run, run_attack
 from querybench.benchmark.records.format import Outcome
+from querybench.methods.targets.target import Local
 from querybench.methods.vocabulary import Counting, Goal, Norm
 
 Form = tuple[str, Norm, Goal]
@@ -18,32 +20,40 @@ both_countings = pytest.mark.parametrize("counting", ["paper", "strict"])
 
 @both_countings
 def test_results_lie_in_the_ball_and_the_pixel_range_and_fool_the_target(form: Form, counting: Counting) -> None:
-    job = make_job(*form, counting=counting)
-    claims: list[tuple[Tensor, Tensor]] = []
+    job, results = make_job(*form, counting=counting), {}
 
-    def keep(outcomes: list[Outcome], clean: Tensor, results: Tensor) -> list[Outcome]:
-        claims.append((clean, results))
-        return outcomes
+    def keep(outcome: Outcome, exact: Tensor, _: Tensor) -> Outcome:
+        results[outcome.image] = exact
+        return outcome
 
-    outcomes = run_attack(replace(job, budget=3 * job.budget), keep=keep)
-    assert not [outcome.rejection for outcome in outcomes if outcome.rejection]
-    assert sum(outcome.success for outcome in outcomes) >= 3, "It should fool a linear model on a few of 12 images."
-    clean, results = (torch.cat(column) for column in zip(*claims, strict=True))
-    labels, predicted = job.classifier(clean).argmax(1), job.classifier(results).argmax(1)
-    assert results.min() >= 0
-    assert results.max() <= 1
-    order = 2 if job.threat.norm == "l2" else torch.inf
-    assert (results - clean).flatten(1).norm(order, dim=1).max() <= job.threat.epsilon + 1e-6
-    assert (predicted == (labels + 1) % 3 if job.threat.targeted else predicted != labels).all()
+    assert not [outcome.rejection for outcome in run_attack(job, keep) if outcome.rejection]
+    assert results
+    for image, result in results.items():
+        clean = job.images[job.images.ids == image]
+        assert 0 <= result.min() <= result.max() <= 1
+        assert (result - clean.pixels).norm(2 if job.threat.norm == "l2" else torch.inf) <= job.threat.epsilon + 1e-6
+        predicted = job.target(result[None]).argmax(1)
+        assert predicted == (clean.labels + 1) % 3 if job.threat.targeted else predicted != clean.labels
+
+
+def test_it_fools_a_linear_model_wherever_a_third_of_the_radius_would_do(form: Form) -> None:
+    job = make_job(*form, classifier=(model := Linear(classes=2)), count=60, counting="strict", knows_the_target=True)
+    normal = (model.weight[0] - model.weight[1]).norm(2 if job.threat.norm == "l2" else 1)
+    easy = (model(job.images.pixels).diff()[:, 0].abs() / normal <= job.threat.epsilon / 3).nonzero().flatten()[:20]
+    job = replace(job, images=job.images[easy], starts=None if job.starts is None else job.starts[easy], budget=2_000)
+    assert sum(outcome.success for outcome in run_attack(job)) >= 19, "It should fool at least 19 of these 20 images."
 
 
 @both_countings
 def test_calls_equal_what_the_model_saw(form: Form, counting: Counting) -> None:
-    job = make_job(*form, classifier=(model := Linear()), counting=counting, count=4)
-    for outcome in run_attack(job):
-        model.seen = 0
-        run_attack(job, skip=set(job.images.ids.tolist()) - {outcome.image})
-        assert model.seen - outcome.verification_calls == outcome.calls >= outcome.queries > 0
+    job = make_job(*form, classifier=(model := Linear()), counting=counting, count=4, batch_size=1)
+    run, model.seen = Run(job), 0
+    while not run.finished:
+        finished = len(run.outcomes)
+        run.step(job.batching)
+        for outcome in run.outcomes[finished:]:
+            assert model.seen - outcome.verification_calls == outcome.calls >= outcome.queries > 0
+            model.seen = 0
 
 
 @both_countings
@@ -63,18 +73,17 @@ def test_outcomes_do_not_depend_on_the_batch(form: Form, counting: Counting) -> 
 
 
 def test_outcomes_do_not_depend_on_an_interruption(form: Form) -> None:
-    job = make_job(*form, batch_size=5)
-    kept: list[Outcome] = []
-
-    def interrupt(outcomes: list[Outcome]) -> None:
-        kept.extend(outcomes)
-        raise KeyboardInterrupt
-
-    with pytest.raises(KeyboardInterrupt):
-        run_attack(job, on_finished=interrupt)
-    rest = run_attack(job, skip={outcome.image for outcome in kept})
-    assert rest
-    assert by_image(kept + rest) == by_image(run_attack(job))
+    job = make_job(*form, batch_size=7)
+    run = Run(job)
+    for at_once in (7, 7, 3, 7):
+        if not run.finished:
+            run.step(replace(job.batching, at_once=at_once))
+        torch.save(run.saved(), file := io.BytesIO())
+        run = Run(job, outcomes=run.outcomes)
+        run.restore(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
+    while not run.finished:
+        run.step(job.batching)
+    assert by_image(run.outcomes) == by_image(run_attack(job)), "Keep all that lasts between steps in the state."
 
 
 def test_the_global_generator_is_untouched(form: Form) -> None:
@@ -87,5 +96,5 @@ def test_a_target_that_never_reacts_ends_in_failure(form: Form) -> None:
     job = make_job(*form, count=2, budget=200)
     logits = torch.eye(3)[job.images.labels[0]]
     images = replace(job.images, labels=job.images.labels[[0, 0]])
-    outcomes = run_attack(replace(job, images=images, classifier=lambda pixels: logits.expand(len(pixels), 3)))
+    outcomes = run_attack(replace(job, images=images, target=Local(lambda pixels: logits.expand(len(pixels), 3))))
     assert [(outcome.success, outcome.rejection) for outcome in outcomes] == [(False, None)] * 2

@@ -6,10 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from querybench.benchmark.engine.runner import Job, wanted_classes
+from querybench.benchmark.engine.job import Job, wanted_classes
 from querybench.benchmark.records.format import Outcome
 from querybench.methods.attack import Attack
 from querybench.methods.registry import get_attack
+from querybench.methods.targets.target import Local
 from querybench.methods.threat import Threat
 from querybench.methods.vocabulary import Goal, Norm
 from querybench.models.datasets.images import Images
@@ -20,6 +21,8 @@ EPSILON = {"l2": 1.0, "linf": 0.12}
 
 class Linear(nn.Module):
     """Its output does not depend on the batch, as it uses no matrix product. It counts the images it sees."""
+
+    randomised = False
 
     def __init__(self, classes: int = 3, seed: int = 0, scale: float = 1.0) -> None:
         super().__init__()
@@ -55,9 +58,10 @@ def make_job(
     norm: Norm = "l2",
     goal: Goal = "untargeted",
     *,
-    classifier: nn.Module | None = None,
+    classifier: Linear | None = None,
     count: int = 12,
     epsilon: float | None = None,
+    knows_the_target: bool = False,
     **changes: Any,
 ) -> Job:
     classifier = classifier or Linear()
@@ -71,13 +75,17 @@ def make_job(
     own = {"autoencoder": PixelMap(), "substitute": twin, "dast_substitute": twin}
     defaults: dict[str, Any] = {
         "images": images,
+        "target": Local(classifier, randomised=classifier.randomised),
         # Enough for most images. Where most steps are free, a large budget only costs time.
         "budget": 1500 if goal in attack.traits.starts_adversarial else 60 if hasattr(attack, "warm_up") else 400,
         "counting": "paper",
-        "networks": {role: own.get(role, Linear(classes, seed=9)) for role in attack.traits.networks},
+        "networks": {
+            role: own.get(role, twin if knows_the_target else Linear(classes, seed=9))
+            for role in attack.traits.networks
+        },
         "starts": torch.stack([pool.pixels[pool.labels == each][0] for each in wanted]) if threat.targeted else None,
     }
-    return Job(attack=attack, threat=threat, classifier=classifier, classes=classes, **defaults | changes)
+    return Job(attack=attack, threat=threat, classes=classes, **defaults | changes)
 
 
 def by_image(outcomes: list[Outcome]) -> list[Outcome]:

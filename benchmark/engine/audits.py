@@ -6,11 +6,10 @@ import torch
 from torch import Tensor
 
 from querybench.benchmark.engine.devices import explaining_memory
-from querybench.benchmark.engine.runner import Job
+from querybench.benchmark.engine.job import Job
 from querybench.benchmark.records.format import Audit, Outcome
 from querybench.methods.randomness import Noise, Streams
 from querybench.methods.targets.precision import true_float32
-from querybench.methods.targets.target import Target
 from querybench.methods.white_box import pgd_iterates
 from querybench.models.datasets.images import to_unit_range
 
@@ -23,7 +22,7 @@ def audit(job: Job, outcomes: Sequence[Outcome]) -> Audit:
     """`job` is untargeted, and its attack checks for success once in every step that the budget allows."""
     with true_float32(job.device), explaining_memory():
         white_box = int(white_box_successes(job).sum())
-        if not Target(job.classifier, job.batching.pass_size).randomised:
+        if not job.target.randomised:
             return Audit(white_box_successes=white_box)
         # An image that fell early was spared the later checks, but the attack's success rate is for all of them.
         checks = max(outcome.steps - (not outcome.success) for outcome in outcomes)
@@ -31,13 +30,13 @@ def audit(job: Job, outcomes: Sequence[Outcome]) -> Audit:
     return Audit(white_box_successes=white_box, resends=checks, resend_successes=by_luck)
 
 
-def _target(job: Job, purpose: str) -> Target:
-    return Target(job.classifier, job.batching.pass_size, Streams(job.seed, purpose, job.images.ids, job.device))
+def _streams(job: Job, purpose: str) -> Streams:
+    return Streams(job.seed, purpose, job.images.ids, job.device)
 
 
 def resend_successes(job: Job, checks: int) -> Tensor:
     """Which clean images get at least one wrong answer when they are sent `checks` times."""
-    target, images = _target(job, "resend"), job.images.to(job.device)
+    target, images = job.target.asking(_streams(job, "resend"), job.batching.pass_size), job.images.to(job.device)
     clean, fallen = to_unit_range(images.pixels), torch.zeros_like(images.labels, dtype=torch.bool)
     for _ in range(checks):
         if len(rows := (~fallen).nonzero().flatten()):
@@ -52,12 +51,12 @@ def white_box_successes(job: Job) -> Tensor:
 
 
 def _white_box_batch(job: Job, rows: Tensor) -> Tensor:
-    target, images = _target(job, "white box"), job.images[rows].to(job.device)
+    generators, images = _streams(job, "white box").of(rows), job.images[rows].to(job.device)
     clean, threat = to_unit_range(images.pixels), job.threat
-    noise = Noise(Streams(job.seed, "start", job.images.ids, job.device).of(rows), clean.shape[1:])
+    noise = Noise(_streams(job, "start").of(rows), clean.shape[1:])
     start = threat.epsilon * (2 * noise.uniform() - 1)
     iterates = pgd_iterates(
-        lambda pixels: target.with_gradients(pixels, rows),
+        lambda pixels: job.target.answer(pixels, generators),
         threat,
         clean,
         images.labels,
@@ -65,4 +64,4 @@ def _white_box_batch(job: Job, rows: Tensor) -> Tensor:
         steps=PGD_STEPS,
         step_size=PGD_STEP_SHARE * threat.epsilon,
     )
-    return torch.stack([target(iterate, rows).argmax(-1) != images.labels for iterate in iterates]).any(0)
+    return torch.stack([job.target(iterate, generators).argmax(-1) != images.labels for iterate in iterates]).any(0)

@@ -1,202 +1,188 @@
 """The attack loop. Finished images leave the batch and waiting ones take their place."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from querybench.benchmark.engine.batching import Batching, pass_size, places
-from querybench.benchmark.engine.verification import Judgement, WitnessedTarget, judge
-from querybench.benchmark.records.format import Outcome
-from querybench.methods.attack import Attack, Batch, State
+from querybench.benchmark.engine.batching import Batching
+from querybench.benchmark.engine.job import Job, wanted_classes
+from querybench.benchmark.engine.lineup import Lineup
+from querybench.benchmark.engine.verification import Judgement, judge
+from querybench.benchmark.engine.witness import Witness
+from querybench.benchmark.records.format import Outcome, Stop
+from querybench.methods.attack import Batch, State
 from querybench.methods.oracle import Ledger, Oracle
 from querybench.methods.randomness import Noise, Streams
 from querybench.methods.targets.precision import true_float32
-from querybench.methods.targets.target import Target
-from querybench.methods.threat import Threat
-from querybench.methods.vocabulary import Counting
-from querybench.models.datasets.images import Images, to_unit_range
+from querybench.models.datasets.images import to_unit_range
 from querybench.models.errors import QuerybenchError
 from querybench.models.pictures import encode_row
 
-# Raise this whenever a change to the loop, the oracle or verification alters outcomes.
+# Raise this whenever a change to the loop, the oracle or verification alters a success or a count.
 RUNNER_VERSION = 1
 MAX_FREE_STEPS = 1_000  # in a row; an attack that never spends would never end
 
-# Gets the outcomes of claimed successes with their clean and adversarial images, and may add to the outcomes.
-Keeper = Callable[[list[Outcome], Tensor, Tensor], list[Outcome]]
+# Gets a success with its adversarial image, exact and in 8 bits, and may add to the outcome.
+OnSuccess = Callable[[Outcome, Tensor, Tensor], Outcome]
 
 
-def wanted_classes(labels: Tensor, classes: int) -> Tensor:
-    return (labels + 1) % classes
+def run_attack(job: Job, on_success: OnSuccess | None = None) -> list[Outcome]:
+    """The outcomes, in the order in which they finish. `recording.py` does the same, and survives being stopped."""
+    run, batching = Run(job, on_success), job.batching
+    with true_float32(job.device):
+        while not run.finished:
+            run.step(batching)
+    return run.outcomes
 
 
-@dataclass(frozen=True, kw_only=True)
-class Job:
-    attack: Attack[Any]
-    threat: Threat
-    classifier: Callable[..., Tensor]  # pixels in [0, 1] to logits, on `device`; `Target` tells how to be randomised
-    classes: int
-    images: Images  # none of which meets the goal already
-    budget: int
-    counting: Counting = "strict"
-    seed: int = 0
-    networks: Mapping[str, nn.Module] = field(default_factory=dict)
-    starts: Tensor | None = None  # one for each image, if the attack starts adversarial
-    wanted: Tensor | None = None  # a class for each image, if targeted; by default the one after its own
-    pictured: int = 0  # how many of the first images get a picture in their outcome
-    device: torch.device = torch.device("cpu")  # noqa: RUF009 (a device is immutable)
-    batch_size: int | None = None  # images attacked at once, and in one pass; by default chosen for the device
+class Run:
+    """Between two steps it can be saved, and then go on in another process or with another batch size."""
 
-    @property
-    def batching(self) -> Batching:
-        shape = self.images.pixels.shape[1:]
-        wanted = self.batch_size or places(self.device, shape, self.attack.probes)
-        return Batching(
-            places=min(wanted, self.attack.capacity(self.networks)),
-            pass_size=self.batch_size or pass_size(self.device, shape),
-        )
-
-
-def run_attack(
-    job: Job,
-    *,
-    skip: Collection[int] = (),
-    on_finished: Callable[[list[Outcome]], None] | None = None,
-    keep: Keeper | None = None,
-    on_halved: Callable[[Batching], None] | None = None,
-) -> list[Outcome]:
-    """Attack every image whose id is not in `skip`. Outcomes are reported, and returned, in the order they finish.
-
-    If the GPU runs out of memory, the unfinished images start again in batches of half the size.
-    """
-    job.attack.check_usable(job.threat, job.networks, has_starts=job.starts is not None)
-    outcomes: list[Outcome] = []
-    batching = job.batching
-    with torch.no_grad(), true_float32(job.device):
-        while True:
-            done = {*skip, *(outcome.image for outcome in outcomes)}
-            waiting = [row for row, image in enumerate(job.images.ids.tolist()) if image not in done]
-            try:
-                for finished in _Loop(job, batching, waiting, keep).run():
-                    outcomes += finished
-                    if on_finished:
-                        on_finished(finished)
-                return outcomes
-            except torch.OutOfMemoryError as error:
-                if batching == batching.halved():
-                    raise QuerybenchError(
-                        "The GPU ran out of memory with a single image. Stop other work on it, or use a larger one."
-                    ) from error
-                batching = batching.halved()
-                if on_halved:
-                    on_halved(batching)
-
-
-class _Loop:
-    """A row is a position in the job's images. `_rows` lists those in the batch, in the order of `_state`."""
-
-    _state: State
-
-    def __init__(self, job: Job, batching: Batching, waiting: list[int], keep: Keeper | None) -> None:
-        self._job, self._places, self._keep = job, batching.places, keep
+    def __init__(self, job: Job, on_success: OnSuccess | None = None, outcomes: Sequence[Outcome] = ()) -> None:
+        for stage in job.stages:
+            stage.attack.check_usable(job.threat, job.networks, has_starts=job.starts is not None)
+        self._job, self._on_success, self.outcomes = job, on_success, list(outcomes)
         self._ledger = Ledger.open(len(job.images), job.budget, job.counting, job.device)
-        self._images = job.images.to(job.device)
-        starts_adversarial = job.threat.goal in job.attack.traits.starts_adversarial
-        self._starts = job.starts.to(job.device) if starts_adversarial and job.starts is not None else None
+        self._images, self._witness = job.images.to(job.device), Witness()
+        self._starts = None if job.starts is None else job.starts.to(job.device, copy=True)
         labels = self._images.labels
         wanted = wanted_classes(labels, job.classes) if job.wanted is None else job.wanted.to(job.device)
         self._classes = wanted if job.threat.targeted else labels
-        self._steps, self._free_steps = torch.zeros_like(labels), torch.zeros_like(labels)
-        self._streams = Streams(job.seed, "attack", job.images.ids, job.device)
-        self._target = Target(job.classifier, batching.pass_size)
-        if self._target.randomised:
-            streams = Streams(job.seed, "target", job.images.ids, job.device)
-            self._target = WitnessedTarget(job.classifier, batching.pass_size, streams, job.threat, self._classes)
-        self._waiting = torch.tensor(waiting, dtype=torch.long, device=job.device)
-        self._rows = self._waiting[:0]
-        self._generators: list[torch.Generator] = []
+        self._begin(0)
 
-    def run(self) -> Iterator[list[Outcome]]:
-        while len(self._rows) or len(self._waiting):
-            self._refill()
-            while (claimed := self._step()) is None:
-                pass
-            yield self._retire(claimed)
+    @property
+    def finished(self) -> bool:
+        return len(self.outcomes) == len(self._job.images)
 
-    def _refill(self) -> None:
-        room = self._places - len(self._rows)
-        joining, self._waiting = self._waiting[:room], self._waiting[room:]
-        if len(joining):
-            state = self._job.attack.start(self._batch(joining, self._streams.of(joining)))
-            self._state = self._state.join(state) if len(self._rows) else state
-            self._rows = torch.cat([self._rows, joining])
-        self._generators = self._streams.of(self._rows)
-
-    def _step(self) -> Tensor | None:
-        """The claims of success, or None if no image has finished."""
-        rows = self._rows
-        spent_before = self._ledger.spent[rows]
-        claimed = self._job.attack.step(self._batch(rows, self._generators), self._state)
+    @torch.no_grad()
+    def step(self, batching: Batching) -> None:
+        if not self._lineup:
+            self._begin(self._stage + 1)
+        self._ask = self._job.target.asking(self._streams["target"], batching.pass_size)
+        self._lineup.fill(batching.at_once, self._start)
+        rows, ledger = self._lineup.rows, self._ledger
+        spent_before = ledger.spent[rows]
+        claimed = self._attack.step(self._batch(rows), self._lineup.state)
         self._steps[rows] += 1
-        self._free_steps[rows] = free = (self._free_steps[rows] + 1) * (self._ledger.spent[rows] == spent_before)
-        exhausted, stuck = self._ledger.exhausted[rows], free > MAX_FREE_STEPS
+        self._free_steps[rows] = free = (self._free_steps[rows] + 1) * (ledger.spent[rows] == spent_before)
+        stopped, stuck = ledger.stopped[rows], free > MAX_FREE_STEPS
         # One question, because each makes the host wait for a GPU.
-        if not (claimed | exhausted | stuck).any():
-            return None
-        if stuck.any():
-            raise QuerybenchError(f"{self._job.attack.name} took {MAX_FREE_STEPS:,} steps without a query. Fix it.")
-        return claimed & ~exhausted
+        if (claimed | stopped | stuck).any():
+            if stuck.any():
+                raise QuerybenchError(f"{self._attack.name} took {MAX_FREE_STEPS:,} steps without a query. Fix it.")
+            self._retire(claimed & ~stopped, stopped)
 
-    def _retire(self, claimed: Tensor) -> list[Outcome]:
-        exhausted = self._ledger.exhausted[self._rows]
-        outcomes = self._outcomes(exhausted, None)
-        if len(judged := self._rows[claimed]):
-            results, clean = self._state.current[claimed], self._clean(judged)
-            judgements = judge(self._target, self._job.threat, results, clean, self._classes[judged], judged)
-            successes = self._outcomes(claimed, judgements)
-            outcomes += self._keep(successes, clean, results) if self._keep else successes
-        leaving = claimed | exhausted
-        self._streams.forget(self._rows[leaving])
-        if isinstance(self._target, WitnessedTarget):
-            self._target.forget(self._rows[leaving])
-        self._rows, self._state = self._rows[~leaving], self._state.select((~leaving).nonzero().flatten())
-        return outcomes
+    def saved(self) -> dict[str, Any]:
+        return {
+            "stage": self._stage,
+            "counts": [tensor.cpu() for tensor in self._counts()],
+            "streams": {name: streams.states() for name, streams in self._streams.items()},
+            "lineup": self._lineup.saved(),
+            "witness": vars(self._witness),
+        }
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        self._begin(saved["stage"])
+        for tensor, values in zip(self._counts(), saved["counts"], strict=True):
+            tensor.copy_(values)
+        for name, streams in self._streams.items():
+            streams.restore(saved["streams"][name])
+        self._lineup.restore(saved["lineup"])
+        self._witness = Witness(**saved["witness"])
+
+    def _counts(self) -> list[Tensor]:
+        return [self._steps, self._free_steps, *filter(torch.is_tensor, vars(self._ledger).values())]
+
+    def _begin(self, number: int) -> None:
+        job, done = self._job, {outcome.image for outcome in self.outcomes}
+        self._stage, self._attack = number, job.stages[number].attack
+        self._ledger.begin_stage(job.stages[number].cap)
+        self._lineup = Lineup(
+            [row for row, image in enumerate(job.images.ids.tolist()) if image not in done], job.device
+        )
+        self._steps, self._free_steps = torch.zeros_like(self._classes), torch.zeros_like(self._classes)
+        self._streams = {
+            name: Streams(job.seed, f"{name} {number}" if number else name, job.images.ids, job.device)
+            for name in ("attack", "target")
+        }
+
+    def _start(self, rows: Tensor) -> State:
+        if self._stage and self._starts is not None:  # An earlier stage may have come closer.
+            for row in set(rows.tolist()) & self._witness.closest.keys():
+                self._starts[row].copy_(self._witness.closest[row])
+        state: State = self._attack.start(self._batch(rows))
+        return state
 
     def _clean(self, rows: Tensor) -> Tensor:
         return to_unit_range(self._images.pixels[rows])
 
-    def _batch(self, rows: Tensor, generators: list[torch.Generator]) -> Batch:
+    def _batch(self, rows: Tensor) -> Batch:
         # Indexing copies, so nothing that an attack does to its batch can reach what it is judged against.
-        job, clean = self._job, self._clean(rows)
+        job, clean, traits = self._job, self._clean(rows), self._attack.traits
+        starts = self._starts if job.threat.goal in traits.starts_adversarial else None
         return Batch(
             clean=clean,
             classes=self._classes[rows],
-            origin=clean.clone() if self._starts is None else self._starts[rows],
+            origin=clean.clone() if starts is None else starts[rows],
             steps=self._steps[rows],
             threat=job.threat,
-            oracle=Oracle(self._target, job.classes, self._ledger, rows, job.attack.traits.access),
-            noise=Noise(generators, clean.shape[1:]),
+            oracle=Oracle(self._ask_witnessed, job.classes, self._ledger, rows, traits.access),
+            noise=Noise(self._streams["attack"].of(rows), clean.shape[1:]),
             networks=job.networks,
         )
 
+    def _ask_witnessed(self, points: Tensor, rows: Tensor) -> Tensor:
+        logits, threat = self._ask(points, rows), self._job.threat
+        if len(fooled := threat.is_adversarial(logits.argmax(-1), self._classes[rows]).nonzero().flatten()):
+            points, rows = points[fooled], rows[fooled]
+            distances, calls = threat.distance(points, self._clean(rows)), self._ledger.calls[rows]
+            self._witness.note(points, rows, distances, calls, randomised=self._job.target.randomised)
+        return logits
+
+    def _retire(self, claimed: Tensor, stopped: Tensor) -> None:
+        job, rows, last = self._job, self._lineup.rows, self._stage == len(self._job.before)
+        failed = stopped if last else stopped & (self._ledger.spent[rows] >= job.budget)
+        self.outcomes += self._outcomes(failed, None)
+        if len(judged := rows[claimed]):
+            results = self._lineup.state.current[claimed]
+            judgements = judge(
+                lambda points: self._ask(points, judged.repeat(len(points) // len(judged))),
+                job.target.logit_slack,
+                job.threat,
+                results,
+                self._clean(judged),
+                self._classes[judged],
+                self._witness.saw_fooling(results, judged) if job.target.randomised else None,
+            )
+            for outcome, result, judgement in zip(
+                self._outcomes(claimed, judgements), results, judgements, strict=True
+            ):
+                keep = self._on_success if outcome.success else None
+                self.outcomes.append(keep(outcome, result, judgement.levels) if keep else outcome)
+        for streams in self._streams.values():
+            streams.forget(rows[claimed | stopped])
+        self._lineup.drop(claimed | stopped)
+
     def _outcomes(self, where: Tensor, judgements: list[Judgement] | None) -> list[Outcome]:
-        positions = where.nonzero().flatten()
-        rows, ledger, images = self._rows[positions], self._ledger, self._images
-        columns = images.ids, images.labels, self._classes, ledger.queries, ledger.calls, self._steps
+        if not len(positions := where.nonzero().flatten()):
+            return []
+        job, state, rows, ledger = self._job, self._lineup.state, self._lineup.rows[positions], self._ledger
+        stops = (ledger.spent < job.budget).long() + ledger.gave_up * 2
+        columns = self._images.ids, self._images.labels, self._classes, ledger.queries, ledger.calls, self._steps, stops
         counts = torch.stack([positions, rows, *(column[rows] for column in columns)], 1).tolist()
-        pairs = torch.stack([self._clean(rows), self._state.current[positions].nan_to_num()], 1).cpu()
+        pairs = torch.stack([self._clean(rows), state.current[positions].nan_to_num()], 1).cpu()
+        reasons: tuple[Stop, ...] = "budget spent", "request too large", "gave up", "gave up"
         outcomes = []
-        for index, (position, row, image, label, wanted, queries, calls, steps) in enumerate(counts):
+        for index, (position, row, image, label, wanted, queries, calls, steps, stop) in enumerate(counts):
             judgement = judgements[index] if judgements else None
             accepted = judgement if judgement and judgement.rejection is None else None
             outcomes.append(
                 Outcome(
                     image=image,
                     label=label,
-                    wanted=wanted if self._job.threat.targeted else None,
+                    wanted=wanted if job.threat.targeted else None,
                     success=accepted is not None,
                     queries=queries,
                     calls=calls,
@@ -206,9 +192,13 @@ class _Loop:
                     survives_8_bits=accepted.survives_8_bits if accepted else None,
                     holds=accepted.holds if accepted else None,
                     l2_change=float(pairs[index, 0].dist(pairs[index, 1])),
-                    picture=encode_row(pairs[index].numpy()) if row < self._job.pictured else None,
-                    trace=self._state.trace(position),
+                    picture=encode_row(pairs[index].numpy()) if row < job.pictured else None,
+                    trace=state.trace(position),
                     rejection=judgement.rejection if judgement else None,
+                    stop=None if judgement else reasons[stop],
+                    stage=self._attack.name if job.before else None,
+                    closest=self._witness.curves.get(row),
                 )
             )
+            self._witness.forget(row)
         return outcomes

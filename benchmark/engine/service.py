@@ -1,4 +1,4 @@
-"""Serves a classifier on loopback, as an Azure ML scoring service would. `methods/remote.py` has the convention."""
+"""Serves a classifier on loopback, as an Azure ML scoring service would. `methods/targets/transport.py` says how."""
 
 import threading
 from collections.abc import Callable, Iterator

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from querybench.benchmark.papers.cell import PUBLISHED_IMAGES
 from querybench.methods.randomness import seeded_generator
 from querybench.methods.targets.target import Target
 from querybench.models.datasets.images import Images, to_unit_range
 
+NEAR = 1_000  # the size of the paper's sample, from which its starts come
 BLEND_ROUNDS, BLENDS_PER_ROUND = 200, 64
 CONFIDENT = 0.8  # A start on the edge of its class would leave it at the first step.
 
@@ -30,13 +30,13 @@ def find_starts(target: Target, pool: Images, ids: Tensor, wanted: Tensor, seed:
 
     def correct_images(label: int) -> Tensor:
         rows = (pool.labels == label).nonzero().flatten()
-        for part in (rows[rows < PUBLISHED_IMAGES], rows[rows >= PUBLISHED_IMAGES]):
+        for part in (rows[rows < NEAR], rows[rows >= NEAR]):
             images = to_unit_range(pool.pixels[part])
             if len(images) and len(images := images[target(images.to(device)).argmax(-1).cpu() == label]):
                 break
         return images
 
-    pixels = to_unit_range(pool.pixels[:PUBLISHED_IMAGES])
+    pixels = to_unit_range(pool.pixels[:NEAR])
     choices = {label: correct_images(label) for label in wanted.unique().tolist()}
     absent = [label for label, images in choices.items() if not len(images)]
     reached = {}

@@ -1,91 +1,71 @@
 """Judges the successes that an attack claims."""
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from querybench.methods.geometry import PIXELS
-from querybench.methods.randomness import Streams
-from querybench.methods.targets.target import Target
+from querybench.methods.geometry import PIXELS, per_image
 from querybench.methods.threat import Threat
 
 # A projection in float32 can miss the ball by a few units in the last place.
 RELATIVE_SLACK, ABSOLUTE_SLACK = 1e-5, 2e-7
 REPEATS = 20  # of a success against a randomised target
+SHRINKINGS = 100
 
 
 @dataclass(frozen=True, kw_only=True)
 class Judgement:
     rejection: str | None
     distance: float
-    survives_8_bits: bool  # still adversarial and in the ball once rounded
+    levels: Tensor  # the point in 8 bits
+    survives_8_bits: bool  # `levels` are in the ball, and fool the target by more than rounding
     holds: float | None  # against a randomised target, the share of repeated answers that are adversarial
     calls: int
-
-
-class WitnessedTarget(Target):
-    """A randomised target that remembers which points fooled it. Asking again could not confirm that."""
-
-    def __init__(
-        self, classifier: Callable[..., Tensor], batch_size: int, streams: Streams, threat: Threat, classes: Tensor
-    ) -> None:
-        super().__init__(classifier, batch_size, streams)
-        self._threat, self._classes = threat, classes
-        self._fooled_by: defaultdict[int, set[int]] = defaultdict(set)
-
-    def __call__(self, images: Tensor, rows: Tensor | None = None) -> Tensor:
-        assert rows is not None
-        logits = super().__call__(images, rows)
-        fooled = self._threat.is_adversarial(logits.argmax(-1), self._classes[rows])
-        for row, fingerprint in zip(rows[fooled].tolist(), _fingerprints(images[fooled]), strict=True):
-            self._fooled_by[row].add(fingerprint)
-        return logits
-
-    def was_fooled_by(self, images: Tensor, rows: Tensor) -> Tensor:
-        pairs = zip(rows.tolist(), _fingerprints(images), strict=True)
-        return torch.tensor([fingerprint in self._fooled_by[row] for row, fingerprint in pairs], device=rows.device)
-
-    def forget(self, rows: Tensor) -> None:
-        assert self._streams
-        self._streams.forget(rows)
-        for row in rows.tolist():
-            self._fooled_by.pop(row, None)
-
-
-def _fingerprints(images: Tensor) -> list[int]:
-    return [hash(image.tobytes()) for image in images.cpu().numpy()]
 
 
 def outer_radius(threat: Threat) -> float:
     return threat.epsilon * (1 + RELATIVE_SLACK) + ABSOLUTE_SLACK
 
 
+def rounded_into_ball(adversarial: Tensor, clean: Tensor, threat: Threat) -> Tensor:
+    """8-bit levels. Where rounding would leave the ball, the change is first shrunk until it does not."""
+    levels = (255 * adversarial).round()
+    for step in range(1, SHRINKINGS + 1):
+        if not (outside := threat.distance(levels / 255, clean) > outer_radius(threat)).any():
+            break
+        levels = (255 * adversarial.lerp(clean, step / SHRINKINGS)).round().where(per_image(outside), levels)
+    return levels.byte()
+
+
 def judge(
-    target: Target, threat: Threat, claimed: Tensor, clean: Tensor, classes: Tensor, rows: Tensor | None = None
+    ask: Callable[[Tensor], Tensor],
+    logit_slack: float,
+    threat: Threat,
+    claimed: Tensor,
+    clean: Tensor,
+    classes: Tensor,
+    witnessed: Tensor | None = None,
 ) -> list[Judgement]:
-    """Against a randomised target one wrong answer counts, as in the paper. `rows` is needed only there."""
-    calls_before = target.calls
+    """Against a randomised target one wrong answer counts, as in the paper. `witnessed` says which claims got one."""
     in_range = ((claimed >= 0) & (claimed <= 1)).all(PIXELS)
     claimed = claimed.nan_to_num().clamp(0, 1)  # Those rejected above must not upset the target.
-    rounded = (claimed * 255).round() / 255
-    limit = outer_radius(threat)
+    levels, limit = rounded_into_ball(claimed, clean, threat), outer_radius(threat)
+    distances, rounded = threat.distance(claimed, clean), levels / 255
 
-    distances = threat.distance(claimed, clean)
     holds: Sequence[float | None] = [None] * len(claimed)
-    if isinstance(target, WitnessedTarget) and rows is not None:
-        fooled, not_fooled = target.was_fooled_by(claimed, rows), "it never fooled the target"
-        answers = [threat.is_adversarial(target(claimed, rows).argmax(-1), classes) for _ in range(REPEATS)]
+    if witnessed is not None:
+        fooled, not_fooled = witnessed, "it never fooled the target"
+        answers = [threat.is_adversarial(ask(claimed).argmax(-1), classes) for _ in range(REPEATS)]
         holds = [count / REPEATS for count in torch.stack(answers).sum(0).tolist()]
-        rounded_logits = target(rounded, rows)
+        rounded_logits = ask(rounded)
     else:
-        logits, rounded_logits = target(torch.cat([claimed, rounded])).chunk(2)
+        logits, rounded_logits = ask(torch.cat([claimed, rounded])).chunk(2)
         not_fooled = "it does not fool the target when asked again"
-        borderline = (threat.margin(logits, classes) > -target.logit_slack * logits.abs().amax(-1)) & (distances > 0)
+        borderline = (threat.margin(logits, classes) > -logit_slack * logits.abs().amax(-1)) & (distances > 0)
         fooled = threat.is_adversarial(logits.argmax(-1), classes) | borderline
-    survives = threat.is_adversarial(rounded_logits.argmax(-1), classes)
+    survives = threat.margin(rounded_logits, classes) > logit_slack * rounded_logits.amax(-1).abs().clamp(min=1)
     survives &= threat.distance(rounded, clean) <= limit
 
     faults = {
@@ -93,15 +73,15 @@ def judge(
         "it is outside the ball": distances > limit,
         not_fooled: ~fooled,
     }
+    columns = torch.stack(list(faults.values()), 1).tolist(), distances.tolist(), levels, survives.tolist(), holds
     return [
         Judgement(
             rejection=next((fault for fault, present in zip(faults, found, strict=True) if present), None),
             distance=distance,
+            levels=its_levels,
             survives_8_bits=survived,
             holds=share,
-            calls=(target.calls - calls_before) // len(claimed),
+            calls=2 if witnessed is None else REPEATS + 1,
         )
-        for found, distance, survived, share in zip(
-            torch.stack(list(faults.values()), 1).tolist(), distances.tolist(), survives.tolist(), holds, strict=True
-        )
+        for found, distance, its_levels, survived, share in zip(*columns, strict=True)
     ]

@@ -1,140 +1,145 @@
-"""Runs attacks on a user's model into their records."""
+"""Runs the attacks of one command on a user's model, into their records.
 
+Their drafts stay until the whole command has ended. So one that is stopped goes on without paying again, and one that
+has finished asks the model afresh when it is repeated, as a gate must.
+"""
+
+import hashlib
 import inspect
 import re
 import shutil
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, nullcontext
-from dataclasses import dataclass
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from filelock import Timeout
+from torch import Tensor
 from tqdm import tqdm
 
-from querybench.benchmark.engine.plan import PICTURED, Plan, describe_experiment, describe_starts
-from querybench.benchmark.engine.recording import record_parts
-from querybench.benchmark.engine.runner import Job, wanted_classes
+from querybench.benchmark.engine.plan import Plan, Setup, describe_attack
+from querybench.benchmark.engine.recording import make_record
+from querybench.benchmark.own_model.fingerprint import recognise
 from querybench.benchmark.own_model.networks import Networks
-from querybench.benchmark.own_model.sample import Candidates, Sample, choose_starts
-from querybench.benchmark.own_model.saving import Saver, list_outcomes
-from querybench.benchmark.records.format import CHANGED, CUSTOM, Grade, Ingredient, Protocol, Record
-from querybench.benchmark.records.store import Draft, RecordStore
+from querybench.benchmark.own_model.sample import OwnCandidates
+from querybench.benchmark.own_model.saving import publish, save_adversarial
+from querybench.benchmark.own_model.target import OwnModel
+from querybench.benchmark.records.format import CHANGED, OWN_MODEL, Grade, Ingredient, Outcome, Record
+from querybench.benchmark.records.store import RecordStore
 from querybench.methods.attack import Attack
 from querybench.methods.registry import is_built_in
+from querybench.methods.targets.journal import journalled
+from querybench.methods.targets.meter import booked
+from querybench.methods.targets.target import Target
 from querybench.models.storage import file_checksum
 from querybench.models.user.code import blaming
-from querybench.models.user.offer import storable
+from querybench.models.user.offer import Offer, storable
 
 
-@dataclass(frozen=True, kw_only=True)
+@contextmanager
+def campaign_on(model: OwnModel, store: RecordStore, options: object) -> Iterator["Campaign"]:
+    """`options` tell the command from others. What it leaves unfinished is removed only if the block succeeds."""
+    key = f"command-{_short(f'{model.ingredient.checksum} {options}')}"
+    with store.open(key, partial(store.notify, "waiting for another process, which runs the same command")) as draft:
+        yield (campaign := Campaign(model, store, draft.folder))
+        campaign.discard()
+
+
+@dataclass
 class Campaign:
-    candidates: Candidates
-    sample: Sample
-    networks: Networks
-    protocol: Protocol
-    class_names: Sequence[str]
-    remarks: list[str]
-    folder: Path
-    notify: Callable[[str], None]
+    model: OwnModel
+    store: RecordStore
+    _command: Path  # has a folder for each model that has answered to the name
+    _keys: list[str] = field(default_factory=list)
 
-    def run(self, attacks: Sequence[Attack[Any]]) -> list[Record]:
-        """No record is finished until all are.
+    @property
+    def _folder(self) -> Path:
+        return self._command / self.model.ingredient.checksum[-16:]
 
-        So an interrupted command goes on where it stopped, and a finished one asks the model afresh, as a gate must.
-        """
-        victim, store = self.candidates.victim, RecordStore(self.folder)
-        booked, pending = 0, []
-        with ExitStack() as held:
-            for attack in attacks:
-                plan = self._plan(attack)
-                waiting = f"waiting for another process, which is running {attack.name} on the same model"
-                draft = held.enter_context(store.open(plan.experiment, partial(self.notify, waiting)))
-                done = draft.outcomes()
-                earlier = sum(each.calls + each.verification_calls for each in done)
-                self._attack(plan, draft, len(done))
-                pending.append((draft, earlier + victim.seen - booked))
-                booked = victim.seen
-            return [self._finish(draft, total_calls) for draft, total_calls in pending]
+    def examine(self, offer: Offer, size: str | None, classes: int | None, labelled: int) -> None:
+        """This alone is asked at every try, as it shows that the model is still the same."""
+        model, account = self.model, self._command / "examination.calls"
+        with model.meter.booking(account):
+            questions, logits = model.examine(offer, size, classes, labelled)
+            checksum = recognise(
+                model, questions, logits, self.store, lambda known: (self._command / known[-16:]).exists()
+            )
+        title = model.ingredient.title + (", in half precision" if model.coarse else "")
+        model.ingredient = model.ingredient.model_copy(update={"title": title, "checksum": checksum})
+        self._folder.mkdir(exist_ok=True)
+        account.replace(self._folder / f"screening-{uuid.uuid4().hex}.calls")
 
-    def _plan(self, attack: Attack[Any]) -> Plan:
-        victim, threat, images = self.candidates.victim, self.networks.threat, self.sample.images
-        supplied = {role: self.networks.supply(role) for role in attack.traits.networks}
-        source = self.protocol.image_source
-        ingredients = {role: model.ingredient for role, model in supplied.items()} | {
-            "target": victim.ingredient,
-            "images": _ingredient(source, f"{len(images):,} images", images.checksum),
-        }
-        if not is_built_in(type(attack)) and (code := _source_file(attack)):
-            ingredients["code"] = _ingredient(code.name, code.name, file_checksum(code))
-        starts = None
-        if threat.goal in attack.traits.starts_adversarial:
-            wanted = wanted_classes(images.labels, victim.reading.classes)
-            starts = choose_starts(self.candidates, images, wanted, self.protocol.seed)
-            ingredients["starts"] = describe_starts(starts, source, Grade.STAND_IN)
-        job = Job(
-            attack=attack,
-            threat=threat,
-            classifier=victim,
-            classes=victim.reading.classes,
-            images=images,
-            budget=self.protocol.budget,
-            counting=self.protocol.counting,
-            seed=self.protocol.seed,
-            networks={role: model.classifier for role, model in supplied.items()},
-            starts=starts.pixels if starts else None,
-            pictured=PICTURED,
-            device=victim.device,
-            batch_size=victim.batch_size,
-        )
-        name = f"{CUSTOM}-{re.sub(r'[^A-Za-z0-9_]', '_', attack.name)[:80]}{'' if _is_usual(job) else CHANGED}"
-        experiment = describe_experiment(name, job, self.protocol, ingredients)
-        return Plan(job=job, experiment=experiment, screening_calls=self.sample.screened, audited=False)
+    @contextmanager
+    def screening(self) -> Iterator[Target]:
+        model = self.model
+        with journalled(model, self._folder / "answers", model.reading.classes, model.device) as journal:
+            yield journal
 
-    def _attack(self, plan: Plan, draft: Draft, done: int) -> None:
-        job, saved = plan.job, draft.folder / "adversarial"
-        saved.mkdir(parents=True, exist_ok=True)
-        saver = Saver(self.candidates.victim, job.threat, self.protocol.seed, saved, self.candidates.name)
+    def booking(self, account: str) -> AbstractContextManager[None]:
+        return self.model.meter.booking(self._folder / f"{account}.calls")
+
+    def run(self, attack: Attack[Any], setup: Setup, networks: Networks, about: "About") -> Record:
+        with self.booking(account := f"preparing-{_short(str(describe_attack(attack)))}"):
+            plan = _plan(attack, setup, networks)
+        accounts = [self._folder / f"{account}.calls", *([] if self._keys else self._folder.glob("screening*.calls"))]
+        self._keys.append(plan.experiment.key)
+        waiting = f"waiting for another process, which is running {attack.name} on the same model"
         with (
-            tqdm(None, job.attack.name, len(job.images), False, unit="image", initial=done, disable=None) as bar,
-            nullcontext() if is_built_in(type(job.attack)) else blaming(f"The attack {job.attack.name}"),
+            self.store.open(plan.experiment.key, partial(self.store.notify, waiting)) as draft,
+            tqdm(None, attack.name, len(plan.job.images), False, unit="image", disable=None) as bar,
         ):
-            record_parts(plan, draft, bar.update, saver)
+            saved = draft.folder / "adversarial"
 
-    def _finish(self, draft: Draft, total_calls: int) -> Record:
-        record = draft.joined(self.sample.images.ids.tolist())
-        used = {label for outcome in record.outcomes for label in (outcome.label, outcome.wanted) if label is not None}
-        record = record.model_copy(
-            update={
-                "outcomes": [
-                    each.model_copy(update={"file": self.candidates.name(each.image)}) for each in record.outcomes
-                ],
-                "class_names": {label: storable(self.class_names[label]) for label in sorted(used) if self.class_names},
-                "remarks": self.remarks,
-                "total_calls": total_calls,
-            }
-        )
-        saved, destination = draft.folder / "adversarial", self.folder / "adversarial" / record.experiment.key
-        recorded = {outcome.saved for outcome in record.outcomes}
-        for path in saved.iterdir():
-            if path.name not in recorded:  # of an image that was interrupted
-                path.unlink()
-        (saved / "images.csv").write_text(list_outcomes(record), encoding="utf-8-sig", newline="")
-        if destination.exists():
-            shutil.rmtree(destination)
-        shutil.copytree(saved, destination)
-        draft.finish(record)
+            def save(outcome: Outcome, exact: Tensor, levels: Tensor) -> Outcome:
+                return save_adversarial(saved, about.candidates.name(outcome.image), outcome, exact, levels)
+
+            with nullcontext() if is_built_in(type(attack)) else blaming(f"The attack {attack.name}"):
+                plan = replace(plan, calls_before=booked(*accounts))
+                record = about.added_to(make_record(plan, draft, lambda done: bar.update(done - bar.n), save))
+            publish(record, saved, self.store)
+            self.store.write(record)
         return record
 
+    def discard(self) -> None:
+        for key in self._keys:
+            with suppress(Timeout), self.store.open(key, on_wait=None) as draft:  # Whoever holds it will do this.
+                draft.discard()
+        shutil.rmtree(self._folder)
+        with suppress(OSError):
+            self._command.rmdir()
 
-def _ingredient(name: str, title: str, checksum: str) -> Ingredient:
+
+@dataclass(frozen=True)
+class About:
+    """What a record says in the user's own terms."""
+
+    candidates: OwnCandidates
+    class_names: Sequence[str]
+    remarks: list[str]
+
+    def added_to(self, record: Record) -> Record:
+        used = {label for outcome in record.outcomes for label in (outcome.label, outcome.wanted) if label is not None}
+        outcomes = [each.model_copy(update={"file": self.candidates.name(each.image)}) for each in record.outcomes]
+        names = {label: storable(self.class_names[label]) for label in sorted(used) if self.class_names}
+        return record.model_copy(update={"outcomes": outcomes, "class_names": names, "remarks": self.remarks})
+
+
+def own_ingredient(name: str, title: str, checksum: str) -> Ingredient:
     return Ingredient(name=name, title=title, source=name, checksum=checksum, grade=Grade.STAND_IN)
 
 
-def _source_file(attack: Attack[Any]) -> Path | None:
-    file = getattr(inspect.getmodule(type(attack)), "__file__", None)
-    return Path(file) if file and Path(file).is_file() else None
+def _plan(attack: Attack[Any], setup: Setup, networks: Networks) -> Plan:
+    built_in, file = is_built_in(type(attack)), Path(getattr(inspect.getmodule(type(attack)), "__file__", None) or "")
+    if not built_in and file.is_file():
+        code = own_ingredient(file.name, file.name, file_checksum(file))
+        setup = replace(setup, ingredients=setup.ingredients | {"code": code})
+    usual = not built_in or attack == attack.as_published("", setup.threat)
+    name = f"{OWN_MODEL}-{re.sub(r'[^A-Za-z0-9_]', '_', attack.name)[:80]}{'' if usual else CHANGED}"
+    return setup.plan(name, attack, {role: networks.find(role) for role in attack.traits.networks})
 
 
-def _is_usual(job: Job) -> bool:
-    return not is_built_in(type(job.attack)) or job.attack == job.attack.as_published("", job.threat)
+def _short(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()[:16]

@@ -63,6 +63,10 @@ class Choice:
             raise QuerybenchError("No attack was named. `querybench list attacks` shows them all.")
         self._notify = notify
 
+    @property
+    def names(self) -> list[str]:
+        return sorted(attack.name for attack in self._attacks)
+
     def check_wanted(self, named: Collection[str], *, surrogate: bool, train: bool) -> None:
         """A network that nothing uses must not pass for one that was used."""
         roles = sorted({role for attack in self._attacks for role in attack.traits.networks})

@@ -5,7 +5,6 @@ The weights are kept under a name that stands for all that they depend on, so ea
 
 import hashlib
 import math
-import shutil
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -14,7 +13,7 @@ from filelock import FileLock
 from torch import nn
 
 from querybench.benchmark.engine.plan import Described
-from querybench.benchmark.own_model.victim import Victim
+from querybench.benchmark.own_model.target import OwnModel
 from querybench.benchmark.records.format import Grade
 from querybench.benchmark.training.provenance import describe_model
 from querybench.benchmark.training.stealing.theft import Theft
@@ -32,8 +31,8 @@ from querybench.models.registry import Model
 from querybench.models.training.history import History
 from querybench.models.training.loop import fit
 from querybench.models.training.recipe import Recipe
-from querybench.models.training.trained_weights import Trained, TrainingReport, save_trained
-from querybench.models.training.trainer import Course
+from querybench.models.training.trained_weights import Trained
+from querybench.models.training.trainer import Course, Training
 from querybench.models.weights import Untrained
 from querybench.models.zoo import quick, quick_dast
 
@@ -43,10 +42,10 @@ TASK_VALUES = 2**21  # of the images that one task, or one attack that makes tas
 
 
 def learn_from_pool(
-    role: str, victim: Victim, threat: Threat, pool: Described, images: Images, steps: int | None
+    role: str, target: OwnModel, threat: Threat, pool: Described, images: Images, steps: int | None
 ) -> Described:
-    """From the surrogates' answers on the attacker's own images. The victim is never asked."""
-    classes, values = victim.reading.classes, math.prod(victim.sizing.shape)
+    """From the surrogates' answers on the attacker's own images. The target is never asked."""
+    classes, values = target.reading.classes, math.prod(target.sizing.shape)
     at_once = max(2, TASK_VALUES // values)
     title = f"small {role.replace('_', ' ')}"
 
@@ -54,7 +53,7 @@ def learn_from_pool(
         return OnPaddedImages(quick.AUTOENCODER()) if role == "autoencoder" else OnThumbnails(PatchNet(classes))
 
     if role == "random_simulator":
-        return _load(_model(role, title, build, Untrained(build)), victim.device)
+        return _load(_model(role, title, build, Untrained(build)), target.device)
     simulator = quick.VANILLA_RECIPE if role == "vanilla_simulator" else quick.SIMULATOR_RECIPE
     recipe: Recipe = replace(
         simulator, norm=threat.norm, goal=threat.goal, images_per_attack=min(simulator.images_per_attack, at_once)
@@ -64,22 +63,22 @@ def learn_from_pool(
         recipe = replace(usual, images_per_task=min(usual.images_per_task, at_once))
 
     def train(student: Classifier, weights: Trained, steps: int) -> None:
-        teachers = members_of(pool.classifier)
-        course = Course(student=student, images=images.to(victim.device), classes=classes, pool=teachers, steps=steps)
+        teachers = members_of(pool.network)
+        course = Course(student=student, images=images.to(target.device), classes=classes, pool=teachers, steps=steps)
         checkpoint = weights.path_for(steps).with_suffix(".checkpoint")
         fit(student, TEACHERS[type(recipe)](recipe, course), steps, checkpoint=checkpoint, identity="", title=title)
 
     recipe = replace(recipe, pool=(pool.ingredient.name,))
-    return _trained(role, title, build, recipe, (pool.ingredient.checksum, images.checksum), steps, victim, train)
+    return _trained(role, title, build, recipe, (pool.ingredient.checksum, images.checksum), steps, target, train)
 
 
-def steal_substitute(victim: Victim, steps: int | None) -> Described:
-    classes, shape = victim.reading.classes, victim.sizing.shape
+def steal_substitute(target: OwnModel, steps: int | None) -> Described:
+    classes, shape = target.reading.classes, target.sizing.shape
     usual = quick_dast.SUBSTITUTE_RECIPE
     batch_size = max(1, usual.batch_size // classes) * classes  # Each class has a branch of the generator.
     recipe = replace(
         usual,
-        access="labels" if victim.reading.kind == "labels" else "scores",
+        access="labels" if target.reading.kind == "labels" else "scores",
         pool=("the target",),
         generator="resized",
         batch_size=batch_size,
@@ -93,12 +92,12 @@ def steal_substitute(victim: Victim, steps: int | None) -> Described:
 
     def train(student: Classifier, weights: Trained, steps: int) -> History:
         folder = weights.path_for(steps).with_suffix(".unfinished")
-        theft = Theft(recipe, steps, student, victim, victim.ingredient.checksum, folder, victim.pass_size)
+        theft = Theft(recipe, steps, student, target, target.ingredient.checksum, folder)
         theft.train(shape, classes, "DaST's substitute")
         return theft.conclude(theft.monitor.periods())
 
     title = f"small substitute, by DaST-{'L' if recipe.access == 'labels' else 'P'} with the slim generator"
-    return _trained(STOLEN, title, build, recipe, (victim.ingredient.checksum, str(shape)), steps, victim, train)
+    return _trained(STOLEN, title, build, recipe, (target.ingredient.checksum, str(shape)), steps, target, train)
 
 
 def _model(name: str, title: str, build: Callable[[], nn.Module], weights: Trained | Untrained) -> Model:
@@ -127,30 +126,18 @@ def _trained(
     recipe: Recipe,
     sources: tuple[str, ...],
     steps: int | None,
-    victim: Victim,
+    target: OwnModel,
     train: Callable[[Classifier, Trained, int], History | None],
 ) -> Described:
     whole = recipe.total_steps(0)
     steps = min(steps or whole, whole)
     digest = hashlib.sha256(f"{recipe} {sources} {steps}".encode()).hexdigest()[:16]
     weights = Trained(f"{role}_{digest}", recipe)
-    model, path = _model(weights.name, title, build, weights), weights.path_for(steps)
-    with FileLock(path.with_suffix(".lock")):
-        if not path.exists():
-            student = model.untrained().to(victim.device)
+    training = Training(_model(weights.name, title, build, weights), weights, "", steps, whole)
+    with FileLock(training.destination.with_suffix(".lock")):
+        if not training.destination.exists():
+            student = training.model.untrained().to(target.device)
             with torch.enable_grad():
                 history = train(student, weights, steps)
-            report = TrainingReport(
-                steps=steps,
-                recipe_steps=whole,
-                recipe=repr(recipe),
-                training_set=" ".join(sources),
-                clean_accuracy=None,
-                history=history,
-            )
-            save_trained(
-                path, {key: value.cpu().contiguous() for key, value in student.network.state_dict().items()}, report
-            )
-            path.with_suffix(".checkpoint").unlink(missing_ok=True)
-            shutil.rmtree(path.with_suffix(".unfinished"), ignore_errors=True)
-    return _load(model, victim.device)
+            training.store(student, (), None, training_set=" ".join(sources), stand_in=False, history=history)
+    return _load(training.model, target.device)

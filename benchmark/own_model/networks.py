@@ -12,7 +12,7 @@ from querybench.benchmark.own_model.learning import FROM_POOL, STOLEN, learn_fro
 from querybench.benchmark.own_model.opening import ModelSpec, open_model
 from querybench.benchmark.own_model.sample import near_chance
 from querybench.benchmark.own_model.surrogate import Surrogate
-from querybench.benchmark.own_model.victim import Victim
+from querybench.benchmark.own_model.target import OwnModel
 from querybench.benchmark.records.format import Ingredient
 from querybench.methods.threat import Threat
 from querybench.models.datasets import DATASETS
@@ -30,7 +30,7 @@ AGAIN = "Run the same `querybench attack` command with"
 
 @dataclass(kw_only=True)
 class Networks:
-    victim: Victim
+    model: OwnModel
     threat: Threat
     images: Images
     surrogates: Sequence[ModelSpec]
@@ -40,35 +40,35 @@ class Networks:
     _found: dict[str, Described] = field(default_factory=dict)
 
     def check(self, role: str) -> None:
-        """Raise what `supply` would, without training. It is an UnavailableError if only something is missing."""
+        """Raise what `find` would, without training. It is an UnavailableError if only something is missing."""
         if role in self.named or not self.train or role not in (*FROM_POOL, STOLEN):
-            self.supply(role)
+            self.find(role)
         elif role != STOLEN:
-            self.supply("surrogate")
+            self.find("surrogate")
 
-    def supply(self, role: str) -> Described:
+    def find(self, role: str) -> Described:
         if role not in self._found:
-            self._found[role] = self._find(role)
+            self._found[role] = self._look_for(role)
         return self._found[role]
 
-    def _find(self, role: str) -> Described:
+    def _look_for(self, role: str) -> Described:
         steps = None if isinstance(self.train, bool) else self.train
         if role in self.named:
             return self._open(self.named[role], role)
         if role in CLASSIFIER_ROLES and self.surrogates:
             return _joined([self._open(spec, role) for spec in self.surrogates])
         if self.train and role == STOLEN:
-            return steal_substitute(self.victim, steps)
+            return steal_substitute(self.model, steps)
         if self.train and role in FROM_POOL:
-            return learn_from_pool(role, self.victim, self.threat, self.supply("surrogate"), self.images, steps)
+            return learn_from_pool(role, self.model, self.threat, self.find("surrogate"), self.images, steps)
         if name := self._bundled(role):
-            supplied = self._open(name, role)
-            if role not in CLASSIFIER_ROLES or self._knows_the_classes(supplied.classifier):
-                return supplied
+            bundled = self._open(name, role)
+            if role not in CLASSIFIER_ROLES or self._knows_the_classes(bundled.network):
+                return bundled
         raise UnavailableError(self._missing(role))
 
     def _bundled(self, role: str) -> str | None:
-        fitting = (self.victim.sizing.shape, self.victim.reading.classes)
+        fitting = (self.model.sizing.shape, self.model.reading.classes)
         dataset = next((each.name for each in DATASETS.values() if (each.shape, each.classes) == fitting), None)
         if role in CLASSIFIER_ROLES:
             networks = ["resnet8", "vgg5", "quick_large", "quick_medium"]
@@ -76,39 +76,39 @@ class Networks:
             network = f"simulator_{self.threat.norm}_{self.threat.goal}" if role == "simulator" else role
             networks = [QUICK_STAND_INS.get(network, "")]
         names = [f"{network}_{dataset}{suffix}" for network in networks for suffix in (".bundled", "")]
-        present = [name for name in names if (model := all_models().get(name)) and model.weights.complete()]
+        present = [name for name in names if (each := all_models().get(name)) and each.weights.complete()]
         return next(
-            (name for name in present if not self.victim.ingredient.name.startswith(name.partition(".")[0])), None
+            (name for name in present if not self.model.ingredient.name.startswith(name.partition(".")[0])), None
         )
 
     def _open(self, spec: ModelSpec, role: str) -> Described:
-        opened, victim = open_model(spec, self.victim.device, self.cleanup), self.victim
-        name, clean = opened.ingredient.name, to_unit_range(self.images.pixels[:2].to(victim.device))
+        opened, model = open_model(spec, self.model.device, self.cleanup), self.model
+        name, clean = opened.ingredient.name, to_unit_range(self.images.pixels[:2].to(model.device))
         if not isinstance(opened.call, nn.Module):
             raise QuerybenchError(f"The {role} {name} has no gradients. Name a PyTorch model for that.")
         with torch.no_grad(), blaming(f"Asking the {role} {name} about images of the shape {tuple(clean.shape)}"):
             network = opened.call if opened.registered else Surrogate(opened.call, opened.dtype, clean)
             found = tuple(network(clean).shape[1:])
-        if found != (wanted := victim.sizing.shape if role == "autoencoder" else (victim.reading.classes,)):
+        if found != (wanted := model.sizing.shape if role == "autoencoder" else (model.reading.classes,)):
             raise QuerybenchError(
                 f"The {role} {name} gives outputs of the shape {found}, but for this model they must be {wanted}. "
                 "Name one with the model's own classes."
             )
         ingredient = opened.ingredient
-        if ingredient.checksum == victim.opened.ingredient.checksum:
+        if ingredient.checksum == model.opened.ingredient.checksum:
             ingredient = ingredient.model_copy(update={"title": f"{ingredient.title}, which is the target itself"})
         return Described(network, ingredient)
 
     @torch.no_grad()
     def _knows_the_classes(self, network: nn.Module) -> bool:
         """Images of CIFAR's size in ten classes need not be CIFAR-10."""
-        images = self.images[:CHECKED_IMAGES].to(self.victim.device)
+        images = self.images[:CHECKED_IMAGES].to(self.model.device)
         predicted = network(to_unit_range(images.pixels)).argmax(1).tolist()
-        return not near_chance(predicted, images.labels.tolist(), self.victim.reading.classes)
+        return not near_chance(predicted, images.labels.tolist(), self.model.reading.classes)
 
     def _missing(self, role: str) -> str:
-        shape = "×".join(map(str, self.victim.sizing.shape))
-        none = f"None is bundled for these {shape} images and their {self.victim.reading.classes:,} classes."
+        shape = "×".join(map(str, self.model.sizing.shape))
+        none = f"None is bundled for these {shape} images and their {self.model.reading.classes:,} classes."
         if role == STOLEN:
             return (
                 f"It first trains a substitute, on about 200,000 queries to the model. {AGAIN} --train to allow that."
@@ -128,4 +128,4 @@ def _joined(members: list[Described]) -> Described:
         for name in ("name", "title", "source", "checksum")
     }
     ingredient = Ingredient.model_validate({"grade": members[0].ingredient.grade, **fields})
-    return Described(Ensemble(member.classifier for member in members), ingredient)
+    return Described(Ensemble(member.network for member in members), ingredient)

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from querybench.benchmark.records.format import Grade, Ingredient
 from querybench.benchmark.training.provenance import describe_model
-from querybench.methods.remote import ScoringService
+from querybench.methods.targets.transport import ScoringService
 from querybench.models.classifier import Classifier, Preprocessing
 from querybench.models.datasets import DATASETS
 from querybench.models.errors import QuerybenchError
@@ -42,7 +42,8 @@ class Opened:
     channels: int | None = None  # this and the size are None where the model does not say
     size: tuple[int, int] | None = None
     preprocessing: Preprocessing | None = None  # how to bring a photograph to that size, if the model says
-    unasked: Callable[[], int] = lambda: 0  # the images that it saw besides those it was given: retries and padding
+    fixed_batch: int = 1  # It is shown a multiple of this many images.
+    service: ScoringService | None = None  # which counts for itself, as it may send an image again
 
     @property
     def registered(self) -> bool:
@@ -50,6 +51,8 @@ class Opened:
 
 
 def open_model(spec: ModelSpec, device: torch.device, cleanup: ExitStack) -> Opened:
+    if isinstance(spec, ScoringService):
+        return _from_service(spec)
     if callable(spec):
         name = getattr(spec, "__name__", type(spec).__name__)
         return _open_callable(spec, name, "given from Python", "", device, cleanup)
@@ -143,7 +146,7 @@ def _open_onnx(path: Path, device: torch.device) -> Opened:
         dtype=model.dtype,
         channels=model.channels,
         size=model.size,
-        unasked=lambda: model.padding,
+        fixed_batch=model.batch or 1,
     )
 
 
@@ -159,10 +162,13 @@ def _open_service(url: str, cleanup: ExitStack) -> Opened:
     session.headers.update(headers)
     if "authorization" in map(str.lower, headers):
         session.auth = lambda request: request  # Otherwise requests lets ~/.netrc replace that header.
-    service = ScoringService(url=url, session=session)
+    return _from_service(ScoringService(url=url, session=session))
+
+
+def _from_service(service: ScoringService) -> Opened:
     # The user name, the path and the query may each hold a key, so only the host is ever shown.
-    ingredient = _describe(f"the service at {address.hostname}", "a scoring service", url)
-    return Opened(call=service.answers, ingredient=ingredient, unasked=lambda: service.resent)
+    ingredient = _describe(f"the service at {urlsplit(service.url).hostname}", "a scoring service", service.url)
+    return Opened(call=service.answers, ingredient=ingredient, service=service)
 
 
 def _headers() -> dict[str, str]:

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from statistics import fmean, median
 from typing import Any
 
+from querybench.benchmark.analysis.estimates import summarise
 from querybench.benchmark.records.format import Record
 from querybench.methods.attack import Attack
 from querybench.models.errors import QuerybenchError
@@ -23,16 +23,15 @@ class Summary:
 
     @classmethod
     def of(cls, record: Record) -> "Summary":
-        successes = [outcome for outcome in record.outcomes if outcome.success]
-        queries, calls = [each.queries for each in successes], [each.calls for each in successes]
+        figures = summarise(record.outcomes)
         return cls(
             attack=record.experiment.attack,
-            images=len(record.outcomes),
-            success_rate=100 * len(successes) / len(record.outcomes),
-            avg_queries=fmean(queries) if successes else None,
-            median_queries=median(queries) if successes else None,
-            avg_calls=fmean(calls) if successes else None,
-            median_calls=median(calls) if successes else None,
+            images=figures.images,
+            success_rate=figures.success_rate.value,
+            avg_queries=figures.mean_queries.value if figures.mean_queries else None,
+            median_queries=figures.median_queries.value if figures.median_queries else None,
+            avg_calls=figures.mean_calls,
+            median_calls=figures.median_calls,
             total_calls=record.total_calls or 0,
         )
 

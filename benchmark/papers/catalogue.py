@@ -7,6 +7,7 @@ from querybench.benchmark.papers.cell import Cell
 from querybench.benchmark.papers.claims import claim_cells
 from querybench.benchmark.papers.dast import dast_cells
 from querybench.benchmark.papers.simulator import simulator_cells
+from querybench.benchmark.records.format import Record
 
 
 def all_cells() -> tuple[Cell, ...]:
@@ -25,3 +26,11 @@ def tables() -> dict[str, list[Cell]]:
     for cell in all_cells():
         grouped.setdefault(cell.table, []).append(cell)
     return grouped
+
+
+def is_known(record: Record) -> bool:
+    return record.experiment.protocol.on_own_model or record.experiment.cell in cells_by_name()
+
+
+def is_ranked(record: Record) -> bool:
+    return record.experiment.protocol.on_own_model or cells_by_name()[record.experiment.cell].ranked

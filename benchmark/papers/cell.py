@@ -69,6 +69,11 @@ class Cell:
         return PUBLISHED_BUDGET
 
     @property
+    def ranked(self) -> bool:
+        """Whether its attack may be set against others. It may not with a threat or settings of its own."""
+        return not self.change and not self.as_released
+
+    @property
     def defended(self) -> bool:
         return self.target in DEFENCES
 

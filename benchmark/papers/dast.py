@@ -69,6 +69,10 @@ class DastCell(Cell):
         return QUERY_ATTACK_BUDGET if self.table == "dast6" else 1
 
     @property
+    def ranked(self) -> bool:
+        return False
+
+    @property
     def has_published_settings(self) -> bool:
         return self.dataset == "mnist" and self.substitute is not None
 

@@ -50,9 +50,8 @@ def _help(options: RunOptions, cells: list[Cell]) -> None:
         for cell in cells:
             with suppress(Timeout, *USER_ERRORS):
                 plan = planner.plan(cell)
-                with RecordStore(options.reports).open(plan.experiment, on_wait=None) as draft:
-                    if not draft.finished():
-                        complete(plan, draft, lambda _: None)
+                with RecordStore(options.reports, lambda _: None).open(plan.experiment.key, on_wait=None) as draft:
+                    complete(plan, draft)
 
 
 def _end_with_parent() -> None:

@@ -12,6 +12,7 @@ from querybench.benchmark.papers.cell import Cell
 from querybench.benchmark.papers.results import Result
 from querybench.benchmark.plugin.display import prepare_command
 from querybench.benchmark.plugin.news import News
+from querybench.benchmark.records.store import RecordStore
 from querybench.benchmark.reports.figures import comparison_headers, comparison_row
 from querybench.benchmark.reports.folder import render_reports
 from querybench.benchmark.reports.sections import sections_of
@@ -27,6 +28,7 @@ class Closing:
         self._results: list[Result] = []
         self._written: list[Path] = []
         self._outranked: list[Cell] = []
+        self._remarks: list[str] = []
         self._problem: str | None = None
 
     def _say(self, text: str, *, red: bool = False) -> None:
@@ -55,8 +57,11 @@ class Closing:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def _render(self, keys: dict[str, str]) -> None:
-        written = render_reports(self._reports)
-        self._written, records = written.paths, {record.experiment.key: record for record in written.records}
+        written = render_reports(RecordStore(self._reports, self._remarks.append))
+        self._written, records = (
+            list(written.paths.values()),
+            {record.experiment.key: record for record in written.records},
+        )
         self._results = [Result.of(cell, records[keys[name]]) for name, cell in cells_by_name().items() if name in keys]
         sections = sections_of([result.cell for result in self._results], written.records)
         shown = {result.record.experiment.key for section in sections for result in section.results.values()}
@@ -72,8 +77,10 @@ class Closing:
             self._say(f"{count} skipped. {reason}")
         if skipped:
             self._say(f"To get what they need: {prepare_command(self._config, list(skipped))}")
-        if pages := [path for path in self._written if path.suffix == ".md"]:
+        if pages := [path for path in self._written if path.suffix == ".md" and path.parent == self._reports]:
             self._say(f"wrote {', '.join(path.name for path in pages)}, with LaTeX and plots, in {pages[0].parent}")
+        for remark in self._remarks:
+            self._say(remark)
         for cell in self._outranked:
             self._say(f"For {cell.name} the pages show another record, of a better grade or a later run.")
         if self._problem:

@@ -56,12 +56,12 @@ class Display:
         return unseen
 
     @contextmanager
-    def progress(self, cell: Cell, images: int, done: int) -> Iterator[Callable[[int], object]]:
+    def progress(self, cell: Cell, images: int) -> Iterator[Callable[[int], object]]:
         with self._uncaptured():
             self._start_line()
             hidden = self._in_worker or None
-            with tqdm(total=images, initial=done, desc=cell.name, unit="image", leave=False, disable=hidden) as bar:
-                yield bar.update
+            with tqdm(total=images, desc=cell.name, unit="image", leave=False, disable=hidden) as bar:
+                yield lambda done: bar.update(done - bar.n)
 
     def waiting(self, cell: Cell) -> None:
         with self._uncaptured():

@@ -45,7 +45,7 @@ class CellRun:
             preset, self._why_preset = choose_preset(config.option.preset, cells, device, config.option.images)
         device = device_of_worker(device, self._worker[SEAT]) if self._worker else device
         self._options = RunOptions.of(config.option, preset.name, device, config.invocation_params.dir)
-        self._store = RecordStore(self._options.reports)
+        self._store = RecordStore(self._options.reports, lambda _: None)  # The end of the run names what is amiss.
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self) -> Generator[None, object, object]:
@@ -67,7 +67,6 @@ class CellRun:
                     self._planner.gather(cell)
                     runnable.append(reading)
             self._store.folder.mkdir(parents=True, exist_ok=True)
-            self._store.records()
         return runnable
 
     def reproduce(self, cell: Cell, request: pytest.FixtureRequest) -> None:
@@ -99,19 +98,19 @@ class CellRun:
         return result.verdict.word == "differs" and binding and in_full
 
     def _recorded(self, cell: Cell) -> Result | None:
-        with self._store.open(self._planner.plan(cell).experiment, lambda: self._display.waiting(cell)) as draft:
+        with self._store.open(self._planner.plan(cell).experiment.key, lambda: self._display.waiting(cell)) as draft:
             record = draft.finished()
         return Result.of(cell, record) if record else None
 
     def _record(self, cell: Cell, request: pytest.FixtureRequest) -> Record:
         plan = self._planner.plan(cell)
-        with self._store.open(plan.experiment, lambda: self._display.waiting(cell)) as draft:
+        with self._store.open(plan.experiment.key, lambda: self._display.waiting(cell)) as draft:
             if record := draft.finished():
                 earlier = record.finished_at < self._started_at
                 self._display.cell_line(cell, "already recorded" if earlier else f"{record.seconds:.1f} s")
                 return record
-            with self._display.progress(cell, len(plan.job.images), len(draft.outcomes())) as advance:
+            with self._display.progress(cell, len(plan.job.images)) as on_progress:
                 benchmark = request.getfixturevalue("benchmark")
-                finished: Record = benchmark.pedantic(complete, (plan, draft, advance), rounds=1, iterations=1)
+                finished: Record = benchmark.pedantic(complete, (plan, draft, on_progress), rounds=1, iterations=1)
         self._display.cell_line(cell, f"{finished.seconds:.1f} s")
         return finished

@@ -33,7 +33,7 @@ class Reruns:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_handlecrashitem(self, crashitem: str, report: Any, sched: Any) -> None:
-        """A cell whose worker died goes on in another, from its finished images. If that dies too, the cell fails."""
+        """A cell whose worker died goes on in another, from where it was. If that dies too, the cell fails."""
         if crashitem.partition("::test_cell[")[2][:-1] in cells_by_name() and crashitem not in self._crashed:
             self._crashed.add(crashitem)
             with suppress(NotImplementedError):  # Only --dist load and worksteal can queue a test again.

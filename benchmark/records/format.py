@@ -4,16 +4,18 @@ import hashlib
 import json
 from datetime import datetime
 from enum import StrEnum
-from typing import Final
+from typing import Final, Literal
 
-from pydantic import AwareDatetime, BaseModel, Field, JsonValue
+from pydantic import AwareDatetime, BaseModel, Field, JsonValue, PositiveInt, field_validator
 
 from querybench.methods.vocabulary import Counting, Goal, Norm
 from querybench.models.training.history import History
 
 FORMAT_VERSION: Final = 1
-CUSTOM = "attack"  # the preset of a record of `querybench attack`, and the first word of its cell
+OWN_MODEL = "attack"  # the preset of a record of `querybench attack`, and the first word of its cell
 CHANGED = "-changed"  # ends such a cell if the attack does not have its published settings
+
+Stop = Literal["budget spent", "request too large", "gave up"]
 
 
 class Grade(StrEnum):
@@ -47,20 +49,31 @@ class Ingredient(BaseModel, frozen=True):
         return self.model_dump(mode="json", include={"name", "grade", "checksum", "preprocessing"})
 
 
-class Protocol(BaseModel, frozen=True):
+class Protocol(BaseModel, frozen=True, extra="forbid"):
     """What cells must share to stand in one table."""
 
     preset: str
     image_source: str
     images: int  # asked for; the target may get fewer right
-    budget: int
+    budget: PositiveInt
     counting: Counting
     seed: int
     device_kind: str
 
+    @property
+    def on_own_model(self) -> bool:
+        return self.preset == OWN_MODEL
 
-class Experiment(BaseModel, frozen=True):
-    """All that decides the outcomes."""
+
+class EarlierStage(BaseModel, frozen=True, extra="forbid"):
+    attack: str
+    attack_version: int
+    settings: dict[str, JsonValue]
+    cap: int
+
+
+class Experiment(BaseModel, frozen=True, extra="forbid"):
+    """All that decides the outcomes. With a field that it does not know, it would pass for another experiment."""
 
     cell: str
     protocol: Protocol
@@ -72,6 +85,18 @@ class Experiment(BaseModel, frozen=True):
     settings: dict[str, JsonValue]
     runner_version: int
     ingredients: dict[str, Ingredient]  # by role: target, images, surrogate, starts
+    before: list[EarlierStage] = []
+
+    @field_validator("ingredients")
+    @classmethod
+    def _has_a_target(cls, ingredients: dict[str, Ingredient]) -> dict[str, Ingredient]:
+        if "target" not in ingredients:
+            raise ValueError("no target")
+        return ingredients
+
+    @property
+    def has_usual_settings(self) -> bool:
+        return not self.cell.endswith(CHANGED)
 
     @property
     def key(self) -> str:
@@ -103,6 +128,9 @@ class Outcome(BaseModel, frozen=True):
     trace: list[float] | None = None  # what the attack measured along the way, if it was asked to
     file: str | None = None  # the user's name for the image; this and the next are from `querybench attack`
     saved: str | None = None  # the name of the adversarial image's file
+    stop: Stop | None = None  # why a failure ended
+    stage: str | None = None  # the attack that it ended under, if there were several
+    closest: list[tuple[int, float]] | None = None  # after so many calls, the distance of the closest fooling point
 
 
 class Audit(BaseModel, frozen=True):
@@ -128,8 +156,8 @@ class Record(BaseModel, frozen=True):
     screening_calls: int
     outcomes: list[Outcome] = Field(min_length=1)
     audit: Audit | None = None
+    total_calls: int | None = None  # all that the model saw, over all tries
     # The rest is from `querybench attack`.
-    total_calls: int | None = None
     class_names: dict[int, str] = {}
     remarks: list[str] = []
 

@@ -1,108 +1,92 @@
-"""The folder of records. A record grows in parts as images finish, and becomes one file when the last has."""
+"""The folder of records. A file that is no record of ours is named and passed over, and is never replaced."""
 
 import gzip
 import json
+import os
 import shutil
+import sys
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from itertools import chain, count
 from pathlib import Path
 
 from filelock import FileLock, Timeout
+from pydantic import ValidationError
 
-from querybench.benchmark.records.format import FORMAT_VERSION, Experiment, Outcome, Record
+from querybench.benchmark.records.format import FORMAT_VERSION, Record
 from querybench.models.errors import QuerybenchError
 from querybench.models.storage import staged
 
+Notify = Callable[[str], None]
+
+
+def notify_on_stderr(text: str) -> None:
+    print(f"querybench: {text}", file=sys.stderr, flush=True)
+
 
 def read_record(path: Path) -> Record:
+    later = QuerybenchError(f"{path} was written by a later querybench. Upgrade to read it.")
     try:
         contents = json.loads(gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes())
         if contents["format"] > FORMAT_VERSION:
-            raise QuerybenchError(f"{path} was written by a later querybench. Upgrade to read it.")
+            raise later
         return Record.model_validate(contents)
-    except (ValueError, KeyError, TypeError, EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise QuerybenchError(f"{path} is damaged or is not a record. Move it away, and run its cell again.") from error
-
-
-def _record_paths(folder: Path) -> list[Path]:
-    # Hidden files are other programs' litter, such as the ._ files of macOS.
-    whole = set(folder.glob("[!.]*.json"))
-    return sorted(whole | {path for path in folder.glob("[!.]*.json.gz") if path.with_suffix("") not in whole})
-
-
-def _write_record(path: Path, record: Record) -> None:
-    with staged(path) as draft:
-        draft.write_text(record.model_dump_json(), encoding="utf-8")
-
-
-class Draft:
-    """One experiment's place in the folder, held by one process."""
-
-    def __init__(self, folder: Path, key: str) -> None:
-        self._path = folder / f"{key}.json"
-        self.folder = folder / "unfinished" / key
-
-    def finished(self) -> Record | None:
-        return next((read_record(path) for path in (self._path, Path(f"{self._path}.gz")) if path.exists()), None)
-
-    def parts(self) -> list[Record]:
-        return [read_record(path) for path in _record_paths(self.folder)]
-
-    def outcomes(self) -> list[Outcome]:
-        """Of the images that are finished so far."""
-        return [outcome for part in self.parts() for outcome in part.outcomes]
-
-    def add(self, part: Record) -> None:
-        _write_record(self.folder / f"{part.outcomes[0].image}.json", part)
-
-    def joined(self, image_order: list[int]) -> Record:
-        parts = sorted(self.parts(), key=lambda part: part.finished_at)
-        outcomes = {outcome.image: outcome for part in parts for outcome in part.outcomes}
-        environments = {
-            environment.model_dump_json(): environment for part in parts for environment in part.environments
-        }
-        return parts[-1].model_copy(
-            update={
-                "environments": list(environments.values()),
-                "seconds": round(sum(part.seconds for part in parts), 3),
-                "outcomes": [outcomes[image] for image in image_order],
-            }
-        )
-
-    def finish(self, record: Record) -> None:
-        _write_record(self._path, record)
-        shutil.rmtree(self.folder)
+    except (ValueError, KeyError, TypeError, EOFError, OSError, RecursionError, zlib.error) as error:
+        if isinstance(error, ValidationError) and {each["type"] for each in error.errors()} == {"extra_forbidden"}:
+            raise later from error
+        raise QuerybenchError(f"{path} is damaged or is not a record.") from error
 
 
 class RecordStore:
-    def __init__(self, reports: Path) -> None:
-        self.reports, self.folder = reports, reports / "records"
+    def __init__(self, reports: Path, notify: Notify = notify_on_stderr) -> None:
+        self.reports, self.folder, self._notify = reports, reports / "records", notify
+        self._said: set[str] = set()
 
-    def paths(self) -> list[Path]:
-        return _record_paths(self.folder)
+    def notify(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            self._notify(text)
 
     def records(self) -> list[Record]:
-        return [read_record(path) for path in self.paths()]
+        return list(self.read(self.folder).values())
 
-    def add_compact(self, record: Record) -> None:
-        """Compressed, and without its pictures of the attacked images."""
-        bare = record.model_copy(
-            update={"outcomes": [each.model_copy(update={"picture": None}) for each in record.outcomes]}
-        )
-        with staged(self.folder / f"{record.experiment.key}.json.gz") as draft:
-            draft.write_bytes(gzip.compress(bare.model_dump_json().encode(), mtime=0))
+    def read(self, folder: Path, start: str = "[!.]") -> dict[Path, Record]:
+        """Hidden files are other programs' litter, such as the ._ files of macOS."""
+        whole = self._readable(folder.glob(f"{start}*.json"))
+        compact = self._readable(path for path in folder.glob(f"{start}*.json.gz") if path.with_suffix("") not in whole)
+        return dict(sorted((whole | compact).items()))
+
+    def _readable(self, paths: Iterable[Path]) -> dict[Path, Record]:
+        records = {}
+        for path in paths:
+            try:
+                records[path] = read_record(path)
+            except QuerybenchError as error:
+                self.notify(f"{error} It is left as it is, and passed over.")
+        return records
+
+    def find(self, key: str) -> dict[Path, Record]:
+        return {path: each for path, each in self.read(self.folder, key).items() if each.experiment.key == key}
+
+    def write(self, record: Record, *, compact: bool = False) -> None:
+        """A compact one is compressed, and has no pictures of the attacked images."""
+        key, suffix = record.experiment.key, ".json.gz" if compact else ".json"
+        names = chain([f"{key}{suffix}"], (f"{key}.{number}{suffix}" for number in count(2)))
+        ours = self.find(key)
+        path = next(path for name in names if (path := self.folder / name) in ours or not os.path.lexists(path))
+        text = record.model_dump_json(exclude={"outcomes": {"__all__": {"picture"}}} if compact else None).encode()
+        with staged(path) as draft:
+            draft.write_bytes(gzip.compress(text, mtime=0) if compact else text)
 
     def lock(self, name: str) -> FileLock:
         return FileLock(self.folder / "locks" / f"{name}.lock")
 
     @contextmanager
-    def open(self, experiment: Experiment, on_wait: Callable[[], None] | None) -> Iterator[Draft]:
-        """A second process that wants the same experiment waits here, and then finds it finished.
-
-        Without `on_wait` it gets a Timeout instead.
-        """
-        lock = self.lock(experiment.key)
+    def open(self, key: str, on_wait: Callable[[], None] | None) -> Iterator["Draft"]:
+        """A second process that wants the same draft waits here. Without `on_wait` it gets a Timeout instead."""
+        lock = self.lock(key)
         try:
             held = lock.acquire(blocking=False)
         except Timeout:
@@ -111,4 +95,28 @@ class RecordStore:
             on_wait()
             held = lock.acquire()
         with held:
-            yield Draft(self.folder, experiment.key)
+            yield Draft(self, key)
+
+
+@dataclass(frozen=True)
+class Draft:
+    """The place of one experiment, held by one process."""
+
+    store: RecordStore
+    key: str
+
+    @property
+    def folder(self) -> Path:
+        """For all that an unfinished run needs to go on."""
+        return self.store.folder / "unfinished" / self.key
+
+    def finished(self) -> Record | None:
+        return next(iter(self.store.find(self.key).values()), None)
+
+    def parts(self) -> list[Record]:
+        """Format 1 also keeps the finished images of an unfinished run as records."""
+        return list(self.store.read(self.folder).values())
+
+    def discard(self) -> None:
+        with suppress(FileNotFoundError):
+            shutil.rmtree(self.folder)

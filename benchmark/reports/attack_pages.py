@@ -1,36 +1,52 @@
-"""The leaderboard, and the report on the latest `querybench attack`."""
+"""The leaderboard, and a report for each model that `querybench attack` has run on."""
 
 import hashlib
+import re
+from collections.abc import Collection
+from importlib.metadata import version
 
 from querybench.benchmark.analysis.arenas import arenas_of
-from querybench.benchmark.records.format import CUSTOM, Record
+from querybench.benchmark.papers.catalogue import is_ranked
+from querybench.benchmark.records.format import Record
+from querybench.benchmark.records.written import Costly
 from querybench.benchmark.reports.markup import MARKDOWN
 from querybench.benchmark.reports.ranking import Ranking
 
 REPORT, LEADERBOARD = "report.md", "leaderboard.md"
+DRAWN_WITH = [version(package) for package in ("querybench", "matplotlib", "pillow")]
 
 
-def attack_files(records: list[Record]) -> dict[str, bytes]:
-    arenas = arenas_of(records)
-    strict = [Ranking(arena) for arena in arenas if arena.experiment.protocol.counting == "strict"]
-    rankings = {_figure_path(ranking): ranking for ranking in strict}
-    files = {LEADERBOARD: MARKDOWN.render("leaderboard", rankings=rankings).encode()}
-    own = [arena for arena in arenas if arena.experiment.protocol.preset == CUSTOM]
-    if not rankings and not own:
-        return files
-    from querybench.benchmark.reports.ranking_plots import plot_curves, plot_examples  # Matplotlib is slow to load.
-
-    files |= {path: plot_curves(ranking) for path, ranking in rankings.items()}
-    if own:
-        latest = Ranking(max(own, key=lambda arena: arena.records[-1].finished_at))
-        plots = {_figure_path(latest): files.get(_figure_path(latest)) or plot_curves(latest)}
-        plots |= {"figures/report-examples.png": examples} if (examples := plot_examples(latest)) else {}
-        remarks = latest.arena.records[-1].remarks
-        files |= plots | {
-            REPORT: MARKDOWN.render("report", ranking=latest, remarks=remarks, plots=list(plots)).encode()
-        }
+def attack_files(records: list[Record], latest: Collection[str]) -> dict[str, bytes | Costly]:
+    rankings = [Ranking(arena) for arena in arenas_of(filter(is_ranked, records), latest)]
+    strict = [each for each in rankings if each.arena.experiment.protocol.counting == "strict"]
+    files: dict[str, bytes | Costly] = dict(_plot("ranking", each) for each in strict)
+    files[LEADERBOARD] = MARKDOWN.render("leaderboard", rankings=dict(zip(files, strict, strict=True))).encode()
+    own = [each for each in rankings if any(one.experiment.protocol.on_own_model for one in each.arena.records)]
+    own.sort(key=lambda each: (each.arena.experiment.key in latest, each.arena.records[-1].finished_at))
+    for ranking in own:
+        plots = dict([_plot("ranking", ranking)])
+        if any(outcome.picture for record in ranking.arena.records for outcome in record.outcomes):
+            plots |= [_plot("examples", ranking)]
+        name = re.sub(r"[^A-Za-z0-9_]+", "_", ranking.arena.experiment.ingredients["target"].name).strip("_")[:60]
+        files |= plots | {f"runs/{name}-{_mark(ranking)}.md": _report(ranking, [f"../{path}" for path in plots])}
+        if ranking is own[-1]:
+            files[REPORT] = _report(ranking, list(plots))
     return files
 
 
-def _figure_path(ranking: Ranking) -> str:
-    return f"figures/ranking-{hashlib.sha256(ranking.arena.identity.encode()).hexdigest()[:8]}.png"
+def _report(ranking: Ranking, plots: list[str]) -> bytes:
+    return MARKDOWN.render("report", ranking=ranking, remarks=ranking.arena.records[-1].remarks, plots=plots).encode()
+
+
+def _plot(kind: str, ranking: Ranking) -> tuple[str, Costly]:
+    def draw() -> bytes:
+        from querybench.benchmark.reports.ranking_plots import plot_curves, plot_examples  # Matplotlib is slow to load.
+
+        return plot_curves(ranking) if kind == "ranking" else plot_examples(ranking)
+
+    shown = [(record.experiment.key, record.finished_at.isoformat()) for record in ranking.arena.records]
+    return f"figures/{kind}-{_mark(ranking)}.png", Costly(f"{DRAWN_WITH} {shown}", draw)
+
+
+def _mark(ranking: Ranking) -> str:
+    return hashlib.sha256(ranking.arena.identity.encode()).hexdigest()[:8]

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from querybench.benchmark.analysis.arenas import Arena
 from querybench.benchmark.analysis.estimates import Estimate
 from querybench.benchmark.analysis.pairwise import cost_ratio, success_gain
+from querybench.benchmark.papers.catalogue import cells_by_name
 from querybench.benchmark.papers.claims import Claim, DastClaim
 from querybench.benchmark.papers.titles import TITLES
-from querybench.benchmark.records.format import CUSTOM, Protocol, Record
+from querybench.benchmark.records.format import Protocol, Record
 from querybench.benchmark.reports.figures import NOTHING, describe_threat
 from querybench.benchmark.reports.layout import stand_in_mark
 from querybench.benchmark.reports.sections import Section
@@ -72,7 +73,7 @@ def _comparable(first: Record, second: Record) -> bool:
 def _row(claim: Claim, ours: Record, theirs: Record) -> tuple[str, ...]:
     experiment, protocol = ours.experiment, ours.experiment.protocol
     estimate = (cost_ratio if claim.measure == "cost" else success_gain)(ours, theirs)
-    data = protocol.image_source if protocol.preset == CUSTOM else TITLES[experiment.cell.split("-")[1]]
+    data = protocol.image_source if protocol.on_own_model else TITLES[cells_by_name()[experiment.cell].dataset]
     return (
         f"{data}, {describe_threat(experiment)}",
         experiment.ingredients["target"].title,
@@ -86,7 +87,7 @@ def _row(claim: Claim, ours: Record, theirs: Record) -> tuple[str, ...]:
 
 
 def _run(protocol: Protocol) -> str:
-    kind = "querybench attack" if protocol.preset == CUSTOM else f"{protocol.preset}, {protocol.image_source}"
+    kind = "querybench attack" if protocol.on_own_model else f"{protocol.preset}, {protocol.image_source}"
     return f"{kind}, {protocol.device_kind}, seed {protocol.seed}"
 
 

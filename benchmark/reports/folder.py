@@ -1,53 +1,71 @@
 """Writes the pages into a reports folder."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from querybench.benchmark.records.format import CUSTOM, Record
+from querybench.benchmark.papers.catalogue import is_known
+from querybench.benchmark.records.format import Record
 from querybench.benchmark.records.store import RecordStore
-from querybench.benchmark.reports.attack_pages import LEADERBOARD, REPORT, attack_files
+from querybench.benchmark.records.written import Costly, writing
+from querybench.benchmark.reports.attack_pages import REPORT, attack_files
 from querybench.benchmark.reports.render import render_files
 from querybench.models.errors import QuerybenchError
 from querybench.models.storage import staged
 
+OWN_SENTENCE = 90  # letters; a line so long is no common boilerplate
+
 
 @dataclass(frozen=True)
-class Written:
-    paths: list[Path]
+class Rendered:
+    paths: dict[str, Path]  # by their usual names
     records: list[Record]  # that they were rendered from
 
 
-def render_reports(folder: Path) -> Written:
-    store = RecordStore(folder)
-    if not store.paths():
-        raise QuerybenchError(
-            f"There are no records in {store.folder}. Run some cells with `pytest benchmark -k …`, "
-            "or name the folder that holds `records` with --reports."
-        )
+def render_reports(store: RecordStore) -> Rendered:
     return _write(store, render_files)
 
 
-def render_attack_reports(store: RecordStore) -> Path:
-    _write(store, attack_files)
-    return store.reports / REPORT
+def render_run(store: RecordStore, records: list[Record]) -> Path:
+    """The pages of `querybench attack`. The report, whose path is returned, is on these records."""
+    return _write(store, attack_files, [record.experiment.key for record in records]).paths[REPORT]
 
 
-def check_replaceable(folder: Path) -> None:
-    """Refuse, before any query is spent, a folder that cannot take the results without losing a user's file."""
-    store = RecordStore(folder)
-    presets = {record.experiment.protocol.preset for record in store.records()}
-    ours = {REPORT: CUSTOM in presets, LEADERBOARD: bool(presets)}
-    if own := [name for name, written in ours.items() if (folder / name).exists() and not written]:
-        raise QuerybenchError(f"{folder / own[0]} was not written by querybench. Move it away, or use another --out.")
-    (store.folder / "locks").mkdir(parents=True, exist_ok=True)
+def _write(
+    store: RecordStore,
+    render: Callable[[list[Record], Collection[str]], dict[str, bytes | Costly]],
+    latest: Collection[str] = (),
+) -> Rendered:
+    nothing = QuerybenchError(
+        f"There are no records in {store.folder}. Run some cells with `pytest benchmark -k …`, "
+        "or name the folder that holds `records` with --reports."
+    )
+    if not store.folder.is_dir():
+        raise nothing
+    # Under its lock, the run that renders last has seen the records of all the others.
+    with writing(store, "pages") as written:
+        if not (records := _known_records(store)):
+            raise nothing
+        note = written.list.with_name("latest")
+        if latest:
+            with staged(note) as draft:
+                draft.write_text("\n".join(latest), encoding="utf-8")
+        files = render(records, note.read_text(encoding="utf-8", errors="replace").split() if note.exists() else ())
+        return Rendered({name: written.write(name, files[name], _looks_ours) for name in sorted(files)}, records)
 
 
-def _write(store: RecordStore, render: Callable[[list[Record]], dict[str, bytes]]) -> Written:
-    # Under the lock, the run that renders last has seen the records of all the others.
-    with store.lock("reports"):
-        rendered = render(records := store.records())
-        for name, contents in rendered.items():
-            with staged(store.reports / name) as draft:
-                draft.write_bytes(contents)
-    return Written([store.reports / name for name in sorted(rendered)], records)
+def _known_records(store: RecordStore) -> list[Record]:
+    records = store.read(store.folder)
+    for path, record in records.items():
+        if not is_known(record):
+            store.notify(f"{path} is of a cell that this querybench does not have. It is passed over.")
+    return list(filter(is_known, records.values()))
+
+
+def _looks_ours(old: bytes, new: bytes) -> bool:
+    """A plot that names our libraries, or a page that has one of our sentences and ends as ours do."""
+    if new.startswith(b"\x89PNG"):
+        return b"Software\0Matplotlib " in old[:200] and b", Pillow " in old[:200]
+    theirs, ours = old.splitlines() or [b""], set(new.splitlines())
+    ends_alike = theirs[-1] in ours or theirs[-1].startswith((b"|", b"- This page shows", b"`tox -e", b"Not run"))
+    return ends_alike and any(len(line) >= OWN_SENTENCE and line in ours for line in theirs)

@@ -8,7 +8,7 @@ from operator import itemgetter
 from querybench.benchmark.analysis.arenas import Arena, own_networks
 from querybench.benchmark.analysis.estimates import Estimate, mean, median, success_rate
 from querybench.benchmark.analysis.pairwise import cost_ratio, costs
-from querybench.benchmark.records.format import CUSTOM, Ingredient, Record
+from querybench.benchmark.records.format import Ingredient, Record
 from querybench.benchmark.reports.annex import Annex
 from querybench.benchmark.reports.figures import NOTHING, count, describe_threat, percentage, with_interval
 from querybench.benchmark.reports.provenance import CHECKSUM_LENGTH
@@ -49,7 +49,7 @@ class Ranking:
     @property
     def description(self) -> str:
         protocol, record = self.arena.experiment.protocol, self.arena.records[-1]
-        source = protocol.image_source if protocol.preset == CUSTOM else f"the {protocol.image_source}"
+        source = protocol.image_source if protocol.on_own_model else f"the {protocol.image_source}"
         return (
             f"{len(record.outcomes):,} images from {source}, a budget of "
             f"{protocol.budget:,} {self.unit}, {protocol.counting} counting, seed {protocol.seed}, on "
@@ -87,7 +87,7 @@ class Ranking:
 
     @property
     def annexes(self) -> list[Annex]:
-        own = {title: record for title, record in self.entries.items() if record.experiment.protocol.preset == CUSTOM}
+        own = {title: record for title, record in self.entries.items() if record.experiment.protocol.on_own_model}
         return [_saved(own), _easiest(own), _settings(own), self.ingredients]
 
 
@@ -125,7 +125,7 @@ def _saved(records: dict[str, Record]) -> Annex:
         )
     return Annex(
         "Adversarial images",
-        "Each PNG was read back, and still fools the model from inside the ball. The other successes exist only in "
+        "Each PNG still fools the model from inside the ball. The other successes exist only in "
         "floating point, or fool a randomised model only sometimes, and are saved as arrays. "
         "Total calls are all that the model saw, and for the first attack of a command it includes the screening.",
         ("Attack", "Successes", "As PNG", "Only as an array", "Total calls", "Repeats that fool it, %", "Folder"),

@@ -25,10 +25,9 @@ def plot_curves(ranking: Ranking) -> bytes:
     return as_png(figure, f"{ranking.heading}\n{ranking.description}")
 
 
-def plot_examples(ranking: Ranking) -> bytes | None:
+def plot_examples(ranking: Ranking) -> bytes:
     shown = {title: [each for each in record.outcomes if each.picture] for title, record in ranking.entries.items()}
-    if not (shown := dict([(title, outcomes) for title, outcomes in shown.items() if outcomes][:PICTURED_ATTACKS])):
-        return None
+    shown = dict([(title, outcomes) for title, outcomes in shown.items() if outcomes][:PICTURED_ATTACKS])
     columns = max(map(len, shown.values()))
     figure = Figure(figsize=(max(9, 3.6 * columns), 1 + 1.6 * len(shown)), layout="constrained")
     grid = figure.subplots(len(shown), columns, squeeze=False)

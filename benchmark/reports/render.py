@@ -1,13 +1,16 @@
 """Composes the pages and plots from records."""
 
+from collections.abc import Collection
+
 from querybench.benchmark.analysis.arenas import arenas_of
 from querybench.benchmark.papers.ablations import ablation_cells
-from querybench.benchmark.papers.catalogue import tables
+from querybench.benchmark.papers.catalogue import is_ranked, tables
 from querybench.benchmark.papers.cell import SIMULATOR_PAPER
 from querybench.benchmark.papers.claims import DAST_CLAIMS, PUBLISHED_CLAIMS, SOURCES_OF_THE_SAVING
 from querybench.benchmark.papers.dast import DAST
 from querybench.benchmark.papers.titles import TITLES
 from querybench.benchmark.records.format import Record
+from querybench.benchmark.records.written import Costly
 from querybench.benchmark.reports.attack_pages import attack_files
 from querybench.benchmark.reports.audit_tables import checks_of
 from querybench.benchmark.reports.claim_tables import tabulate_claim, tabulate_dast_claim
@@ -27,8 +30,8 @@ LEGEND = (
 )
 
 
-def render_files(records: list[Record]) -> dict[str, bytes]:
-    """Every file of the reports folder, by its path there."""
+def render_files(records: list[Record], latest: Collection[str] = ()) -> dict[str, bytes | Costly]:
+    """Every file of the reports folder, by its path there. `latest` are the keys of the last `querybench attack`."""
     sections = {name: sections_of(cells, records) for name, cells in tables().items()}
     plots = {name: _plots(name, found) for name, found in sections.items()}
     shared = {"titles": TITLES, "legend": LEGEND}
@@ -60,7 +63,7 @@ def render_files(records: list[Record]) -> dict[str, bytes]:
     images = _ablation_plots(records)
     rendered["claims.md"] = _claims_page(records, sections, list(images))
     images |= {path: image for table in plots.values() for drawn in table for path, image in drawn.items()}
-    return {name: text.encode() for name, text in rendered.items()} | images | attack_files(records)
+    return {**{name: text.encode() for name, text in rendered.items()}, **images, **attack_files(records, latest)}
 
 
 def _plots(table: str, sections: list[Section]) -> list[dict[str, bytes]]:
@@ -90,7 +93,7 @@ def _ablation_plots(records: list[Record]) -> dict[str, bytes]:
 
 
 def _claims_page(records: list[Record], sections: dict[str, list[Section]], ablation_plots: list[str]) -> str:
-    arenas = arenas_of(records)
+    arenas = arenas_of(filter(is_ranked, records))
     groups = {
         "The Simulator Attack, by the paper": PUBLISHED_CLAIMS,
         "Where its saving comes from": SOURCES_OF_THE_SAVING,

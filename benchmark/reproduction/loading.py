@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import TypeVar, cast
 
 import torch
-from torch import Tensor
 
 from querybench.benchmark.engine.plan import Described
 from querybench.benchmark.engine.screening import first_correct
@@ -14,13 +13,14 @@ from querybench.benchmark.engine.service import serving
 from querybench.benchmark.records.format import Grade
 from querybench.benchmark.reproduction.presets import TEST_SET, Candidate, ImageSource, Preset
 from querybench.benchmark.training.provenance import describe_model
-from querybench.methods.targets.precision import LowPrecision, true_float32
-from querybench.methods.targets.target import Target
-from querybench.models.classifier import EVALUATION_BATCH, accuracy
+from querybench.methods.targets.precision import true_float32
+from querybench.methods.targets.target import Local, Target
+from querybench.models.classifier import accuracy
 from querybench.models.datasets import DATASETS
 from querybench.models.datasets.images import Images
 from querybench.models.errors import UnavailableError
 from querybench.models.folding import folded
+from querybench.models.registry import get_model
 
 T = TypeVar("T")
 
@@ -39,48 +39,45 @@ class Loader:
     def model(self, network: str, dataset: str) -> Described:
         return self._once((network, dataset), lambda: self._load_best(self._preset.candidates(network, dataset)))
 
-    def target(self, network: str, dataset: str) -> Described:
-        """With its batch norm folded, and in the precision that was asked for."""
-        return self._once(
-            (f"target {network}", dataset), lambda: self._as_target(self.model(network, dataset), dataset)
-        )
-
-    def _as_target(self, model: Described, dataset: str) -> Described:
-        if model.served or self._precision == "float32":
-            return replace(model, classifier=folded(model.classifier))
+    def as_target(self, model: Described) -> Described:
+        """Labelled with the precision that was asked for."""
+        if self._precision == "float32" or get_model(model.ingredient.name).served:
+            return model
         known = model.ingredient
         labelled = {"name": f"{known.name} in {self._precision}", "title": f"{known.title}, in {self._precision}"}
-        return Described(
-            LowPrecision(folded(model.classifier), getattr(torch, self._precision)),
-            known.model_copy(update={**labelled, "grade": Grade.STAND_IN, "clean_accuracy": None}),
+        return replace(
+            model, ingredient=known.model_copy(update={**labelled, "grade": Grade.STAND_IN, "clean_accuracy": None})
         )
 
-    def door(self, network: str, dataset: str) -> Callable[..., Tensor]:
-        """The target, or the client of a service that is started for it."""
-        target = self.target(network, dataset)
-        if not target.served:
-            return target.classifier
-        service = serving(target.classifier, DATASETS[dataset], self._device)
-        return self._once((f"service of {network}", dataset), lambda: self._services.enter_context(service))
+    def target(self, network: str, dataset: str) -> Target:
+        """With its batch norm folded. One that the paper reaches over HTTP gets a service."""
+
+        def start() -> Target:
+            model = self.model(network, dataset)
+            if get_model(model.ingredient.name).served:
+                return self._services.enter_context(serving(model.network, DATASETS[dataset], self._device))
+            return Local(folded(model.network), dtype=getattr(torch, self._precision))
+
+        return self._once((f"target {network}", dataset), start)
 
     def images(self, source: ImageSource, dataset: str) -> Images:
         return self._once((source.name, dataset), lambda: self._agreed_images(source, dataset))
 
     def clean_accuracy(self, network: str, dataset: str) -> float | None:
         """As the source of the weights states it, or else measured now if the test set is on disk."""
-        model = self.target(network, dataset)
+        model = self.as_target(self.model(network, dataset))
         if model.ingredient.clean_accuracy is not None or not DATASETS[dataset].on_disk():
             return model.ingredient.clean_accuracy
         test_set = self.images(TEST_SET, dataset)
         return self._once(
-            (f"accuracy of {network}", dataset), lambda: accuracy(model.classifier, test_set, self._device)
+            (f"accuracy of {network}", dataset), lambda: accuracy(self.target(network, dataset), test_set, self._device)
         )
 
     def _agreed_images(self, source: ImageSource, dataset: str) -> Images:
         images = source.load(DATASETS[dataset])
         with true_float32(self._device):
             for network in source.committee:
-                member = Target(self.model(network, dataset).classifier, EVALUATION_BATCH)
+                member = Local(self.model(network, dataset).network)
                 images = first_correct(member, images, len(images), self._device)
         return images
 
@@ -113,4 +110,4 @@ class Loader:
 
     def _load(self, candidate: Candidate) -> Described:
         loaded = candidate.model.load(self._device)
-        return Described(loaded.classifier, describe_model(loaded, candidate.grade), candidate.model.served)
+        return Described(loaded.classifier, describe_model(loaded, candidate.grade))

@@ -3,10 +3,9 @@
 from dataclasses import asdict, astuple
 
 from pydantic_core import to_jsonable_python
-from pytorchcv.model_provider import get_model
 
 from querybench.benchmark.records.format import Grade, Ingredient
-from querybench.models.registry import LoadedModel
+from querybench.models.registry import LoadedModel, get_model
 from querybench.models.training.trained_weights import Bundled, Trained
 from querybench.models.weights import Untrained
 

@@ -1,12 +1,11 @@
 """The arithmetic that attacks run under."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
 
 
 class _Flag(NamedTuple):
@@ -58,21 +57,6 @@ def true_float32(device: torch.device) -> Iterator[None]:
     finally:
         for flag, _, before in flags:
             flag.set(before)
-
-
-class LowPrecision(nn.Module):
-    """A target under autocast. Its rounding hides the attacks' smaller probes, so its figures are another model's."""
-
-    def __init__(self, classifier: nn.Module, dtype: torch.dtype) -> None:
-        super().__init__()
-        self.classifier, self._dtype = classifier, dtype
-        self.randomised = getattr(classifier, "randomised", False)
-        self.logit_slack = logit_slack(dtype)
-
-    def forward(self, pixels: Tensor, *generators: Sequence[torch.Generator]) -> Tensor:
-        with torch.autocast(pixels.device.type, self._dtype):
-            logits: Tensor = self.classifier(pixels, *generators)
-        return logits.float()
 
 
 def logit_slack(dtype: torch.dtype) -> float:

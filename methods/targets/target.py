@@ -1,50 +1,81 @@
-"""The classifier under attack, as the framework calls it."""
+"""A classifier as the framework asks it. Networks, services and users' models all implement `Target.answer`."""
 
-from collections.abc import Callable
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 
 import torch
 from torch import Tensor
 
 from querybench.methods.randomness import Streams
+from querybench.methods.targets.meter import Meter
 from querybench.methods.targets.precision import logit_slack
+from querybench.models.classifier import Classifier
 from querybench.models.errors import QuerybenchError
 
+SMALL_IMAGE = 3 * 64 * 64
+# For small images. On a CPU a pass is fastest while its activations fit in the cache.
+PASS_SIZES = {"cpu": 64, "cuda": 500}
+SMALLEST_PASS = {"cpu": 8, "cuda": 32}
 
-class Target:
-    """Calls a classifier in batches of a bounded size, without gradients, and totals the images it is shown.
+Generators = Sequence[torch.Generator] | None
+# Gives the logits of some points. Each belongs to the image of a run whose row stands beside it.
+Asking = Callable[[Tensor, Tensor], Tensor]
 
-    A classifier whose `randomised` is true also takes a generator for each image. `rows` says which of `streams` an
-    image draws from, so that its answers do not depend on the other images.
-    """
 
-    def __init__(self, classifier: Callable[..., Tensor], batch_size: int, streams: Streams | None = None) -> None:
-        self._classifier, self._batch_size, self._streams = classifier, batch_size, streams
-        self.randomised: bool = getattr(classifier, "randomised", False)
-        self.logit_slack: float = getattr(classifier, "logit_slack", logit_slack(torch.float32))
-        self.calls = 0
-        self.resends: Tensor | None = None  # how often a remote classifier had to resend each image of the last call
+def usual_pass_size(device: torch.device, shape: Sequence[int]) -> int:
+    usual = PASS_SIZES[device.type]
+    return min(usual, max(SMALLEST_PASS[device.type], usual * SMALL_IMAGE // math.prod(shape)))
 
-    def with_gradients(self, images: Tensor, rows: Tensor | None = None) -> Tensor:
-        """One batch, neither counted nor checked. Only the white-box check needs its gradients."""
-        if self.randomised and self._streams and rows is not None:
-            return self._classifier(images, self._streams.of(rows))
-        return self._classifier(images)
 
-    @torch.no_grad()
-    def __call__(self, images: Tensor, rows: Tensor | None = None) -> Tensor:
-        self.calls += len(images)
-        parts = [slice(first, first + self._batch_size) for first in range(0, len(images), self._batch_size)]
-        try:
-            logits = torch.cat([self.with_gradients(images[at], None if rows is None else rows[at]) for at in parts])
-        finally:
-            if take_resends := getattr(self._classifier, "take_resends", None):
-                self.resends = take_resends().to(images.device)
-                self.calls += int(self.resends.sum())
+@dataclass(kw_only=True, eq=False)
+class Target(ABC):
+    pass_size: int | None = None  # by default chosen for the device and the images
+    randomised: bool = False  # It draws from a generator for each image, if it is given those.
+    logit_slack: float = logit_slack(torch.float32)
+    meter: Meter = field(default_factory=Meter)
+
+    @abstractmethod
+    def answer(self, pixels: Tensor, generators: Generators = None) -> Tensor:
+        """The logits of one pass of images in [0, 1]. All that the model sees for it goes on the meter."""
+
+    def __call__(self, pixels: Tensor, generators: Generators = None, pass_size: int | None = None) -> Tensor:
+        """Any number of images, without gradients."""
+        size = pass_size or self.pass_size or usual_pass_size(pixels.device, pixels.shape[1:])
+        passes = [slice(first, first + size) for first in range(0, len(pixels), size)]
+        with torch.no_grad():
+            logits = torch.cat([self.answer(pixels[at], generators[at] if generators else None) for at in passes])
         # argmax takes NaN for the largest score, so it would pass for a misclassification.
         if not logits.isfinite().all():
-            if not images.isfinite().all():
+            if not pixels.isfinite().all():
                 raise QuerybenchError(
                     "The attack sent the target an image with NaN or infinite pixels. Fix the attack."
                 )
             raise QuerybenchError("The target returned NaN or infinite scores. Check its weights and preprocessing.")
         return logits
+
+    def asking(self, streams: Streams | None = None, pass_size: int | None = None) -> Asking:
+        """Each image draws from its own one of `streams`, so that its answers do not depend on the others."""
+        return lambda pixels, rows: self(pixels, streams.of(rows) if streams and self.randomised else None, pass_size)
+
+
+@dataclass(eq=False)
+class Local(Target):
+    """A network or a function in this process."""
+
+    classifier: Callable[..., Tensor]
+    _: KW_ONLY
+    dtype: torch.dtype = torch.float32  # Less hides the attacks' smaller probes, so the figures are another model's.
+
+    def __post_init__(self) -> None:
+        self.randomised |= isinstance(self.classifier, Classifier) and self.classifier.randomised
+        self.logit_slack = logit_slack(self.dtype)
+
+    def answer(self, pixels: Tensor, generators: Generators = None) -> Tensor:
+        draws = [generators] if self.randomised and generators else []
+        with self.meter.showing(len(pixels)):
+            if self.dtype == torch.float32:
+                return self.classifier(pixels, *draws)
+            with torch.autocast(pixels.device.type, self.dtype):
+                return self.classifier(pixels, *draws).float()

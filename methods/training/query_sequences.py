@@ -14,7 +14,7 @@ from querybench.methods.attacks.bandits import PROBES, Bandits
 from querybench.methods.oracle import Ledger, Oracle
 from querybench.methods.randomness import Noise, seeded_generator
 from querybench.methods.targets.precision import true_float32
-from querybench.methods.targets.target import Target
+from querybench.methods.targets.target import Local
 from querybench.methods.threat import Threat
 from querybench.methods.vocabulary import PUBLISHED_EPSILON
 from querybench.models.datasets.images import Images, to_unit_range
@@ -62,7 +62,7 @@ def _draw_batch(
         origin=clean,
         steps=torch.zeros_like(rows),
         threat=Threat(recipe.norm, recipe.goal, PUBLISHED_EPSILON[recipe.norm]),
-        oracle=Oracle(Target(network, recipe.images_per_attack), classes, ledger, rows, "scores"),
+        oracle=Oracle(Local(network, pass_size=recipe.images_per_attack).asking(), classes, ledger, rows, "scores"),
         noise=Noise([seeded_generator(seed, f"tasks {number}", row, device) for row in range(count)], clean.shape[1:]),
         networks={},
     )

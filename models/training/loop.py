@@ -22,6 +22,7 @@ class Lesson:
     backward_at: Callable[[int], float]  # leaves a step's gradients on the parameters, and returns its loss
     learning_rate_at: Callable[[int], float]  # times a parameter group's "rate_factor", if it has one
     own_state: dict[str, Tensor] = field(default_factory=dict)  # what else it learns; checkpoints keep it
+    on_saved: Callable[[], None] = lambda: None
 
 
 def fit(module: nn.Module, lesson: Lesson, steps: int, *, checkpoint: Path, identity: str, title: str) -> None:
@@ -58,6 +59,7 @@ def fit(module: nn.Module, lesson: Lesson, steps: int, *, checkpoint: Path, iden
                 )
             if saving:
                 _save(module, lesson, checkpoint, identity, step + 1)
+                lesson.on_saved()
                 saved_at = time.monotonic()
     module.eval()
 

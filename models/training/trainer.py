@@ -1,5 +1,6 @@
 """Trains a registry model into its weights file, whatever its recipe."""
 
+import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -117,7 +118,6 @@ class Training:
         identity = f"{recipe} {images.checksum} {_checksums(pool)}"
         fit(student, teach(recipe, course), self.steps, checkpoint=checkpoint, identity=identity, title=self.model.name)
         self.store(student, pool, test_set, training_set=images.checksum, stand_in=stand_in)
-        checkpoint.unlink(missing_ok=True)
 
     def store(
         self,
@@ -136,7 +136,7 @@ class Training:
             for key, tensor in student.network.state_dict().items()
         }
         student.network.load_state_dict(tensors)  # The accuracy must be that of the rounded weights.
-        whole = len(test_set or ()) == DATASETS[self.dataset].sizes["test"]
+        whole = test_set and len(test_set) == DATASETS[self.dataset].sizes["test"]
         report = TrainingReport(
             steps=self.steps,
             recipe_steps=self.recipe_steps,
@@ -149,3 +149,5 @@ class Training:
             history=history,
         )
         save_trained(self.destination, tensors, report)
+        self.destination.with_suffix(".checkpoint").unlink(missing_ok=True)
+        shutil.rmtree(self.destination.with_suffix(".unfinished"), ignore_errors=True)

@@ -27,20 +27,18 @@ class OnnxClassifier:
             )
         self._input, self.dtype = inputs[0].name, INPUT_TYPES[inputs[0].type]
         self._outputs = [output.name for output in self._session.get_outputs() if output.type.startswith("tensor")]
-        self._batch, *sizes = (size if isinstance(size, int) and size > 0 else None for size in inputs[0].shape)
+        self.batch, *sizes = (size if isinstance(size, int) and size > 0 else None for size in inputs[0].shape)
         self._channels_last = sizes[2] in (1, 3) and sizes[0] not in (1, 3)
         self.channels, height, width = (sizes[2], *sizes[:2]) if self._channels_last else sizes
         self.size = (height, width) if height and width else None
-        self.padding = 0  # the blank images that have filled up batches of a fixed size
         self.on_gpu = "CUDAExecutionProvider" in self._session.get_providers()
 
     def __call__(self, pixels: Tensor) -> Tensor:
         images = (pixels.permute(0, 2, 3, 1) if self._channels_last else pixels).to("cpu", self.dtype)
-        return torch.cat([self._run(part) for part in images.split(self._batch or len(images))])
+        return torch.cat([self._run(part) for part in images.split(self.batch or len(images))])
 
     def _run(self, images: Tensor) -> Tensor:
-        missing = (self._batch or len(images)) - len(images)
-        self.padding += missing
+        missing = (self.batch or len(images)) - len(images)
         feed = np.pad(images.contiguous().numpy(), [(0, missing), (0, 0), (0, 0), (0, 0)])
         outputs = self._session.run(self._outputs, {self._input: feed})
         return table_of(dict(zip(self._outputs, outputs, strict=True)), len(feed))[: len(images)]

@@ -28,7 +28,7 @@ from querybench.benchmark.training.stealing import monitor
 from querybench.benchmark.training.stealing.settings import with_settings
 from querybench.benchmark.training.stealing.theft import steal
 from querybench.methods.oracle import Ledger, Oracle
-from querybench.methods.targets.target import Target
+from querybench.methods.targets.target import Local
 from querybench.methods.training.dast import distance, teach_substitute
 from querybench.models.architectures.generators import PaperGenerator
 from querybench.models.classifier import accuracy
@@ -127,7 +127,7 @@ def test_only_dast_p_notices_when_the_scores_change_but_not_the_labels(access, s
     assert torch.equal(*(each.classifier.network.linear.weight for each in (plain, sharpened))) == same
 
 
-def test_resumed_training_gives_the_same_weights_and_counts_what_it_repeated(monkeypatch):
+def test_resumed_training_gives_the_same_weights_and_asks_nothing_twice(monkeypatch):
     classifier, seen = LOGISTIC.load().classifier, []
     straight = training("straight", control_threshold=10)
     stolen(straight, classifier)
@@ -144,7 +144,8 @@ def test_resumed_training_gives_the_same_weights_and_counts_what_it_repeated(mon
         stolen(resumed, failing)
     history = stolen(resumed, failing).history
     torch.testing.assert_close(load_file(resumed.destination), load_file(straight.destination), atol=0, rtol=0)
-    assert (history.queries, history.calls) == (20 * 50, 25 * 50) == (1000, sum(seen))
+    assert (history.queries, history.calls) == (1000, 1000)
+    assert len(seen) == 20 + 1
 
 
 def test_collapse_stops_training_and_the_last_healthy_period_is_kept(capsys):
@@ -184,8 +185,8 @@ def test_a_substitute_does_not_set_out_from_its_targets_initial_weights(prefix):
 
 def test_a_step_moves_every_branch_of_the_papers_generator():
     recipe = replace(training().weights.recipe, generator="paper", batch_size=4)
-    victim = Target(lambda pixels: pixels.flatten(1)[:, :2], 2)
-    oracle = Oracle(victim, 2, Ledger.open(1, 4, "paper", CPU), torch.tensor([0]), "scores")
+    victim = Local(lambda pixels: pixels.flatten(1)[:, :2], pass_size=2)
+    oracle = Oracle(victim.asking(), 2, Ledger.open(1, 4, "paper", CPU), torch.tensor([0]), "scores")
     substitute = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(784, 2))
     lesson = teach_substitute(recipe, substitute, oracle, (1, 28, 28), lambda *_: None)
     lesson.backward_at(0)
@@ -274,7 +275,7 @@ def test_targeted_cells_draw_classes_as_the_authors_do():
     )
     job = planner.plan(CELLS["dast1-mnist-medium-targeted-pretrained-large-fgsm"]).job
     assert set(job.wanted.tolist()) == set(range(9))
-    assert (job.classifier(job.images.pixels / 255).argmax(1) != job.wanted).all()
+    assert (job.target(job.images.pixels / 255).argmax(1) != job.wanted).all()
     assert 250 < len(job.images) < 290
     assert {outcome.image: outcome.wanted for outcome in run_attack(job)} == dict(
         zip(job.images.ids.tolist(), job.wanted.tolist(), strict=True)

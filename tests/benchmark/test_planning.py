@@ -11,6 +11,7 @@ from querybench.benchmark.conformance.toys import Linear, images_for
 from querybench.benchmark.engine.plan import describe_starts
 from querybench.benchmark.engine.screening import first_correct
 from querybench.benchmark.engine.starts import find_starts
+from querybench.benchmark.own_model.campaign import own_ingredient
 from querybench.benchmark.papers.cell import SIMULATOR_PAPER
 from querybench.benchmark.papers.simulator import simulator_cells
 from querybench.benchmark.records.format import Grade
@@ -25,7 +26,7 @@ from querybench.benchmark.reproduction.presets import (
     networks_of,
 )
 from querybench.methods.attacks.bandits import Bandits
-from querybench.methods.targets.target import Target
+from querybench.methods.targets.target import Local
 from querybench.models.datasets import DATASETS, samples
 from querybench.models.errors import QuerybenchError, UnavailableError
 from querybench.models.registry import get_model
@@ -136,8 +137,6 @@ def test_quick_leaves_the_bundled_images_only_when_more_are_asked_for(small_cifa
 
 
 def test_whatever_decides_the_result_changes_the_records_name(small_cifar10, monkeypatch):
-    monkeypatch.setattr("querybench.benchmark.engine.screening.CHUNK", 10)
-
     def key(**changes):
         return planner(PAPER, **{"images": 1} | changes).plan(BANDITS).experiment.key
 
@@ -165,13 +164,13 @@ def test_screening_keeps_the_first_correct_images():
     classifier = Linear()
     images = images_for(classifier, 300)
     images.labels[::2] += 1
-    assert first_correct(Target(classifier, 7), images, 60, CPU).ids.tolist() == list(range(101, 221, 2))
+    assert first_correct(Local(classifier, pass_size=7), images, 60, CPU).ids.tolist() == list(range(101, 221, 2))
     with pytest.raises(QuerybenchError, match="none of 150 images"):
-        first_correct(Target(classifier, 7), images[::2], 5, CPU)
+        first_correct(Local(classifier, pass_size=7), images[::2], 5, CPU)
 
 
 def test_starts_are_in_the_wanted_class_and_do_not_depend_on_the_other_images():
-    target = Target(get_model("wrn10_cifar10.bundled").load().classifier, 64)
+    target = Local(get_model("wrn10_cifar10.bundled").load().classifier, pass_size=64)
     pool, classes = samples.bundled_sample(DATASETS["cifar10"]), torch.arange(10)
     starts = find_starts(target, pool, classes, classes, 0, CPU)
     assert torch.equal(target(starts.pixels).argmax(1), classes)
@@ -181,17 +180,17 @@ def test_starts_are_in_the_wanted_class_and_do_not_depend_on_the_other_images():
 
 
 def test_a_class_that_the_target_never_gives_is_reported():
-    target = Target(lambda pixels: torch.eye(3)[:1].expand(len(pixels), 3), 64)
+    target = Local(lambda pixels: torch.eye(3)[:1].expand(len(pixels), 3))
     starts = find_starts(target, images_for(Linear(), 5), torch.arange(3), torch.tensor([2, 0, 2]), 0, CPU)
     assert starts.unreached == [2, 2]
-    assert describe_starts(starts, "", Grade.ORIGINAL).title.endswith("2 never in their class")
+    assert describe_starts(starts, own_ingredient("", "", "")).title.endswith("2 never in their class")
 
 
 def test_a_start_comes_from_later_in_the_pool_before_it_is_blended():
     classifier = Linear()
     pool = images_for(classifier, 1100)
     pool.labels[:1000] = 0
-    starts = find_starts(Target(classifier, 64), pool, torch.tensor([0]), torch.tensor([2]), 0, CPU)
+    starts = find_starts(Local(classifier, pass_size=64), pool, torch.tensor([0]), torch.tensor([2]), 0, CPU)
     assert starts.blended == 0
     assert (pool.pixels[1000:] == starts.pixels).flatten(1).all(1).any()
 

@@ -83,14 +83,14 @@ def test_cells_run_offline_and_write_records_and_reports(run_cells, monkeypatch)
 
 def test_a_finished_cell_is_reused_and_a_smaller_run_never_overwrites_it(run_cells, monkeypatch):
     run_cells(ONE_CELL, *SMALL)
-    (path,) = RecordStore(Path("reports")).paths()
+    (path,) = Path("reports/records").glob("*.json")
     first = path.read_bytes()
     run_cells(ONE_CELL, "--images=1", "--max-queries=100")
     monkeypatch.delattr(Bandits, "step")
     result = run_cells(ONE_CELL, *SMALL)
     assert result.ret == 0
     assert "already recorded" in text(result)
-    assert (len(RecordStore(Path("reports")).paths()), path.read_bytes()) == (2, first)
+    assert (len(RecordStore(Path("reports")).records()), path.read_bytes()) == (2, first)
 
 
 def test_the_paper_preset_runs_on_weights_from_the_train_command(run_cells, small_cifar10, monkeypatch):
@@ -128,7 +128,7 @@ def test_nan_from_the_target_stops_the_cell_and_records_nothing(run_cells, monke
     assert result.ret == pytest.ExitCode.TESTS_FAILED
     assert "target returned NaN" in text(result)
     assert ".py:" not in text(result).split("FAILURES")[1].split("short test summary")[0], "no traceback"
-    assert not RecordStore(Path("reports")).paths()
+    assert not RecordStore(Path("reports")).records()
 
 
 @pytest.mark.parametrize(
@@ -186,13 +186,13 @@ def test_running_out_of_gpu_memory_names_the_option_that_helps(run_cells, monkey
     forward = Classifier.forward
 
     def small_gpu(self, pixels):
-        if len(pixels) > 3:
+        if len(pixels) > 1:
             raise torch.OutOfMemoryError
         return forward(self, pixels)
 
     monkeypatch.setattr(Classifier, "forward", small_gpu)
     assert "smaller --batch-size" in text(run_cells(ONE_CELL, *SMALL))
-    assert run_cells(ONE_CELL, *SMALL, "--batch-size=3").ret == 0
+    assert run_cells(ONE_CELL, *SMALL, "--batch-size=1").ret == 0
 
 
 def test_lower_precision_is_labelled_and_has_records_of_its_own(run_cells):

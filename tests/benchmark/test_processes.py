@@ -12,7 +12,7 @@ from querybench.benchmark.reproduction.options import RunOptions
 
 
 def test_a_helper_records_what_the_run_would_and_passes_over_what_it_holds(tmp_path, monkeypatch):
-    monkeypatch.setattr(helpers, "MIN_IMAGES", 6)
+    monkeypatch.setattr(processes, "MIN_IMAGES", 6)
     options = RunOptions(
         preset="quick", device=torch.device("cpu"), reports=tmp_path, images=2, budget=60, seed=3, batch_size=8
     )
@@ -20,7 +20,7 @@ def test_a_helper_records_what_the_run_would_and_passes_over_what_it_holds(tmp_p
     store, threads = RecordStore(tmp_path), torch.get_num_threads()
     with (
         options.planner(print) as planner,
-        store.open(planner.plan(held).experiment, print),
+        store.open(planner.plan(held).experiment.key, print),
         processes.sharing_cells(options, cells, cores=2),
     ):
         assert torch.get_num_threads() == 1

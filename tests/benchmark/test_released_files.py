@@ -8,13 +8,13 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from querybench.benchmark.records.store import RecordStore, read_record
+from querybench.benchmark.records.store import read_record
 from querybench.benchmark.reports.render import render_files
 from querybench.models.registry import get_model
 from querybench.models.training.trained_weights import read_report
 
 RELEASED = Path(__file__).with_name("released")
-RECORDS = RecordStore(RELEASED).paths()
+RECORDS = sorted(RELEASED.glob("records/*.json"))
 
 
 @pytest.mark.parametrize("path", RECORDS, ids=lambda path: path.stem)

@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 import pytest
 import torch
 
-from querybench.benchmark.conformance.toys import Linear, make_job
+from querybench.benchmark.conformance.toys import Linear, by_image, make_job
+from querybench.benchmark.engine.job import Stage
 from querybench.benchmark.engine.runner import run_attack
 from querybench.benchmark.engine.verification import judge
 from querybench.methods.attack import Attack, State, Traits
-from querybench.methods.targets.target import Target
+from querybench.methods.targets.target import Local
 from querybench.methods.threat import Threat
 from querybench.models.errors import QuerybenchError
 
@@ -88,11 +89,9 @@ def test_a_label_only_attack_with_no_radius_is_judged_by_its_distance():
 
 @pytest.mark.parametrize("value", [torch.nan, torch.inf])
 def test_a_target_that_returns_nan_stops_the_run(value):
-    job, finished = make_job("bandits"), []
-    broken = replace(job, classifier=lambda pixels: job.classifier(pixels) + torch.tensor([0, value, 0]))
+    broken = Local(lambda pixels: Linear()(pixels) + torch.tensor([0, value, 0]))
     with pytest.raises(QuerybenchError, match="target returned NaN"):
-        run_attack(broken, on_finished=finished.extend)
-    assert not finished
+        run_attack(make_job("bandits", target=broken))
 
 
 @pytest.mark.parametrize(
@@ -150,7 +149,7 @@ def test_verification_forgives_rounding_error_and_notes_what_survives_8_bits():
     claimed = torch.tensor([100.1, 100.1999, 100.3, 100.6]).view(4, 1, 1, 1) / 255
     clean = torch.full_like(claimed, 100 / 255)
     judgements = judge(
-        Target(threshold, 4), Threat("linf", "untargeted", 1 / 255), claimed, clean, torch.zeros(4).long()
+        Local(threshold), 1e-5, Threat("linf", "untargeted", 1 / 255), claimed, clean, torch.zeros(4).long()
     )
     assert [judgement.rejection is None for judgement in judgements] == [False, True, True, True]
     assert [judgement.survives_8_bits for judgement in judgements] == [False, False, False, True]
@@ -158,5 +157,62 @@ def test_verification_forgives_rounding_error_and_notes_what_survives_8_bits():
 
 def test_a_tie_on_the_untouched_image_is_no_success():
     clean = torch.full((1, 1, 1, 1), 0.5)
-    tied = Target(lambda pixels: torch.ones(len(pixels), 2), 1)
-    assert judge(tied, Threat("l2", "untargeted", 1), clean, clean, torch.tensor([0]))[0].rejection
+    tied = Local(lambda pixels: torch.ones(len(pixels), 2))
+    assert judge(tied, 1e-5, Threat("l2", "untargeted", 1), clean, clean, torch.tensor([0]))[0].rejection
+
+
+def test_a_failure_says_why_it_ended():
+    def stops(attack, budget):
+        return {outcome.stop for outcome in run_attack(make_job(attack, "linf", epsilon=1e-5, budget=budget))}
+
+    assert stops("square", 7) == {"budget spent"}
+    assert stops("nes", 70) == {"request too large"}
+    assert stops("fgsm", 7) == {"gave up"}
+
+
+def test_each_stage_takes_the_images_that_the_last_one_left_and_all_share_the_budget():
+    job = make_job("bandits", "linf", classifier=(model := Linear()), counting="strict", budget=60, count=40)
+    square = make_job("square", "linf").attack
+    alone = by_image(run_attack(replace(job, attack=square, budget=8)))
+    model.seen = 0
+    staged = by_image(run_attack(replace(job, before=(Stage(square, cap=8),))))
+    assert model.seen == sum(outcome.calls + outcome.verification_calls for outcome in staged)
+    for first, both in zip(alone, staged, strict=True):
+        if first.success:
+            assert both == first.model_copy(update={"stage": "square"})
+        else:
+            assert (both.stage, 8 < both.calls <= 60) == ("bandits", True)
+    assert {(outcome.stage, outcome.success) for outcome in staged} == {
+        ("square", True),
+        ("bandits", True),
+        ("bandits", False),
+    }
+    assert by_image(run_attack(replace(job, before=(Stage(square, cap=8),), batch_size=3))) == staged
+
+
+def approach(batch):
+    """Fools the model from ever closer at first, and then from afar, and from outside [0, 1]."""
+    share = torch.tensor([1.0, 0.9, 0.8, 0.95, 0.7, 1, 1])[batch.steps].view(-1, 1, 1, 1)
+    point = batch.clean.lerp(wrong_class_image(batch), share)
+    point[batch.steps == 4, 0, 0, 0] = -1e-3
+    batch.oracle.labels(point)
+    return batch.clean
+
+
+def test_the_witness_keeps_the_closest_point_that_fooled_the_target_even_in_a_failure():
+    job = make_job(Claims(propose=approach, claim=False), budget=6, counting="strict")
+    for outcome, clean, label in zip(by_image(run_attack(job)), job.images.pixels, job.images.labels, strict=True):
+        whole = float(clean.dist((Linear().weight[(label + 1) % 3] > 0).float()))
+        assert not outcome.success
+        assert outcome.closest == [
+            (calls, pytest.approx(share * whole)) for calls, share in ((1, 1), (2, 0.9), (3, 0.8))
+        ]
+
+
+def test_a_later_stage_that_starts_adversarial_sets_out_from_the_closest_point():
+    class FromItsStart(Claims):
+        traits = Traits(starts_adversarial=("untargeted",))
+
+    job = make_job(FromItsStart(propose=lambda batch: batch.origin), epsilon=100, counting="strict")
+    job = replace(job, starts=job.images.pixels, before=(Stage(Claims(propose=approach, claim=False), cap=6),))
+    assert all(outcome.distance == pytest.approx(outcome.closest[-1][1]) for outcome in run_attack(job))

@@ -1,6 +1,5 @@
 """Cells under pytest-xdist and submitit."""
 
-import json
 import os
 import signal
 import time
@@ -12,29 +11,28 @@ import submitit
 import torch
 
 from querybench.benchmark import cli
-from querybench.benchmark.engine import runner
 from querybench.benchmark.engine.devices import device_of_worker
-from querybench.benchmark.papers.simulator import simulator_cells
 from querybench.benchmark.parallel.cluster import submitting
-from querybench.benchmark.parallel.cluster.tasks import CellTask, Task
+from querybench.benchmark.parallel.cluster.tasks import Task
 from querybench.benchmark.plugin.workers import SEAT, Seats
 from querybench.benchmark.records.store import RecordStore
-from querybench.benchmark.reproduction.options import RunOptions
 
 CELLS = ["-k", "table3 and cifar10 and l2 and wrn28 and (bandits or simulator)", "--images=5", "--max-queries=80"]
 CELLS += ["--device=cpu"]
-# The first worker to finish some images of a cell dies on the spot.
+# The first worker dies on the spot, in the middle of a cell.
 KILLER = """
 import os, pathlib
 def pytest_collection_finish():
-    from querybench.benchmark.store import Draft
-    add = Draft.add
-    def fatal(self, part):
-        add(self, part)
-        if "bandits" in part.experiment.cell and not (log := pathlib.Path("killed.json")).exists():
-            log.write_text(part.model_dump_json())
+    from querybench.methods.targets.target import Local
+    answer = Local.answer
+    def fatal(self, pixels, generators):
+        if self.meter.calls > 100 and not (log := pathlib.Path("killed")).exists():
+            log.touch()
             os.kill(os.getpid(), 9)
-    Draft.add = fatal
+        with open("seen", "a") as file:
+            print(len(pixels), file=file)
+        return answer(self, pixels, generators)
+    Local.answer = fatal
 """
 
 
@@ -63,17 +61,16 @@ def test_one_process_two_workers_and_submitted_jobs_give_the_same_outcomes(pytes
     assert [line for line in capsys.readouterr().out.splitlines() if line.endswith("sent")] == ["2 sent"]
 
 
-def test_a_killed_worker_loses_only_its_unfinished_images(pytester):
+def test_the_cell_of_a_killed_worker_goes_on_in_another_and_repeats_only_its_screening(pytester):
     pytester.makepyfile(killer=KILLER)
     result = pytester.runpytest_subprocess(
         "--pyargs", "querybench.benchmark", "-pquerybench.benchmark.plugin", "-pkiller", *CELLS, "-n1"
     )
     assert result.ret == 0
     result.stdout.fnmatch_lines(["*replacing crashed worker*"])
-    before = json.loads(Path("killed.json").read_text())
-    (record,) = [each for each in RecordStore(Path("reports")).records() if each.experiment.attack == "bandits"]
-    assert len(before["outcomes"]) < len(record.outcomes) == 5
-    assert all(outcome in record.model_dump(mode="json")["outcomes"] for outcome in before["outcomes"])
+    records = RecordStore(Path("reports")).records()
+    needed = sum(each.calls + each.verification_calls for record in records for each in record.outcomes)
+    assert sum(map(int, Path("seen").read_text().split())) == needed + 3 * records[0].screening_calls
 
 
 def test_under_xdist_a_run_of_only_skips_fails(pytester):
@@ -120,21 +117,6 @@ def test_a_pre_empted_task_is_queued_again(tmp_path):
     job = submitit.LocalExecutor(tmp_path).submit(Task("work", work))
     job.wait()
     assert (job.exception(), log.read_text()) == (None, "start start ")
-
-
-def test_a_cell_that_finished_no_image_in_its_time_takes_fewer_at_once(tmp_path, monkeypatch):
-    def out_of_time(*_):
-        raise SystemExit
-
-    options = RunOptions(preset="quick", device=torch.device("cpu"), reports=tmp_path, images=9, budget=20)
-    task = CellTask(options, simulator_cells()[5])
-    with monkeypatch.context() as patch:
-        patch.setattr(runner._Loop, "_step", out_of_time)
-        with pytest.raises(SystemExit):
-            task()
-    again = task.checkpoint().function
-    again()
-    assert again.options.batch_size == again.checkpoint().function.options.batch_size == 2
 
 
 def test_a_replacement_worker_takes_the_place_of_the_dead_one():

@@ -105,7 +105,7 @@ def test_the_boundary_attack_is_its_plain_version():
     job = make_job(attack, epsilon=math.inf, count=3, budget=10_000)
     for outcome, pixels in zip(by_image(run_attack(job)), job.images.pixels, strict=True):
         generator = seeded_generator(0, "attack", outcome.image)
-        queries, distance = plain_boundary(job.classifier, pixels, outcome.label, generator, attack)
+        queries, distance = plain_boundary(job.target, pixels, outcome.label, generator, attack)
         assert (outcome.queries, outcome.distance) == (queries, pytest.approx(distance, rel=1e-3))
 
 
@@ -138,7 +138,7 @@ def test_the_local_search_is_its_plain_version():
     job = make_job(attack, classifier=Linear(scale=0.1), epsilon=math.inf, count=20)
     images = job.images
     expected = [
-        plain_local_search(job.classifier, pixels, label, seeded_generator(0, "attack", image), attack)
+        plain_local_search(job.target, pixels, label, seeded_generator(0, "attack", image), attack)
         for pixels, label, image in zip(images.pixels, images.labels, images.ids.tolist(), strict=True)
     ]
     assert [(outcome.success, outcome.queries) for outcome in by_image(run_attack(job))] == expected

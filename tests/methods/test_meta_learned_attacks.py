@@ -13,6 +13,7 @@ from querybench.benchmark.conformance.toys import SHAPE, Linear, PixelMap, by_im
 from querybench.benchmark.engine.runner import run_attack
 from querybench.methods import copies
 from querybench.methods.copies import Copies
+from querybench.methods.targets.target import Local
 from querybench.models.architectures.autoencoder import autoencoder
 from querybench.models.architectures.resnet import cifar_resnet
 from querybench.models.datasets import DATASETS
@@ -50,7 +51,7 @@ def plain_simulator(job, row, generator):
         if step <= 10 or (step - 10) % attack.interval == 0:
             if (queries := queries + 2) > job.budget:
                 return None
-            logits = job.classifier(pair)
+            logits = job.target(pair)
             queue.append((pair, normalize(logits)))
             if step >= 10:
                 tune(simulator, queue_loss, 10 if step == 10 else int(torch.randint(3, 6, (), generator=generator)))
@@ -59,7 +60,7 @@ def plain_simulator(job, row, generator):
         ahead, behind = margin(normalize(logits), label)
         prior = prior + attack.prior_rate * (ahead - behind) / (attack.probe_length * 0.3) * explore
         x = project(x + attack.step_size * direction(prior, norm), clean, norm, job.threat.epsilon)
-        if margin(job.classifier(x[None]), label) > 0:
+        if margin(job.target(x[None]), label) > 0:
             return queries
     return None
 
@@ -69,7 +70,7 @@ def plain_meta(job, row, generator):
     network, change, queries, chosen = deepcopy(job.networks["autoencoder"]), torch.zeros(SHAPE), 0, None
 
     def loss(x):
-        return 0.5 * (-margin(job.classifier(x[None]).log_softmax(1), label)).clamp(min=0).item()
+        return 0.5 * (-margin(job.target(x[None]).log_softmax(1), label)).clamp(min=0).item()
 
     for step in range(1, 1001):
         x = clean + change
@@ -190,7 +191,7 @@ def test_on_real_networks_no_image_depends_on_the_others(name, network, budget):
     images = replace(images, labels=target(images.pixels / 255).argmax(1))
     networks = dict.fromkeys(job.networks, InFloat64(f"small_{network}"))
     job = replace(job, attack=replace(job.attack, step_size=4 * job.attack.step_size))
-    job = replace(job, classifier=target, classes=10, images=images, networks=networks)
+    job = replace(job, target=Local(target), classes=10, images=images, networks=networks)
     together = by_image(run_attack(job))
     assert by_image(run_attack(replace(job, batch_size=1))) == together
     assert any(outcome.success and outcome.queries > 20 for outcome in together)

@@ -7,9 +7,11 @@ import pytest
 import torch
 
 from querybench.benchmark.conformance.toys import Linear, make_job
-from querybench.benchmark.engine.runner import Job, run_attack
+from querybench.benchmark.engine.job import Job
+from querybench.benchmark.engine.runner import run_attack
 from querybench.methods.attacks.square import dipole
 from querybench.methods.registry import get_attack
+from querybench.methods.targets.target import Local
 from querybench.methods.threat import Threat
 from querybench.models.datasets.images import Images
 from querybench.models.ensemble import Ensemble
@@ -25,7 +27,7 @@ def queries(name, norm, epsilon, shape, budget, score=lambda change: 0 * change.
 
     images = Images(torch.full((1, *shape), 0.5), torch.tensor([0]), torch.tensor([0]))
     attack = get_attack(name).as_published("", threat)
-    run_attack(Job(attack=attack, threat=threat, classifier=target, classes=2, images=images, budget=budget))
+    run_attack(Job(attack=attack, threat=threat, target=Local(target), classes=2, images=images, budget=budget))
     return torch.stack(tried)
 
 

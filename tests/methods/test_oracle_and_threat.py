@@ -4,14 +4,14 @@ import torch
 from querybench.benchmark.conformance.toys import SHAPE, Linear
 from querybench.methods.oracle import Ledger, Oracle
 from querybench.methods.registry import get_attack
-from querybench.methods.targets.target import Target
+from querybench.methods.targets.target import Local
 from querybench.methods.threat import Threat
 from querybench.models.errors import QuerybenchError
 
 
 def open_oracle(counting="paper", access="scores", budget=10):
     model, ledger = Linear(), Ledger.open(3, budget, counting, torch.device("cpu"))
-    return Oracle(Target(model, 4), 3, ledger, torch.tensor([2, 0]), access), ledger, model
+    return Oracle(Local(model, pass_size=4).asking(), 3, ledger, torch.tensor([2, 0]), access), ledger, model
 
 
 def test_each_image_is_charged_for_its_own_points_only():
@@ -73,3 +73,11 @@ def test_an_impossible_radius_is_refused(epsilon, message):
 def test_an_unknown_attack_gets_a_suggestion():
     with pytest.raises(QuerybenchError, match="Did you mean 'prgf'"):
         get_attack("P-RGF")
+
+
+def test_single_probes_can_be_left_out_and_only_those_sent_must_fit_the_budget():
+    oracle, ledger, model = open_oracle(budget=2)
+    points = torch.rand(2, 3, *SHAPE, generator=torch.Generator().manual_seed(0))
+    logits = oracle.scores(points, where=torch.tensor([[True, False, True], [True, True, True]]))
+    assert (ledger.calls.tolist(), model.seen, oracle.exhausted.tolist()) == ([0, 0, 2], 2, [False, True])
+    assert torch.equal(logits[0, ::2], model(points[0, ::2]))

@@ -6,7 +6,7 @@ import pytest
 # PyTorch's flags cannot all be put back by hand, so each case has a process of its own.
 PROGRAM = """
 import torch
-from querybench.methods.precision import true_float32
+from querybench.methods.targets.precision import true_float32
 b = torch.backends
 {setting}
 owners = b, b.cudnn, b.cudnn.conv, b.cudnn.rnn, b.cuda.matmul, b.mkldnn.matmul, b.mkldnn.conv

@@ -13,6 +13,7 @@ from querybench.benchmark.engine.runner import run_attack
 from querybench.methods.attacks.nes import NES
 from querybench.methods.attacks.prgf import optimal_bias
 from querybench.methods.randomness import seeded_generator
+from querybench.methods.targets.target import Local
 from querybench.methods.threat import Threat
 
 both_norms = pytest.mark.parametrize("norm", ["l2", "linf"])
@@ -33,7 +34,7 @@ def plain_bandits(job, row, generator):
     attack, norm, clean, label = job.attack, job.threat.norm, job.images.pixels[row], job.images.labels[row]
 
     def loss(x):
-        logits = job.classifier(x[None])[0]
+        logits = job.target(x[None])[0]
         return logits[torch.arange(3) != label].max() - logits[label]
 
     x, prior = clean, torch.zeros(SHAPE)
@@ -61,7 +62,7 @@ def plain_nes(job, row, generator):
     while queries <= job.budget:
         noise = torch.randn(25, *SHAPE, generator=generator)
         noise = torch.cat([noise, -noise])
-        losses = cross_entropy(job.classifier(x + 1e-3 * noise), label.expand(50), reduction="none")
+        losses = cross_entropy(job.target(x + 1e-3 * noise), label.expand(50), reduction="none")
         queries += 50
         gradient = 0.9 * gradient + 0.1 * (losses.view(50, 1, 1, 1) * noise).mean(0) / 1e-3
         history = [*history, losses.mean()][-5:]
@@ -69,7 +70,7 @@ def plain_nes(job, row, generator):
             max_step, history = max(max_step / 2, attack.min_step), []
         if not job.threat.targeted:
             x = project(x + max_step * direction(gradient, norm), clean, norm, epsilon)
-            if job.classifier(x[None]).argmax() != label:
+            if job.target(x[None]).argmax() != label:
                 break
             continue
         step, shrink = max_step, best_shrink if radius > epsilon else 0
@@ -77,7 +78,7 @@ def plain_nes(job, row, generator):
             smaller = max(radius - shrink, epsilon)
             candidate = project(x - step * direction(gradient, norm), clean, norm, smaller)
             queries += 1
-            if job.classifier(candidate[None]).argmax() == label:
+            if job.target(candidate[None]).argmax() == label:
                 x, radius = candidate, smaller
                 best_shrink = max(shrink, attack.min_shrink) if shrink > 0 else best_shrink
                 break
@@ -100,7 +101,7 @@ def plain_rgf(job, row, generator):
     def ask(points):
         nonlocal queries
         queries += len(points)
-        return cross_entropy(job.classifier(points), label.expand(len(points)), reduction="none")
+        return cross_entropy(job.target(points), label.expand(len(points)), reduction="none")
 
     def rms1(vectors):
         return torch.stack([direction(vector, "l2") * math.sqrt(pixels) for vector in vectors])
@@ -134,7 +135,7 @@ def plain_rgf(job, row, generator):
                 sigma *= 5
             gradient = (changes.view(-1, 1, 1, 1) * directions).mean(0)
         x = project(x + job.attack.step_size * direction(gradient, norm), clean, norm, job.threat.epsilon)
-        if queries > job.budget or job.classifier(x[None]).argmax() != label:
+        if queries > job.budget or job.target(x[None]).argmax() != label:
             break
     return queries if queries <= job.budget else None
 
@@ -159,7 +160,7 @@ def test_rgf_matches_a_plain_version_also_when_the_loss_is_too_coarse_for_sigma(
     linear = Linear(scale=0.3)
     job = make_job(name, classifier=linear, budget=1000)
     attack = replace(job.attack, step_size=0.1, directions=10)
-    job = replace(job, attack=attack, classifier=lambda pixels: (linear(pixels) / resolution).round() * resolution)
+    job = replace(job, attack=attack, target=Local(lambda pixels: (linear(pixels) / resolution).round() * resolution))
     assert_same_counts(job, plain_rgf)
 
 
@@ -232,7 +233,7 @@ def test_rgf_pays_again_when_no_probe_changes_the_loss():
         noticed = (pixels - clean).square().mean((1, 2, 3), keepdim=True).sqrt() > 2e-4
         return linear(torch.where(noticed, pixels, clean))
 
-    (outcome,) = run_attack(replace(job, classifier=numb_nearby))
+    (outcome,) = run_attack(replace(job, target=Local(numb_nearby)))
     assert (outcome.success, outcome.steps, outcome.queries) == (True, 1, 101)
 
 
@@ -259,6 +260,7 @@ def test_under_strict_counting_bandits_wastes_few_checks_and_misses_no_success()
 
     # With just enough budget for the steps that suffice, only the last-chance check can find the success.
     for free, _ in pairs:
-        others = set(job.images.ids.tolist()) - {free.image}
-        (last,) = run_attack(replace(job, counting="strict", budget=free.queries + 1), skip=others)
+        (last,) = run_attack(
+            replace(job, counting="strict", budget=free.queries + 1, images=job.images[job.images.ids == free.image])
+        )
         assert last.success or last.calls > last.queries

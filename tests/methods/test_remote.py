@@ -15,8 +15,8 @@ import torch
 from querybench.benchmark.conformance.toys import SHAPE, Linear, by_image, make_job
 from querybench.benchmark.engine.runner import run_attack
 from querybench.benchmark.engine.service import serving
-from querybench.methods import remote
 from querybench.methods.remote import RemoteClassifier
+from querybench.methods.targets import transport
 from querybench.models.datasets import DATASETS
 from querybench.models.datasets.samples import bundled_sample
 from querybench.models.errors import QuerybenchError
@@ -49,7 +49,7 @@ def service(monkeypatch):
         def log_message(self, *_):
             pass
 
-    monkeypatch.setattr(remote, "time", SimpleNamespace(sleep=state.waits.append))
+    monkeypatch.setattr(transport, "time", SimpleNamespace(sleep=state.waits.append))
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         state.client = client_of(server.server_port)
@@ -67,7 +67,7 @@ def test_passing_faults_are_retried_after_the_right_wait(service):
     service.faults += [(503, {}, ""), (429, {"Retry-After": "7"}, ""), (200, {"Content-Length": 99}, "[[0.")]
     torch.testing.assert_close(service.client(PIXELS), Linear()(PIXELS).log_softmax(1))
     assert service.waits == [0.5, 7, 2]
-    assert service.client.take_resends().tolist() == [3, 3]
+    assert service.client.meter.calls == 3 * len(PIXELS), "the request over the quota reached no model"
 
 
 @pytest.mark.parametrize(
@@ -105,17 +105,16 @@ def test_a_service_that_is_down_is_reported(service):
     assert service.waits == [0.5, 1, 2]
 
 
-def test_every_retry_is_in_calls_and_none_in_queries(service):
+def test_every_retry_is_on_the_meter_and_none_changes_an_outcome(service):
     job = make_job("bandits", count=5, budget=40)
-    job = replace(job, classifier=service.client)
+    job = replace(job, target=service.client)
     service.client.batch_size = 3
     smooth = by_image(run_attack(job))
-    service.seen, service.faults = 0, [None, (503, {}, ""), (503, {}, ""), None, None, (502, {}, "")]
-    bumpy = by_image(run_attack(job))
-    assert [outcome.queries for outcome in bumpy] == [outcome.queries for outcome in smooth]
-    # The probes go in threes: the second three were sent twice more, and the last one once more.
-    assert [after.calls - before.calls for after, before in zip(bumpy, smooth, strict=True)] == [0, 2, 4, 0, 1]
-    assert service.seen == sum(outcome.calls + outcome.verification_calls for outcome in bumpy)
+    service.faults = [None, (503, {}, ""), (503, {}, ""), None, None, (502, {}, "")]
+    assert by_image(run_attack(job)) == smooth
+    assert (
+        service.seen == job.target.meter.calls == 2 * sum(each.calls + each.verification_calls for each in smooth) + 7
+    )
     assert max(service.sizes) == 3
 
 

@@ -23,7 +23,7 @@ def own_folder(tmp_path, monkeypatch):
 @pytest.fixture
 def attack(monkeypatch):
     """Run `api.attack` without drawing, and return its summaries and records."""
-    monkeypatch.setattr(api, "render_attack_reports", lambda store: store.reports)
+    monkeypatch.setattr(api, "render_run", lambda store, _: store.reports)
 
     def run(model=None, data=None, *arguments, **options):
         data = (IMAGES, Net()(IMAGES / 255).argmax(1)) if data is None else data

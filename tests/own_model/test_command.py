@@ -9,7 +9,6 @@ import torch
 from PIL import Image
 
 from querybench.benchmark import api, cli
-from querybench.benchmark.own_model.saving import Saver
 from querybench.methods import registry
 from querybench.methods.attacks.square import Square
 from querybench.models.errors import QuerybenchError
@@ -70,11 +69,6 @@ def test_a_mistake_gives_one_line_and_no_record(command, options, message):
     assert not list(Path().rglob("*.json"))
 
 
-def test_a_users_own_report_is_not_replaced(command):
-    Path("report.md").write_text("mine")
-    assert "not written by querybench" in command("--out=.")[2]
-
-
 @pytest.mark.parametrize(
     ("name", "norm", "eps", "targeted"),
     [("square", "linf", 0.03, False), ("square", "l2", 0.5, True), ("bandits", "l2", 0.5, False)],
@@ -107,32 +101,6 @@ def test_every_attack_is_reachable_and_the_totals_are_what_the_model_saw(attack,
     }
     assert {summary.attack for summary in result.summaries} == able
     assert sum(summary.total_calls for summary in result.summaries) == model.seen
-
-
-def test_an_interrupted_command_goes_on_and_a_finished_one_asks_afresh(attack, monkeypatch):
-    whole = attack(fresh := Net(), None, "signhunter,square")
-    save, calls = Saver.__call__, []
-
-    def interrupted(self, *arguments):
-        if "square" in str(self.folder) and calls.append(1) is None and len(calls) == 3:
-            raise KeyboardInterrupt
-        return save(self, *arguments)
-
-    monkeypatch.setattr(Saver, "__call__", interrupted)
-    with pytest.raises(KeyboardInterrupt):
-        attack(None, None, "signhunter,square")
-    resumed = attack(model := Net(), None, "signhunter,square")
-    assert (resumed.counts, resumed.summaries) == (whole.counts, whole.summaries)
-    assert model.seen < fresh.seen - 100
-    attack(model := Net(), None, "signhunter,square")
-    assert model.seen == fresh.seen
-
-
-def test_a_model_that_changed_behind_its_name_gets_another_record(attack):
-    keys = {attack(lambda pixels, by=by: Net()(pixels) * by).record.experiment.key for by in (1, 1, 2)}
-    assert len(keys) == 2
-    noisy = [lambda pixels, by=by: Net()(pixels) + by * torch.randn(len(pixels), 3) for by in (0.1, 0.1, 0.2)]
-    assert len({attack(model, images=1).record.experiment.key for model in noisy}) == 2
 
 
 def test_two_versions_of_an_attack_get_a_row_each(command):

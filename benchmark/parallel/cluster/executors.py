@@ -12,7 +12,7 @@ from typing import Any
 import submitit
 import torch
 
-from querybench.benchmark.parallel.cluster.tasks import CellTask, Task
+from querybench.benchmark.parallel.cluster.tasks import Task
 from querybench.benchmark.reproduction.options import RunOptions
 from querybench.models.errors import QuerybenchError
 
@@ -29,8 +29,8 @@ class Cluster:
     sbatch: dict[str, str]
 
 
-Stages = tuple[Sequence[Task | CellTask], ...]  # preparation, cells and rendering
-Sent = list[tuple[Task | CellTask, "submitit.Job[Any]"]]
+Stages = tuple[Sequence[Task], ...]  # preparation, cells and rendering
+Sent = list[tuple[Task, "submitit.Job[Any]"]]
 
 
 def send_to_slurm(stages: Stages, options: RunOptions, cluster: Cluster) -> Sent:

@@ -13,7 +13,7 @@ import torch
 from querybench.benchmark.engine.devices import choose_device
 from querybench.benchmark.papers.cell import Cell
 from querybench.benchmark.parallel.cluster.executors import MEMORY, Cluster, run_locally, send_to_slurm, wait_for
-from querybench.benchmark.parallel.cluster.tasks import CellTask, Task
+from querybench.benchmark.parallel.cluster.tasks import Task, run_cell
 from querybench.benchmark.records.store import RecordStore
 from querybench.benchmark.reports.folder import render_reports
 from querybench.benchmark.reproduction.options import RunOptions, readings_asked
@@ -41,13 +41,13 @@ def submit(cells: list[Cell], arguments: Namespace, cluster: Cluster, *, wait: b
     if not consented:
         ask_if_long(sum(need.seconds for need in needs))
     if not unfinished:
-        render_reports(options.reports)
+        render_reports(RecordStore(options.reports))
         return
 
     stages = (
         [Task("preparation", partial(_prepare, options, unfinished))] if needs else [],
-        [CellTask(options, cell) for cell in unfinished],
-        [Task("rendering", partial(render_reports, options.reports))],
+        [Task(cell.name, partial(run_cell, options, cell)) for cell in unfinished],
+        [Task("rendering", partial(render_reports, RecordStore(options.reports)))],
     )
     try:
         jobs = (

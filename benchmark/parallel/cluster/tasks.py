@@ -1,7 +1,7 @@
 """What a job does. It goes on from what is on disk, so one that is pre-empted or out of time is just queued again."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import submitit
@@ -25,34 +25,10 @@ class Task(submitit.helpers.Checkpointable):
         self.work()
 
 
-@dataclass
-class CellTask:
-    options: RunOptions
-    cell: Cell
-    _under_attack: int = 0  # images at once; 0 until the attack starts
-    _finished: int = 0  # images, in this attempt
-
-    @property
-    def title(self) -> str:
-        return self.cell.name
-
-    def __call__(self) -> None:
-        with self.options.planner(print) as planner:
-            plan = planner.plan(self.cell)
-            with RecordStore(self.options.reports).open(
-                plan.experiment, partial(print, "Waiting for another.")
-            ) as draft:
-                if not (record := draft.finished()):
-                    self._under_attack = min(len(plan.job.images) - len(draft.outcomes()), plan.job.batching.places)
-                    record = complete(plan, draft, self._advance)
-        if rejected := Result.of(self.cell, record).rejected:
-            raise QuerybenchError(f"Claimed successes failed verification: {len(rejected)}.")
-
-    def _advance(self, images: int) -> None:
-        self._finished += images
-
-    def checkpoint(self) -> submitit.helpers.DelayedSubmission:
-        """Only finished images are kept. If the time sufficed for none, the next attempt takes fewer at once."""
-        stalled = self._under_attack and not self._finished
-        options = replace(self.options, batch_size=max(1, self._under_attack // 4)) if stalled else self.options
-        return submitit.helpers.DelayedSubmission(CellTask(options, self.cell))
+def run_cell(options: RunOptions, cell: Cell) -> None:
+    with options.planner(print) as planner:
+        plan = planner.plan(cell)
+        with RecordStore(options.reports).open(plan.experiment.key, partial(print, "Waiting for another.")) as draft:
+            record = complete(plan, draft)
+    if rejected := Result.of(cell, record).rejected:
+        raise QuerybenchError(f"Claimed successes failed verification: {len(rejected)}.")

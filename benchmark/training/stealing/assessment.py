@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import torch
 
-from querybench.benchmark.engine.runner import Job, run_attack
+from querybench.benchmark.engine.job import Job
+from querybench.benchmark.engine.runner import run_attack
 from querybench.benchmark.engine.screening import first_correct
 from querybench.methods.attacks.transfer import BIM
 from querybench.methods.targets.target import Target
@@ -27,7 +28,7 @@ class Assessment:
         self._job = Job(
             attack=replace(attack, steps=min(attack.steps, MAX_STEPS)),
             threat=threat,
-            classifier=target,
+            target=target,
             classes=dataset.classes,
             images=first_correct(target, self._images, attacked, device),
             budget=1,

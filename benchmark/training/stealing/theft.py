@@ -1,8 +1,6 @@
 """The whole of one training: the target behind an oracle, DaST, the choice of a period, and the weights file."""
 
 import hashlib
-import shutil
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
@@ -12,11 +10,13 @@ import torch
 from torch import Tensor
 
 from querybench.benchmark.engine.service import serving
-from querybench.benchmark.training.stealing.account import AccountedTarget
 from querybench.benchmark.training.stealing.assessment import Assessment
 from querybench.benchmark.training.stealing.monitor import CollapseError, Monitor
 from querybench.methods.oracle import Ledger, Oracle
-from querybench.methods.targets.target import Target
+from querybench.methods.targets.journal import journalled
+from querybench.methods.targets.meter import booked
+from querybench.methods.targets.precision import true_float32
+from querybench.methods.targets.target import Local, Target
 from querybench.methods.training.dast import teach_substitute
 from querybench.models.architectures.generators import Shape
 from querybench.models.classifier import Classifier
@@ -38,25 +38,32 @@ class Theft:
     recipe: SubstituteRecipe
     steps: int
     substitute: Classifier
-    classifier: Callable[[Tensor], Tensor]
-    checksum: str  # of the classifier
+    target: Target
+    checksum: str  # of the target
     folder: Path  # for all that an interrupted training needs to go on
-    pass_size: int
     monitor: Monitor = field(init=False)
-    _target: AccountedTarget = field(init=False)
+    _account: Path = field(init=False)
 
     def train(self, shape: Shape, classes: int, title: str) -> None:
         recipe, identity = self.recipe, f"{self.recipe} {self.checksum}"
         device = next(self.substitute.parameters()).device
-        self.folder.mkdir(exist_ok=True)
-        account = self.folder / f"calls-{hashlib.sha256(identity.encode()).hexdigest()[:16]}.txt"
-        self._target = AccountedTarget(self.classifier, self.pass_size, account)
-        ledger = Ledger.open(1, self.steps * recipe.batch_size, "paper", device)
-        oracle = Oracle(self._target, classes, ledger, torch.zeros(1, dtype=torch.long, device=device), recipe.access)
+        self._account = self.folder / f"calls-{hashlib.sha256(identity.encode()).hexdigest()[:16]}.txt"
         self.monitor = Monitor(self.substitute, classes, self.steps, self.folder)
-        lesson = teach_substitute(recipe, self.substitute, oracle, shape, self.monitor)
-        lesson = replace(lesson, own_state=lesson.own_state | {"counts": self.monitor.counts})
-        with suppress(CollapseError):
+        with (
+            self.target.meter.booking(self._account),
+            journalled(self.target, self._account.with_suffix(".answers"), classes, device) as journal,
+            suppress(CollapseError),
+        ):
+
+            def ask(pixels: Tensor, _: Tensor) -> Tensor:
+                with true_float32(device):
+                    return journal(pixels)
+
+            ledger = Ledger.open(1, self.steps * recipe.batch_size, "paper", device)
+            oracle = Oracle(ask, classes, ledger, torch.zeros(1, dtype=torch.long, device=device), recipe.access)
+            lesson = teach_substitute(recipe, self.substitute, oracle, shape, self.monitor)
+            own_state = lesson.own_state | {"counts": self.monitor.counts}
+            lesson = replace(lesson, own_state=own_state, on_saved=journal.clear)
             fit(
                 self.substitute,
                 lesson,
@@ -73,7 +80,7 @@ class Theft:
         return History(
             target_checksum=self.checksum,
             queries=periods[-1].queries,
-            calls=self._target.total_calls,
+            calls=booked(self._account),
             assessment_calls=0,
             periods=periods,
             kept=kept,
@@ -93,27 +100,29 @@ class Theft:
         return healthy[-1]
 
 
-def steal(training: Training, victim: LoadedModel, device: torch.device, *, stand_in: bool) -> None:
+def steal(training: Training, attacked: LoadedModel, device: torch.device, *, stand_in: bool) -> None:
     recipe, dataset = cast(SubstituteRecipe, training.weights.recipe), DATASETS[training.dataset]
     folder, substitute = training.destination.with_suffix(".unfinished"), training.model.untrained().to(device)
     with ExitStack() as services:
-        classifier: Callable[[Tensor], Tensor] = victim.classifier
-        if victim.model.served:
-            classifier = services.enter_context(serving(classifier, dataset, device, recipe.access))
-        theft = Theft(recipe, training.steps, substitute, classifier, victim.checksum, folder, recipe.batch_size)
+        target: Target = Local(attacked.classifier, pass_size=recipe.batch_size)
+        if attacked.model.served:
+            target = services.enter_context(serving(attacked.classifier, dataset, device, recipe.access))
+        theft = Theft(recipe, training.steps, substitute, target, attacked.checksum, folder)
         theft.train(dataset.shape, dataset.classes, training.model.name)
 
-        periods, judge = theft.monitor.periods(), Target(classifier, recipe.batch_size)
+        periods, calls = theft.monitor.periods(), target.meter.calls
         test_set = dataset.load("test") if dataset.on_disk() or recipe.selection == "test_data" else None
         if test_set:
-            assessment = Assessment(dataset, test_set, judge, recipe.assessed_images, device)
+            assessment = Assessment(dataset, test_set, target, recipe.assessed_images, device)
             for index, period in enumerate(periods):
                 theft.monitor.restore(index)
                 periods[index] = assessment.of(period, substitute)
 
     own_recipe = cast(Trained, training.model.weights).recipe
     changed = [each.name for each in fields(recipe) if getattr(recipe, each.name) != getattr(own_recipe, each.name)]
-    known = {"assessment_calls": judge.calls, "changes": [f"{name}={getattr(recipe, name)}" for name in changed]}
+    known = {
+        "assessment_calls": target.meter.calls - calls,
+        "changes": [f"{name}={getattr(recipe, name)}" for name in changed],
+    }
     history = theft.conclude(periods).model_copy(update=known)
-    training.store(substitute, [victim], test_set, training_set="none", stand_in=stand_in, history=history)
-    shutil.rmtree(folder)
+    training.store(substitute, [attacked], test_set, training_set="none", stand_in=stand_in, history=history)

@@ -1,21 +1,18 @@
-"""A user's model as the engine's classifier. A few test questions show what it takes and what it returns."""
+"""A user's model as the engine's target. A few test questions show what it takes and what it returns."""
 
-import uuid
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor
 
-from querybench.benchmark.engine.batching import pass_size
 from querybench.benchmark.own_model.opening import Opened
 from querybench.benchmark.own_model.sizing import Sizing, sizings_to_try
-from querybench.benchmark.records.format import Ingredient
 from querybench.methods.randomness import seeded_generator
+from querybench.methods.targets.meter import Meter
 from querybench.methods.targets.precision import logit_slack
+from querybench.methods.targets.target import Generators, Target, usual_pass_size
 from querybench.models.datasets.images import to_unit_range
 from querybench.models.errors import QuerybenchError
-from querybench.models.tensors import tensor_checksum
 from querybench.models.user.code import blaming
 from querybench.models.user.offer import Offer
 from querybench.models.user.outputs import Reading, table_of
@@ -26,32 +23,20 @@ BATCH_EFFECT = 0.05  # of the largest logit; far more than rounding or dynamic q
 LOGIT_SLACK = logit_slack(torch.float32)
 
 
-@dataclass
-class Victim:
-    opened: Opened
-    device: torch.device
-    batch_size: int | None
-    randomised: bool = False
-    sizing: Sizing = field(init=False)
-    reading: Reading = field(init=False)
-    ingredient: Ingredient = field(init=False)
-    logit_slack: float = LOGIT_SLACK
-    _sent: int = 0
+class OwnModel(Target):
+    sizing: Sizing  # this and the reading come from `examine`
+    reading: Reading
 
-    @property
-    def seen(self) -> int:
-        return self._sent + self.opened.unasked()
-
-    @property
-    def pass_size(self) -> int:
-        return self.batch_size or pass_size(self.device, self.sizing.shape)
+    def __init__(self, opened: Opened, device: torch.device, batch_size: int | None) -> None:
+        super().__init__(pass_size=batch_size, meter=opened.service.meter if opened.service else Meter())
+        self.opened, self.device, self.ingredient = opened, device, opened.ingredient
 
     @property
     def coarse(self) -> bool:
         return self.logit_slack > LOGIT_SLACK
 
-    def __call__(self, pixels: Tensor, generators: Sequence[torch.Generator] | None = None) -> Tensor:
-        if generators is None:
+    def answer(self, pixels: Tensor, generators: Generators = None) -> Tensor:
+        if not generators or not self.randomised:
             return self.reading.logits(self._ask(pixels))
         if self.opened.registered:
             return self.reading.logits(self._ask(pixels, generators))
@@ -63,56 +48,45 @@ class Victim:
                 torch.cuda.default_generators[pixels.device.index].manual_seed(seed)
             return self.reading.logits(self._ask(pixels))
 
-    def _ask(self, pixels: Tensor, *generators: Sequence[torch.Generator]) -> Tensor:
-        self._sent += len(pixels)
+    def _ask(self, pixels: Tensor, *generators: Generators) -> Tensor:
+        opened = self.opened
         fix = "It must take a batch of images in [0, 1]. If it wants another size, give that with --size."
         fix += " If it cannot take them on a GPU, pass --device cpu." if self.device.type == "cuda" else ""
-        with blaming(f"Asking {self.opened.ingredient.name} about images of the shape {tuple(pixels.shape)}", fix):
+        with (
+            nullcontext() if opened.service else self.meter.showing(len(pixels) + -len(pixels) % opened.fixed_batch),
+            blaming(f"Asking {opened.ingredient.name} about images of the shape {tuple(pixels.shape)}", fix),
+        ):
             # A copy, as some models change their input in place.
-            output = self.opened.call(pixels.to(self.opened.dtype, copy=True), *generators)
+            output = opened.call(pixels.to(opened.dtype, copy=True), *generators)
         return table_of(output, len(pixels)).to(pixels.device)
 
     @torch.no_grad()
-    def examine(self, offer: Offer, size: str | None, classes: int | None, labelled: int) -> None:
-        """`classes` is their number by the user's word, and `labelled` the fewest that the offer's labels allow."""
-        opened = self.opened
+    def examine(self, offer: Offer, size: str | None, classes: int | None, labelled: int) -> tuple[Tensor, Tensor]:
+        """Returns the questions and their logits.
+
+        `classes` is their number by the user's word, and `labelled` the fewest that the offer's labels allow.
+        """
         positions = list(range(0, len(offer), max(1, len(offer) // EXAMINED)))[:EXAMINED]
         self.sizing = self._accepted_sizing(offer, positions, size)
         clean = torch.stack([to_unit_range(self.sizing.read(offer, position)) for position in positions])
         noise = torch.randn(clean.shape, generator=seeded_generator(0, "examination", 0))
         # Stark noise drives a single logit out of the range in which it would pass for a probability.
         questions = torch.cat([clean, (clean + NOISE * noise).clamp(0, 1), (noise[:2] > 0).float()]).to(self.device)
-        first, second = (torch.cat([self._ask(part) for part in questions.split(self.pass_size)]) for _ in range(2))
+        passes = questions.split(self.pass_size or usual_pass_size(self.device, self.sizing.shape))
+        first, second = (torch.cat([self._ask(part) for part in passes]) for _ in range(2))
 
         self.reading = Reading.of(torch.cat([first, second]), classes, labelled)
         if classes and classes != self.reading.classes:
             raise QuerybenchError(f"--classes gives {classes:,}, but the model has {self.reading.classes:,}. Mend it.")
-        self.logit_slack = max(logit_slack(each) for each in (opened.dtype, first.dtype) if each.is_floating_point)
+        self.logit_slack = max(logit_slack(each) for each in (self.opened.dtype, first.dtype) if each.is_floating_point)
         logits = self.reading.logits(first)
         self.randomised = _differ(logits, self.reading.logits(second), LOGIT_SLACK)
-        if not self.randomised and _differ(logits[:1], self._in_passes(questions[[0, 0]]), BATCH_EFFECT):
+        if not self.randomised and _differ(logits[:1], self(questions[[0, 0]]), BATCH_EFFECT):
             raise QuerybenchError(
                 "The model's answer for an image depends on the others in its batch, as with batch norm in training "
                 "mode. Call .eval() on its network, or if that is meant, pass --batch-size 1."
             )
-        title = opened.ingredient.title + (", in half precision" if self.coarse else "")
-        checksum = opened.ingredient.checksum if opened.registered else self._fingerprint(questions, logits)
-        self.ingredient = opened.ingredient.model_copy(update={"title": title, "checksum": checksum})
-
-    def _in_passes(self, images: Tensor) -> Tensor:
-        seeded = [seeded_generator(0, "examination", 1, self.device)] if self.randomised else None
-        return torch.cat([self(part, seeded) for part in images.split(self.pass_size)])
-
-    def _fingerprint(self, questions: Tensor, logits: Tensor) -> str:
-        """Code, or a service, can change behind the same name, and then its answers do."""
-        identity = self.opened.ingredient.checksum
-        if self.reading.kind == "labels":  # Two good models agree on real images, but not on blends of them.
-            questions = torch.cat([questions.lerp(questions.roll(shift, 0), 0.5) for shift in (1, 3)])
-        if self.reading.kind == "labels" or self.randomised:
-            logits = self._in_passes(questions)
-        if self.randomised and not torch.equal(logits, self._in_passes(questions)):
-            identity = uuid.uuid4().hex  # Nothing can show that it is the same as any other time.
-        return tensor_checksum([torch.tensor(list(identity.encode())), logits])
+        return questions, logits
 
     def _accepted_sizing(self, offer: Offer, positions: list[int], size: str | None) -> Sizing:
         *doubtful, last = sizings_to_try(self.opened, offer, positions, size)

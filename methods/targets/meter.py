@@ -1,0 +1,44 @@
+"""The one counter of the images that a model is shown."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+
+class Meter:
+    def __init__(self) -> None:
+        self.calls = 0
+        self._accounts: list[BinaryIO] = []
+
+    def add(self, calls: int) -> None:
+        """Before they are made, as a process that is killed cannot count them afterwards."""
+        self.calls += calls
+        for account in self._accounts:
+            account.write(b"%d\n" % calls)
+
+    @contextmanager
+    def showing(self, images: int) -> Iterator[None]:
+        """A pass that ends in an error is taken back: the model ran out of memory, say, or refused it."""
+        self.add(images)
+        try:
+            yield
+        except BaseException:
+            self.add(-images)
+            raise
+
+    @contextmanager
+    def booking(self, account: Path) -> Iterator[None]:
+        """Meanwhile also count in a file, which adds up the calls of all tries."""
+        account.parent.mkdir(parents=True, exist_ok=True)
+        with account.open("ab", buffering=0) as file:
+            self._accounts.append(file)
+            try:
+                yield
+            finally:
+                self._accounts.remove(file)
+
+
+def booked(*accounts: Path) -> int:
+    # A power cut can leave zero bytes at the end of a file.
+    return sum(int(line) for account in accounts for line in account.read_bytes().replace(b"\0", b" ").split())
