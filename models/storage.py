@@ -41,3 +41,10 @@ def staged(destination: Path) -> Iterator[Path]:
 def file_checksum(path: Path, algorithm: str = "sha256") -> str:
     with path.open("rb") as file:
         return f"{algorithm}:{hashlib.file_digest(file, algorithm).hexdigest()}"
+
+
+def remove_folder(folder: Path) -> None:
+    """At one stroke, so that a stop never leaves a part of it under its name."""
+    if folder.exists():
+        with TemporaryDirectory(dir=folder.parent, prefix=".staging-") as away:
+            folder.rename(Path(away) / "removed")

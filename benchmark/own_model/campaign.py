@@ -7,7 +7,6 @@ has finished asks the model afresh when it is repeated, as a gate must.
 import hashlib
 import inspect
 import re
-import shutil
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
@@ -34,7 +33,7 @@ from querybench.methods.registry import is_built_in
 from querybench.methods.targets.journal import journalled
 from querybench.methods.targets.meter import booked
 from querybench.methods.targets.target import Target
-from querybench.models.storage import file_checksum
+from querybench.models.storage import file_checksum, remove_folder
 from querybench.models.user.code import blaming
 from querybench.models.user.offer import Offer, storable
 
@@ -107,7 +106,7 @@ class Campaign:
         for key in self._keys:
             with suppress(Timeout), self.store.open(key, on_wait=None) as draft:  # Whoever holds it will do this.
                 draft.discard()
-        shutil.rmtree(self._folder)
+        remove_folder(self._folder)
         with suppress(OSError):
             self._command.rmdir()
 

@@ -4,6 +4,7 @@ import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import cycle, islice
 
 import torch
 from safetensors import SafetensorError
@@ -18,26 +19,35 @@ from querybench.models.storage import staged
 from querybench.models.tensors import tensor_checksum
 
 TOLERANCE = 2.5e-4  # relative, and absolute
+ROUNDING = 4e-3  # Repeated answers that scatter by more are noise, which may hide a difference between two models.
+SCATTERS = 4  # how much further apart than its own repeated answers those of one model may lie
 SURE = 0.99  # A probability above this says little more than a label.
-LINES, HALVINGS, REPEATED_HALVING = 6, 14, 8
-SCATTERS = 3  # how much further apart than its own repeated answers those of one randomised model may lie
+LINES, REPEATED_LINES, HALVINGS = 10, 3, 12
+
+Ask = Callable[[Tensor], Tensor]
 
 
 @dataclass(frozen=True)
 class Fingerprint:
     answers: Tensor
     crossings: Tensor  # where the label changes between two questions, if the answers say too little
-    scatter: Tensor  # the mean difference of repeated answers; 0 if they can be made to repeat
+    scatters: Tensor  # of each of those: the mean difference on repetition
+    randomised: Tensor
 
-    def matches(self, other: "Fingerprint", tolerance: float, *, resuming: bool) -> bool:
-        if self.answers.shape != other.answers.shape:
+    @property
+    def telling(self) -> bool:
+        """Otherwise another model could well have it too, and it is trusted only to go on with an unfinished run."""
+        return bool(self.scatters.max() <= ROUNDING) and (len(self.crossings) > 0 or not _are_blunt(self.answers))
+
+    def matches(self, other: "Fingerprint", tolerance: float) -> bool:
+        scatters = self.scatters.maximum(other.scatters)
+        if scatters.max() > ROUNDING and not (self.scatters.any() and other.scatters.any()):
             return False
-        if _close(self.answers, other.answers, tolerance) and _close(self.crossings, other.crossings, tolerance):
-            return bool(len(self.crossings)) or not _are_blunt(self.answers) or not self.scatter or resuming
-        # Noise that cannot be seeded may hide a difference, so it is trusted only to go on with an unfinished run.
-        apart = (self.answers - other.answers).abs().mean()
-        return resuming and bool(
-            self.scatter and other.scatter and apart <= SCATTERS * max(self.scatter, other.scatter)
+        pairs = (self.answers, other.answers), (self.crossings, other.crossings)
+        return all(
+            ours.shape == theirs.shape
+            and (torch.allclose(ours, theirs, tolerance, tolerance) or _apart(ours, theirs) <= SCATTERS * scatter)
+            for (ours, theirs), scatter in zip(pairs, scatters, strict=True)
         )
 
 
@@ -48,60 +58,65 @@ def recognise(
     identity, tolerance = model.opened.ingredient.checksum, max(TOLERANCE, 2 * model.logit_slack)
     if model.opened.registered:
         return identity
-    ours, folder = _take(model, questions, logits, tolerance), store.folder / "fingerprints" / identity[-16:]
+    ours, folder = _take(model, questions, logits), store.folder / "fingerprints" / identity[-16:]
+    telling = ours.telling or (model.opened.has_weights and not ours.scatters.any())
     with store.lock("fingerprints"):
         for path in sorted(folder.glob("[!.]*.safetensors")):
             with suppress(SafetensorError, TypeError):
-                known = f"sha256:{path.stem}"
-                if ours.matches(Fingerprint(**load_file(path)), tolerance, resuming=is_unfinished(known)):
-                    return known
-        named = torch.tensor(list((uuid.uuid4().hex if ours.scatter else identity).encode()))
+                known, checksum = Fingerprint(**load_file(path)), f"sha256:{path.stem}"
+                if (telling or is_unfinished(checksum)) and ours.matches(known, tolerance):
+                    model.randomised = bool(known.randomised)  # Slight jitter shows at some tries only.
+                    return checksum
+        named = torch.tensor(list((identity if telling else uuid.uuid4().hex).encode()))
         checksum = tensor_checksum([named, ours.answers if model.randomised else logits, *ours.crossings[:, None]])
         with staged(folder / f"{checksum.removeprefix('sha256:')}.safetensors") as draft:
             draft.write_bytes(save({name: tensor.contiguous() for name, tensor in vars(ours).items()}))
     return checksum
 
 
-def _take(model: OwnModel, questions: Tensor, logits: Tensor, tolerance: float) -> Fingerprint:
-    def ask(images: Tensor) -> Tensor:
-        if not model.randomised:
-            return model(images)
-        # One by one, as its draws are seeded for each pass.
-        return torch.cat(
-            [model(image[None], [seeded_generator(0, "examination", 1, model.device)]) for image in images]
-        )
+def _take(model: OwnModel, questions: Tensor, logits: Tensor) -> Fingerprint:
+    one_by_one = model.randomised or model.feels_the_batch  # Draws are seeded for each pass.
 
     def as_given(logits: Tensor) -> Tensor:
         """The logarithm would blow up the rounding of a small probability."""
         return (logits.exp() if model.reading.kind == "probabilities" else logits).cpu()
 
-    answers, nothing = as_given(ask(questions) if model.randomised else logits), torch.zeros(0)
-    if model.randomised and not _close(answers, again := as_given(ask(questions)), tolerance):
-        return Fingerprint(answers, nothing, (answers - again).abs().mean())
-    if (crossings := _crossings(ask, questions, answers.argmax(1)) if _are_blunt(answers) else nothing) is None:
-        model.randomised = True
-        return Fingerprint(answers, nothing, torch.tensor(2 / answers.numel()))  # as if one label had changed
-    return Fingerprint(answers, crossings, torch.tensor(0.0))
+    def ask(images: Tensor) -> Tensor:
+        passes = images.split(1 if one_by_one else len(images))
+        seeded = ([seeded_generator(0, "examination", 1, model.device)] if one_by_one else None for _ in passes)
+        return as_given(torch.cat(list(map(model, passes, seeded))))
+
+    answers = ask(questions) if one_by_one else as_given(logits)
+    scatter = _apart(answers, ask(questions)) if model.randomised else 0.0
+    crossings, spread = _crossings(ask, questions, answers) if _are_blunt(answers) else (torch.zeros(0), 0.0)
+    if spread > ROUNDING:
+        model.randomised, scatter = True, max(scatter, 1 / answers.numel())  # Two labels may then have changed.
+    return Fingerprint(answers, crossings, torch.tensor([scatter, spread]), torch.tensor(model.randomised))
 
 
 def _are_blunt(answers: Tensor) -> bool:
     return bool(answers.min() >= 0 and answers.max() <= 1 and (answers.amax(1) < SURE).sum() < 2)
 
 
-def _crossings(ask: Callable[[Tensor], Tensor], questions: Tensor, labels: Tensor) -> Tensor | None:
-    """Two good models agree on real images, but not on the boundary between them. None if the answers vary there."""
-    pairs = (labels[:, None] != labels).triu().nonzero()
-    if not len(pairs := pairs[:: max(1, len(pairs) // LINES)][:LINES]):
-        return torch.zeros(0)
-    (first, second), share = questions[pairs.T], torch.zeros(len(pairs))
+def _crossings(ask: Ask, questions: Tensor, answers: Tensor) -> tuple[Tensor, float]:
+    """Two good models agree on real images, but not on the boundary between them. Also the scatter of that."""
+    labels = answers.argmax(1).tolist()
+    # Each label gets a line before any gets a second.
+    starts = sorted(range(len(labels)), key=lambda row: labels[:row].count(labels[row]))[:LINES]
+    lines = [
+        (start, next(end for end in islice(cycle(range(len(labels))), start, None) if labels[end] != labels[start]))
+        for start in (starts if len(set(labels)) > 1 else [])
+    ]
+    if not lines:
+        return torch.zeros(0), 0.0
+    ends = torch.tensor(lines + lines[:REPEATED_LINES]).T
+    (first, second), own, share = questions[ends], answers.argmax(1)[ends[0]], torch.zeros(ends.shape[1])
     for halving in range(1, HALVINGS + 1):
         middles = first.lerp(second, per_image(share + 0.5**halving).to(first))
-        answers = ask(middles).argmax(1).cpu()
-        if halving == REPEATED_HALVING and not torch.equal(answers, ask(middles).argmax(1).cpu()):
-            return None
-        share += 0.5**halving * (answers == labels[pairs[:, 0]])
-    return share
+        share += 0.5**halving * (ask(middles).argmax(1) == own)
+    crossings, again = share[: len(lines)], share[len(lines) :]
+    return crossings, _apart(crossings[: len(again)], again)
 
 
-def _close(first: Tensor, second: Tensor, tolerance: float) -> bool:
-    return first.shape == second.shape and torch.allclose(first, second, tolerance, tolerance)
+def _apart(first: Tensor, second: Tensor) -> float:
+    return float((first - second).abs().mean())

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from querybench.benchmark.records.format import Grade, Ingredient
 from querybench.benchmark.training.provenance import describe_model
+from querybench.methods.remote import RemoteClassifier
 from querybench.methods.targets.transport import ScoringService
 from querybench.models.classifier import Classifier, Preprocessing
 from querybench.models.datasets import DATASETS
@@ -41,7 +42,9 @@ class Opened:
     dtype: torch.dtype = torch.float32
     channels: int | None = None  # this and the size are None where the model does not say
     size: tuple[int, int] | None = None
+    classes: int | None = None  # likewise
     preprocessing: Preprocessing | None = None  # how to bring a photograph to that size, if the model says
+    has_weights: bool = False  # Its checksum covers them.
     fixed_batch: int = 1  # It is shown a multiple of this many images.
     service: ScoringService | None = None  # which counts for itself, as it may send an image again
 
@@ -51,8 +54,8 @@ class Opened:
 
 
 def open_model(spec: ModelSpec, device: torch.device, cleanup: ExitStack) -> Opened:
-    if isinstance(spec, ScoringService):
-        return _from_service(spec)
+    if isinstance(spec, RemoteClassifier):
+        return replace(_from_service(spec), classes=spec.classes)
     if callable(spec):
         name = getattr(spec, "__name__", type(spec).__name__)
         return _open_callable(spec, name, "given from Python", "", device, cleanup)
@@ -129,7 +132,9 @@ def _open_callable(
         cleanup.callback(model.train, modes.get(model, False))
     dtype = next((tensor.dtype for tensor in tensors if tensor.is_floating_point()), torch.float32)
     weights = tensor_checksum(tensor.detach() for tensor in tensors if not tensor.is_quantized)
-    return Opened(call=model.to(device), ingredient=_describe(name, source, code, weights), dtype=dtype)
+    return Opened(
+        call=model.to(device), ingredient=_describe(name, source, code, weights), dtype=dtype, has_weights=bool(tensors)
+    )
 
 
 def _open_onnx(path: Path, device: torch.device) -> Opened:
@@ -146,6 +151,7 @@ def _open_onnx(path: Path, device: torch.device) -> Opened:
         dtype=model.dtype,
         channels=model.channels,
         size=model.size,
+        has_weights=True,
         fixed_batch=model.batch or 1,
     )
 

@@ -33,24 +33,31 @@ def save_adversarial(folder: Path, source: str, outcome: Outcome, exact: Tensor,
 def publish(record: Record, saved: Path, store: RecordStore) -> None:
     """Copy the images to `adversarial/`, in place of those of an earlier run of the same experiment."""
     key, names = record.experiment.key, [outcome.saved for outcome in record.outcomes if outcome.saved]
-    earlier = {outcome.saved for each in store.find(key).values() for outcome in each.outcomes}
+    earlier = store.find(key)
+    for path, each in earlier.items():
+        if [(one.success, one.calls) for one in each.outcomes] != [(one.success, one.calls) for one in record.outcomes]:
+            store.keep_copy(path)
+    known = {outcome.saved for each in earlier.values() for outcome in each.outcomes}
     with writing(store, key) as written:
 
         def write(name: str, contents: bytes) -> Path:
-            ours = bool(earlier) and (name in earlier or name == OUTCOMES)
-            return written.write(f"adversarial/{key}/{name}", contents, lambda *_: ours)
+            return written.write(
+                f"adversarial/{key}/{name}",
+                contents,
+                lambda old, _: name in known or old in map(_list_outcomes, earlier.values()),
+            )
 
         paths = {write(name, (saved / name).read_bytes()) for name in names}
-        written.remove_all_but({*paths, write(OUTCOMES, _list_outcomes(record).encode("utf-8-sig"))})
+        written.remove_all_but({*paths, write(OUTCOMES, _list_outcomes(record))})
 
 
-def _list_outcomes(record: Record) -> str:
+def _list_outcomes(record: Record) -> bytes:
     """As CSV."""
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(COLUMNS)
     writer.writerows([_as_text(getattr(outcome, column)) for column in COLUMNS] for outcome in record.outcomes)
-    return text.getvalue()
+    return text.getvalue().encode("utf-8-sig")
 
 
 def _as_text(value: object) -> object:

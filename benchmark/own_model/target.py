@@ -26,6 +26,7 @@ LOGIT_SLACK = logit_slack(torch.float32)
 class OwnModel(Target):
     sizing: Sizing  # this and the reading come from `examine`
     reading: Reading
+    feels_the_batch = False  # by more than the rounding of float32, as a quantised model does
 
     def __init__(self, opened: Opened, device: torch.device, batch_size: int | None) -> None:
         super().__init__(pass_size=batch_size, meter=opened.service.meter if opened.service else Meter())
@@ -75,13 +76,15 @@ class OwnModel(Target):
         passes = questions.split(self.pass_size or usual_pass_size(self.device, self.sizing.shape))
         first, second = (torch.cat([self._ask(part) for part in passes]) for _ in range(2))
 
-        self.reading = Reading.of(torch.cat([first, second]), classes, labelled)
+        self.reading = Reading.of(torch.cat([first, second]), classes or self.opened.classes, labelled)
         if classes and classes != self.reading.classes:
             raise QuerybenchError(f"--classes gives {classes:,}, but the model has {self.reading.classes:,}. Mend it.")
         self.logit_slack = max(logit_slack(each) for each in (self.opened.dtype, first.dtype) if each.is_floating_point)
         logits = self.reading.logits(first)
         self.randomised = _differ(logits, self.reading.logits(second), LOGIT_SLACK)
-        if not self.randomised and _differ(logits[:1], self(questions[[0, 0]]), BATCH_EFFECT):
+        alone = logits[:1] if self.randomised else self(questions[[0, 0]])
+        self.feels_the_batch = _differ(logits[:1], alone, LOGIT_SLACK)
+        if _differ(logits[:1], alone, BATCH_EFFECT):
             raise QuerybenchError(
                 "The model's answer for an image depends on the others in its batch, as with batch norm in training "
                 "mode. Call .eval() on its network, or if that is meant, pass --batch-size 1."

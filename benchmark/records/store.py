@@ -7,7 +7,7 @@ import shutil
 import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain, count
 from pathlib import Path
@@ -17,7 +17,8 @@ from pydantic import ValidationError
 
 from querybench.benchmark.records.format import FORMAT_VERSION, Record
 from querybench.models.errors import QuerybenchError
-from querybench.models.storage import staged
+from querybench.models.pictures import decode
+from querybench.models.storage import file_checksum, remove_folder, staged
 
 Notify = Callable[[str], None]
 
@@ -32,8 +33,11 @@ def read_record(path: Path) -> Record:
         contents = json.loads(gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes())
         if contents["format"] > FORMAT_VERSION:
             raise later
-        return Record.model_validate(contents)
-    except (ValueError, KeyError, TypeError, EOFError, OSError, RecursionError, zlib.error) as error:
+        record = Record.model_validate(contents)
+        for picture in filter(None, (outcome.picture for outcome in record.outcomes)):
+            decode(picture)
+        return record
+    except (ValueError, KeyError, TypeError, EOFError, OSError, RecursionError, SyntaxError, zlib.error) as error:
         if isinstance(error, ValidationError) and {each["type"] for each in error.errors()} == {"extra_forbidden"}:
             raise later from error
         raise QuerybenchError(f"{path} is damaged or is not a record.") from error
@@ -80,6 +84,12 @@ class RecordStore:
         with staged(path) as draft:
             draft.write_bytes(gzip.compress(text, mtime=0) if compact else text)
 
+    def keep_copy(self, path: Path) -> None:
+        """Of a file that is about to be replaced, and that may hold something that the new one lacks."""
+        with staged(self.folder / "replaced" / file_checksum(path)[-8:] / path.name) as draft:
+            shutil.copyfile(path, draft)
+        self.notify(f"Earlier files that this run replaces are kept in {self.folder / 'replaced'}.")
+
     def lock(self, name: str) -> FileLock:
         return FileLock(self.folder / "locks" / f"{name}.lock")
 
@@ -118,5 +128,4 @@ class Draft:
         return list(self.store.read(self.folder).values())
 
     def discard(self) -> None:
-        with suppress(FileNotFoundError):
-            shutil.rmtree(self.folder)
+        remove_folder(self.folder)

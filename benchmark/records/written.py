@@ -47,8 +47,7 @@ class Written:
         usual, digest = self._store.reports / name, _digest(contents)
         unlisted = name not in self._versions and self._found(name) not in ("", digest)
         if unlisted and looks_ours(old := usual.read_bytes(), contents):
-            with staged(self._store.folder / "replaced" / _digest(old)[:8] / usual.name) as draft:
-                draft.write_bytes(old)
+            self._store.keep_copy(usual)
             self._note(name, _digest(old), "-")
         stem, _, suffix = name.rpartition(".")
         names = chain([name], (f"{stem}.querybench{number if number > 1 else ''}.{suffix}" for number in count(1)))

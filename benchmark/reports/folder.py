@@ -63,9 +63,11 @@ def _known_records(store: RecordStore) -> list[Record]:
 
 
 def _looks_ours(old: bytes, new: bytes) -> bool:
-    """A plot that names our libraries, or a page that has one of our sentences and ends as ours do."""
+    """A plot that names our libraries, or a page that has one of our sentences and begins and ends as ours do."""
     if new.startswith(b"\x89PNG"):
         return b"Software\0Matplotlib " in old[:200] and b", Pillow " in old[:200]
     theirs, ours = old.splitlines() or [b""], set(new.splitlines())
     ends_alike = theirs[-1] in ours or theirs[-1].startswith((b"|", b"- This page shows", b"`tox -e", b"Not run"))
-    return ends_alike and any(len(line) >= OWN_SENTENCE and line in ours for line in theirs)
+    return (
+        theirs[0][:2] == new[:2] and ends_alike and any(len(line) >= OWN_SENTENCE and line in ours for line in theirs)
+    )

@@ -1,5 +1,6 @@
 """The one counter of the images that a model is shown."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -40,5 +41,5 @@ class Meter:
 
 
 def booked(*accounts: Path) -> int:
-    # A power cut can leave zero bytes at the end of a file.
-    return sum(int(line) for account in accounts for line in account.read_bytes().replace(b"\0", b" ").split())
+    # A power cut can leave other bytes at the end of a file.
+    return sum(int(line) for account in accounts for line in re.findall(rb"-?\d+", account.read_bytes()))

@@ -1,6 +1,5 @@
 """Trains a registry model into its weights file, whatever its recipe."""
 
-import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +14,7 @@ from querybench.models.datasets import DATASETS
 from querybench.models.datasets.images import Images
 from querybench.models.errors import QuerybenchError
 from querybench.models.registry import LoadedModel, Model
+from querybench.models.storage import remove_folder
 from querybench.models.training.history import History
 from querybench.models.training.loop import Lesson, fit
 from querybench.models.training.recipe import Recipe
@@ -150,4 +150,4 @@ class Training:
         )
         save_trained(self.destination, tensors, report)
         self.destination.with_suffix(".checkpoint").unlink(missing_ok=True)
-        shutil.rmtree(self.destination.with_suffix(".unfinished"), ignore_errors=True)
+        remove_folder(self.destination.with_suffix(".unfinished"))

@@ -14,16 +14,23 @@ from querybench.methods.attacks.simulator_controls import UnitBandits
 from querybench.methods.attacks.transfer import Transfer
 from querybench.methods.registry import all_attacks
 
-FORMS = [
-    form
-    for name, attack in all_attacks().items()
-    # These differ from `simulator` or `bim` only in a setting or in the network that they are given.
-    for form in forms_of(attack)[
-        : 1 if name in ("simulator_m3", "simulator_random_init", "simulator_vanilla", "dast") else None
-    ]
-]
+FORMS = [form for attack in all_attacks().values() for form in forms_of(attack)]
+# The quick run has one form of each attack, in which norms and goals take turns. Of attacks that share their steps,
+# and so differ only in a setting or in the network that they are given, it has one.
+BY_STEPS = {
+    (attack.step, getattr(attack, "learn", getattr(attack, "craft", None))): attack
+    for attack in reversed(all_attacks().values())
+}
+QUICK = [forms[number % len(forms)] for number, forms in enumerate(map(forms_of, BY_STEPS.values()))]
+
+
+def over(forms):
+    marked = [pytest.param(form, marks=[] if form in QUICK else [pytest.mark.slow]) for form in forms]
+    return pytest.mark.parametrize("form", marked, ids="-".join)
+
+
 SEARCHES = ("boundary", "gls", "square", "signhunter")  # They estimate no gradient.
-every_form = pytest.mark.parametrize("form", FORMS, ids="-".join)
+every_form = over(FORMS)
 
 globals().update({name: every_form(test) for name, test in vars(checks).items() if name.startswith("test_")})
 
@@ -65,7 +72,7 @@ def test_the_seed_decides_the_draws(form):
         assert (run_attack(job) == run_attack(replace(job, seed=1))) == draws_nothing
 
 
-@pytest.mark.parametrize("form", [form for form in FORMS if form[0] not in SEARCHES], ids="-".join)
+@over(form for form in FORMS if form[0] not in SEARCHES)
 def test_on_a_linear_model_the_steps_follow_the_true_gradient(form, watch):
     name, norm, goal = form
     classifier = Linear(classes=2, scale=0.3)

@@ -97,3 +97,22 @@ def test_a_model_that_changed_slightly_behind_its_name_gets_another_record(attac
         return attack(model, None, "boundary", "l2", 2, images=2, max_queries=5, **options).record.experiment.key
 
     assert key(0) == key(0, batch_size=3) != key(0.005)
+
+
+def test_two_models_that_give_every_question_one_label_keep_a_record_each(attack):
+    def detector(threshold):
+        return lambda pixels: (Net()(pixels)[:, 0] > threshold).long()
+
+    keys = [
+        attack(detector(at), (IMAGES, None), "boundary", "l2", 2, images=1, max_queries=3).record.experiment.key
+        for at in (30, 60)
+    ]
+    assert len(set(keys)) == 2
+
+
+def test_a_record_with_a_damaged_picture_is_passed_over(attack, capsys):
+    record = attack().record
+    record.outcomes[0] = record.outcomes[0].model_copy(update={"picture": "AAAA" + record.outcomes[0].picture[4:]})
+    (store := RecordStore(REPORTS)).write(record)
+    assert store.records() == []
+    assert "is damaged" in capsys.readouterr().err

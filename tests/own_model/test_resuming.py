@@ -226,3 +226,23 @@ def test_twenty_kills_at_random_moments(monkeypatch):
         # A kill between counting a pass and sending it leaves that one counted.
         assert 0 <= sum(record.total_calls for record in RecordStore(Path(folder)).records()) - seen <= 64
         assert seen <= whole + EXAMINATION + 64
+
+
+def test_a_model_whose_rounding_depends_on_the_batch_goes_on_with_another_batch_size(attack):
+    def quantised(logits):
+        step = logits.abs().max() / 127
+        return (logits / step).round() * step
+
+    with pytest.raises(KeyboardInterrupt):
+        attack(model := Metered(quantised, quota=1_000), eps=0.001)
+    model.quota = 10**9
+    assert attack(model, eps=0.001, batch_size=4).summary.total_calls == model.net.seen
+
+
+@pytest.mark.parametrize(("noise", "shift"), [(1e-4, 0), (1e-3, 0), (5e-3, 0), (0.05, 0), (0.05, 1.5)])
+def test_noisy_labels_go_on_if_and_only_if_the_model_is_the_same(attack, noise, shift):
+    jitter, options = noisy(noise, seed=0), {"attack": "boundary", "norm": "l2", "eps": 0.01, "force": True}
+    with pytest.raises(KeyboardInterrupt):
+        attack(first := Metered(lambda logits: jitter(logits).argmax(1), quota=700), **options)
+    second = Metered(lambda logits: jitter(logits + torch.tensor([shift, 0, 0])).argmax(1))
+    assert attack(second, **options).summary.total_calls == second.net.seen + (0 if shift else first.net.seen)
