@@ -1,3 +1,4 @@
+import os
 import threading
 from dataclasses import replace
 from functools import partial
@@ -7,9 +8,14 @@ from types import SimpleNamespace
 import pooch
 import pytest
 import requests
+import torch
 
 from querybench.models.datasets import DATASETS
 from tests.doubles import write_cifar, write_mnist
+
+# The workers of pytest-xdist have a core each.
+if os.environ.get("PYTEST_XDIST_WORKER"):
+    torch.set_num_threads(1)
 
 
 @pytest.fixture(autouse=True)

@@ -20,7 +20,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob(
 
 def run_command(line):
     program, *arguments = shlex.split(re.sub(r"\[-.*?\]|\S*…", "", line).removeprefix("$ "), comments=True)
-    if program == "pytest" and arguments:
+    if program == "pytest" and arguments and not arguments[0].startswith("-"):
         assert (ROOT / arguments[0]).exists()
         assert collect_cells(arguments[1:], studies="studies" in arguments[0])[0]
     elif program == "tox" and arguments:

@@ -14,8 +14,9 @@ CELLS = Path(__file__).parents[2] / "benchmark"
 
 
 @pytest.fixture
-def run_cells(pytester):
+def run_cells(pytester, monkeypatch):
     """Run `pytest benchmark` in this process, with its reports in the test's own folder."""
+    monkeypatch.setattr("querybench.benchmark.reports.plots._plot", lambda *_: b"")  # Drawing takes seconds.
 
     def run(selection, *options, file=""):
         return pytester.runpytest_inprocess(

@@ -93,6 +93,7 @@ def test_a_finished_cell_is_reused_and_a_smaller_run_never_overwrites_it(run_cel
     assert (len(RecordStore(Path("reports")).records()), path.read_bytes()) == (2, first)
 
 
+@pytest.mark.slow
 def test_the_paper_preset_runs_on_weights_from_the_train_command(run_cells, small_cifar10, monkeypatch):
     model = get_model("gdas_cifar10")
     smaller = replace(model.weights.recipe, batch_size=4)
@@ -201,6 +202,7 @@ def test_lower_precision_is_labelled_and_has_records_of_its_own(run_cells):
     assert records["WRN-10-2"].outcomes != records["WRN-10-2, in bfloat16"].outcomes
 
 
+@pytest.mark.slow
 def test_cells_run_from_the_installed_package(pytester):
     result = pytester.runpytest_subprocess("--pyargs", "querybench.benchmark", "--noconftest", "-k", ONE_CELL)
     assert result.ret == 0

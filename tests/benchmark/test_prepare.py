@@ -5,11 +5,11 @@ import pytest
 import torch
 
 from querybench.benchmark import cli
-from querybench.benchmark.analysis.pairwise import costs
 from querybench.benchmark.papers.simulator import simulator_cells
 from querybench.benchmark.records.store import RecordStore
 from querybench.benchmark.reproduction import preparation
 from querybench.benchmark.reproduction.presets import PAPER
+from querybench.benchmark.training import costs
 from querybench.models.datasets import DATASETS
 from querybench.models.registry import get_model
 from querybench.models.storage import weights_folder

@@ -40,6 +40,7 @@ def outcomes_in(folder):
     return {record.experiment.key: record.outcomes for record in RecordStore(Path(folder)).records()}
 
 
+@pytest.mark.slow
 def test_one_process_two_workers_and_submitted_jobs_give_the_same_outcomes(pytester, capsys, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "2")
     assert pytester.run("querybench", "run", *CELLS, "--reports=one").ret == 0
@@ -61,6 +62,7 @@ def test_one_process_two_workers_and_submitted_jobs_give_the_same_outcomes(pytes
     assert [line for line in capsys.readouterr().out.splitlines() if line.endswith("sent")] == ["2 sent"]
 
 
+@pytest.mark.slow
 def test_the_cell_of_a_killed_worker_goes_on_in_another_and_repeats_only_its_screening(pytester):
     pytester.makepyfile(killer=KILLER)
     result = pytester.runpytest_subprocess(
@@ -73,6 +75,7 @@ def test_the_cell_of_a_killed_worker_goes_on_in_another_and_repeats_only_its_scr
     assert sum(map(int, Path("seen").read_text().split())) == needed + 3 * records[0].screening_calls
 
 
+@pytest.mark.slow
 def test_under_xdist_a_run_of_only_skips_fails(pytester):
     result = pytester.run("querybench", "run", "-k", "table7 and nes", "--device=cpu", "-n1")
     assert result.ret == pytest.ExitCode.TESTS_FAILED
@@ -104,6 +107,7 @@ def test_slurm_gets_preparation_then_an_array_then_the_rendering(pytester, monke
     assert "--dependency=afterany:2\n" in rendering
 
 
+@pytest.mark.slow
 def test_a_pre_empted_task_is_queued_again(tmp_path):
     log = tmp_path / "starts"
 

@@ -7,9 +7,8 @@ from safetensors.torch import load_file
 from torch.nn.functional import mse_loss, normalize
 
 from querybench.benchmark.conformance.toys import SHAPE, Linear, PixelMap, images_for
-from querybench.benchmark.reproduction.pools import choose_pool, is_target
+from querybench.benchmark.reproduction.pools import choose_pool, is_target, train_on
 from querybench.benchmark.reproduction.presets import QUICK
-from querybench.benchmark.training.teachers import train
 from querybench.methods.geometry import standardised
 from querybench.methods.training import simulator
 from querybench.methods.training.autoencoder import gradient_maps, teach_autoencoder
@@ -125,7 +124,7 @@ def shortened(name, folder):
 def test_interrupted_meta_training_resumes_to_the_same_weights(name, small_cifar10, monkeypatch):
     straight, resumed = shortened(name, "straight"), shortened(name, "resumed")
     pool = choose_pool(straight, ["resnet8_cifar10.bundled"])
-    train(straight, pool, CPU)
+    train_on(straight, pool, CPU)
     save = loop._save
 
     def save_and_stop(*arguments):
@@ -136,8 +135,8 @@ def test_interrupted_meta_training_resumes_to_the_same_weights(name, small_cifar
         patch.setattr(loop, "CHECKPOINT_SECONDS", 0)
         patch.setattr(loop, "_save", save_and_stop)
         with pytest.raises(KeyboardInterrupt):
-            train(resumed, pool, CPU)
-    train(resumed, pool, CPU)
+            train_on(resumed, pool, CPU)
+    train_on(resumed, pool, CPU)
     torch.testing.assert_close(load_file(resumed.destination), load_file(straight.destination), atol=0, rtol=0)
 
 

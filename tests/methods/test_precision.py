@@ -33,5 +33,6 @@ OLDER_FLAGS = "with b.cudnn.flags(): assert not b.cuda.matmul.allow_tf32"
         ("b.fp32_precision = 'tf32'; b.cudnn.conv.fp32_precision = 'ieee'", "pass", ""),
     ],
 )
+@pytest.mark.slow
 def test_true_float32_suits_both_of_pytorchs_sets_of_flags(setting, use, afterwards):
     subprocess.run([sys.executable, "-c", PROGRAM.format(setting=setting, use=use, afterwards=afterwards)], check=True)

@@ -8,7 +8,7 @@ from PIL import Image
 from safetensors.torch import load_file
 from scipy import fft
 
-from querybench.benchmark.training.teachers import train
+from querybench.benchmark.reproduction.pools import train_on
 from querybench.methods.threat import Threat
 from querybench.methods.training import adversarial
 from querybench.methods.white_box import pgd_iterates
@@ -128,7 +128,7 @@ def test_adversarial_training_attacks_in_evaluation_mode_and_learns_from_the_exa
         return [examples]
 
     monkeypatch.setattr(adversarial, "pgd_iterates", spy)
-    train(small("adv_train", TRUNK, epochs=1), [], CPU)
+    train_on(small("adv_train", TRUNK, epochs=1), [], CPU)
     assert seen == [True] * 5
 
 
@@ -136,7 +136,7 @@ def test_interrupted_pcl_training_keeps_its_centres(small_cifar10, monkeypatch):
     def training(alias):
         return small("pcl", lambda: with_prototype_head(TRUNK(), hidden=8), alias, epochs=1, conformity_epochs=2)
 
-    train(training("straight"), [], CPU)
+    train_on(training("straight"), [], CPU)
     losses = []
 
     def interrupting(*arguments):
@@ -149,8 +149,8 @@ def test_interrupted_pcl_training_keeps_its_centres(small_cifar10, monkeypatch):
     monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr(prototypes, "conformity_loss", interrupting)
     with pytest.raises(KeyboardInterrupt):
-        train(training("resumed"), [], CPU)
-    train(training("resumed"), [], CPU)
+        train_on(training("resumed"), [], CPU)
+    train_on(training("resumed"), [], CPU)
     straight, resumed = (load_file(training(alias).destination) for alias in ("straight", "resumed"))
     torch.testing.assert_close(resumed, straight, atol=0, rtol=0)
     assert len(losses) == 1 + 2 * 10
@@ -159,7 +159,7 @@ def test_interrupted_pcl_training_keeps_its_centres(small_cifar10, monkeypatch):
 
 def test_the_codec_learns_to_restore_images_under_the_noise_of_its_training(small_cifar10):
     training = small("codec", partial(Codec, widths=(8,), noise=20), epochs=2, batch_size=8, learning_rate=0.05)
-    train(training, [], CPU)
+    train_on(training, [], CPU)
     images, generators = small_cifar10.load("test").pixels[:20] / 255, [torch.Generator().manual_seed(0)] * 20
     trained, untrained = (
         (codec(images, generators) - images).abs().mean()

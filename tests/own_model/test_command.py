@@ -136,6 +136,7 @@ def test_names_stay_text_and_the_pages_are_rebuilt_from_the_records(command):
     assert {path: path.read_bytes() for path in pages} == pages
 
 
+@pytest.mark.slow
 def test_the_example_passes_the_checks_and_joins_the_leaderboard(pytester, command):
     assert len(EXAMPLE.read_text().splitlines()) < 40
     for name in ("square", f"{EXAMPLE}:SimBA"):
