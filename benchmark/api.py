@@ -11,6 +11,7 @@ from querybench.benchmark.engine.devices import choose_device, explaining_memory
 from querybench.benchmark.engine.plan import Setup
 from querybench.benchmark.own_model.campaign import About, campaign_on, own_ingredient
 from querybench.benchmark.own_model.choices import AttackSpec, Choice, check_labels_suffice, check_networks, read_threat
+from querybench.benchmark.own_model.compiling import compiled_form
 from querybench.benchmark.own_model.networks import Networks
 from querybench.benchmark.own_model.opening import ModelSpec, open_model
 from querybench.benchmark.own_model.remarks import remarks_on
@@ -21,7 +22,7 @@ from querybench.benchmark.records.format import OWN_MODEL, Protocol
 from querybench.benchmark.records.store import RecordStore
 from querybench.benchmark.reports.folder import render_run
 from querybench.methods.targets.precision import true_float32
-from querybench.methods.vocabulary import Counting
+from querybench.methods.vocabulary import Counting, Runtime
 from querybench.models.errors import QuerybenchError
 from querybench.models.user.classes import classes_in, number_labels, read_classes
 from querybench.models.user.offer import storable
@@ -52,12 +53,16 @@ def attack(
     train: bool | int = False,
     batch_size: int | None = None,
     force: bool = False,
+    runtime: str = "auto",
 ) -> list[Summary]:
     """Attack `model`, write the records, adversarial images and pages to `out`, and return each attack's figures.
 
     Raises GateError if an attack succeeds on more than `fail_above` per cent, and QuerybenchError for bad input.
     """
-    _check_numbers({"images": images, "max_queries": max_queries, "batch_size": batch_size}, counting, fail_above)
+    _check_numbers({"images": images, "max_queries": max_queries, "batch_size": batch_size}, fail_above)
+    for name, word, words in (("counting", counting, get_args(Counting)), ("runtime", runtime, get_args(Runtime))):
+        if word not in words:
+            raise QuerybenchError(f"There is no {name} {word!r}. Use {' or '.join(words)}.")
     threat = read_threat(norm, eps, targeted=targeted, force=force)
     store = RecordStore(Path(out).expanduser().absolute())
     choice = Choice(attack, threat, store.notify)
@@ -88,6 +93,7 @@ def attack(
         with campaign.screening() as screened:
             with campaign.booking("screening"):
                 sample = choose_sample(screened, candidates, images, count, seed, chosen_device, force=force)
+                attacked = target if runtime == "torch" else compiled_form(target, sample.images)
             own_networks = Networks(
                 model=target,
                 threat=threat,
@@ -105,13 +111,14 @@ def attack(
             setup = Setup(
                 protocol=protocol,
                 threat=threat,
-                target=target,
+                target=attacked,
                 classes=count,
                 sample=sample,
                 ingredients={"target": target.ingredient, "images": chosen},
                 find_starts=partial(choose_starts, screened, candidates, sample.images, seed, chosen_device),
                 device=chosen_device,
                 pictured=True,
+                runtime=cast(Runtime, runtime),
             )
             records = [campaign.run(each, setup, own_networks, about) for each in attacks]
         store.notify(f"wrote {render_run(store, records)}, with the images in {store.reports / 'adversarial'}")
@@ -121,11 +128,9 @@ def attack(
     return summaries
 
 
-def _check_numbers(counts: dict[str, int | None], counting: str, fail_above: float | None) -> None:
+def _check_numbers(counts: dict[str, int | None], fail_above: float | None) -> None:
     for name, count in counts.items():
         if count is not None and not (isinstance(count, int) and 1 <= count < 2**62):
             raise QuerybenchError(f"{name} cannot be {count!r}. Give a whole number of 1 or more.")
-    if counting not in get_args(Counting):
-        raise QuerybenchError(f"There is no counting {counting!r}. Use strict or paper.")
     if fail_above is not None and not 0 <= fail_above <= 100:
         raise QuerybenchError(f"The gate cannot be at {fail_above}. Give a percentage from 0 to 100.")

@@ -29,6 +29,7 @@ class Traits:
     access: Access = "scores"
     bounded: bool = True  # False for an attack that has no radius and is judged by the distance it reaches
     networks: tuple[str, ...] = ()  # the roles of its own networks, such as "surrogate"
+    only_asks: bool = False  # It takes no gradient and no weights from those, so they may be compiled.
     starts_adversarial: tuple[Goal, ...] = ()  # the goals for which it sets out from an image that already meets them
 
     def supports(self, threat: Threat) -> bool:
@@ -62,6 +63,8 @@ class Batch:
 @dataclass(kw_only=True)
 class State:
     """What an attack remembers between steps. Every field of a subclass is a tensor with one row for each image."""
+
+    in_place: ClassVar[tuple[str, ...]] = ()  # large fields, whose rows stay put while other images come and go
 
     current: Tensor  # the iterate, which is the result once the attack claims success
 
@@ -102,6 +105,11 @@ class Attack(ABC, Generic[StateT]):
     @property
     def probes(self) -> int:
         """The most points for one image in one request. The runner sizes its batches by it."""
+        return 1
+
+    @property
+    def period(self) -> int:
+        """Images join a batch only every so many steps, so that the costly steps of all fall together."""
         return 1
 
     def capacity(self, networks: Mapping[str, nn.Module]) -> int:

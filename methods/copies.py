@@ -1,17 +1,34 @@
 """A copy of an attack's own network for each image, held as one row of weights, and its fine-tuning."""
 
 from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call, vmap
+from torch.optim.adam import adam
 
+from querybench.models.architectures.side_by_side import SideBySide
 from querybench.models.classifier import Classifier
 
-# The weights of all images under attack. Fine-tuning and moving images in and out need about as much again.
-MAX_HELD_WEIGHTS = 2**29
-# Copies that run side by side. Beyond this, grouped convolutions are slower than one copy after another.
-MAX_VECTORISED_WEIGHTS = {"cpu": 2**21, "cuda": 2**25}
+# On a CPU: the weights of all images under attack, and of the copies that run side by side. Beyond the second,
+# grouped convolutions are slower than one copy after another.
+MAX_HELD_WEIGHTS, MAX_VECTORISED_WEIGHTS = 2**29, 2**21
+# On a GPU those get these shares of the memory that is free.
+HELD_SHARE, TUNING_SHARE = 0.2, 0.6
+# Tuning holds this many times a copy's weights: itself, Adam's two moments, the gradient twice, and activations.
+TUNING_COPIES = 8
+ADAM: dict[str, Any] = {
+    "beta1": 0.9,
+    "beta2": 0.999,
+    "eps": 1e-8,
+    "weight_decay": 0,
+    "amsgrad": False,
+    "maximize": False,
+}
+
+Rows = Tensor | slice
 
 
 class Copies:
@@ -21,48 +38,65 @@ class Copies:
         self._network = network.network if isinstance(network, Classifier) else network
         self._parameters = dict(self._network.named_parameters())
         self._sizes = [parameter.numel() for parameter in self._parameters.values()]
+        held, vectorised = float(MAX_HELD_WEIGHTS), float(MAX_VECTORISED_WEIGHTS)
+        if (device := next(network.parameters()).device).type == "cuda":
+            free = torch.cuda.mem_get_info(device)[0] / torch.float32.itemsize
+            held, vectorised = HELD_SHARE * free, TUNING_SHARE * free / TUNING_COPIES
+        self.capacity = max(1, int(held / sum(self._sizes)))  # how many images can have a copy at once
+        self.group = max(1, int(vectorised / sum(self._sizes)))
 
-    @property
-    def capacity(self) -> int:
-        """How many images can have a copy at once."""
-        return max(1, MAX_HELD_WEIGHTS // sum(self._sizes))
+    @staticmethod
+    @lru_cache(maxsize=4)
+    def of(network: nn.Module) -> "Copies":
+        """Sized once, before the copies themselves take memory."""
+        return Copies(network)
 
     def fresh(self, count: int) -> Tensor:
         return torch.cat([parameter.detach().flatten() for parameter in self._parameters.values()]).repeat(count, 1)
 
     def predict(self, weights: Tensor, inputs: Tensor, where: Tensor) -> Tensor:
         """Send each image's inputs (batch, several, C, H, W) through its copy. Only the rows in `where` come back."""
-        return torch.cat([self._forward(weights[rows], self._normalise(inputs[rows])) for rows in self._groups(where)])
+        return torch.cat([self._forward(weights[rows], self._prepare(inputs[rows])) for rows in self._groups(where)])
 
     def fine_tune(
-        self, weights: Tensor, inputs: Tensor, loss_of: Callable[[Tensor, Tensor], Tensor], steps: Tensor, rate: float
+        self, weights: Tensor, inputs: Tensor, loss_of: Callable[[Tensor, Rows], Tensor], steps: Tensor, rate: float
     ) -> None:
         """Give each row of `weights` its number of `steps` with a new Adam, in place.
 
         `loss_of(outputs, rows)` gives one loss for each of those rows.
         """
         for rows in self._groups(steps > 0):
-            tuned, their_inputs = weights[rows].requires_grad_(), self._normalise(inputs[rows])
-            optimiser = torch.optim.Adam([tuned], rate)
-            last_steps = set(steps[rows].tolist())
+            tuned, their_inputs = weights[rows].clone().requires_grad_(), self._prepare(inputs[rows])
+            mean, square, taken = torch.zeros_like(tuned), torch.zeros_like(tuned), torch.zeros(())
+            last_steps, positions = steps[rows].tolist(), torch.arange(len(weights), device=weights.device)[rows]
             for step in range(1, max(last_steps) + 1):
                 with torch.enable_grad():
                     loss = loss_of(self._forward(tuned, their_inputs), rows).sum()
-                (tuned.grad,) = torch.autograd.grad(loss, tuned)
-                optimiser.step()
-                if step in last_steps:
-                    done = steps[rows] == step
-                    weights[rows[done]] = tuned.detach()[done]
+                gradients = list(torch.autograd.grad(loss, tuned))
+                # The function and not the class, whose upkeep takes longer than a small network's step.
+                adam([tuned.detach()], gradients, [mean], [square], [], [taken], foreach=False, lr=rate, **ADAM)
+                if done := [row for row, last in enumerate(last_steps) if last == step]:
+                    weights[positions[done]] = tuned.detach()[done]
 
-    def _groups(self, where: Tensor) -> list[Tensor]:
-        size = max(1, MAX_VECTORISED_WEIGHTS[where.device.type] // sum(self._sizes))
-        return [rows for rows in where.nonzero().flatten().split(size) if len(rows)]
+    def _groups(self, where: Tensor) -> list[Rows]:
+        """Slices where that will do, as they copy no weights."""
+        if len(rows := where.nonzero().flatten()) == len(where):
+            return [slice(first, first + self.group) for first in range(0, len(rows), self.group)]
+        return [part for part in rows.split(self.group) if len(part)]
+
+    def _prepare(self, inputs: Tensor) -> Tensor:
+        inputs = self._normalise(inputs)
+        return self._network.prepare(inputs) if isinstance(self._network, SideBySide) else inputs
 
     def _forward(self, weights: Tensor, inputs: Tensor) -> Tensor:
+        def named(rows: Tensor) -> dict[str, Tensor]:
+            pieces = zip(self._parameters.items(), rows.split(self._sizes, -1), strict=True)
+            return {name: piece.view(*rows.shape[:-1], *parameter.shape) for (name, parameter), piece in pieces}
+
         def one_copy(row: Tensor, images: Tensor) -> Tensor:
-            pieces = zip(self._parameters.items(), row.split(self._sizes), strict=True)
-            parameters = {name: piece.view(parameter.shape) for (name, parameter), piece in pieces}
-            outputs: Tensor = functional_call(self._network, parameters, (images,), tie_weights=False)
+            outputs: Tensor = functional_call(self._network, named(row), (images,), tie_weights=False)
             return outputs
 
+        if isinstance(self._network, SideBySide):
+            return self._network.finish(inputs, named(weights))
         return one_copy(weights[0], inputs[0])[None] if len(weights) == 1 else vmap(one_copy)(weights, inputs)

@@ -99,8 +99,11 @@ class Oracle:
         wanted = wanted.reshape(len(points), -1).expand(-1, probes)
         calls = wanted.sum(1)
         granted = self._ledger.spend(self._rows, calls > 0, queries=0 if free else calls, calls=calls)
-        logits = points.new_zeros(len(points) * probes, self.classes)
         # As indices, because each use of a mask makes the host wait for a GPU.
-        if len(asked := (wanted & granted[:, None]).flatten().nonzero().flatten()):
-            logits[asked] = self._target(points.flatten(end_dim=-4).index_select(0, asked), self._rows[asked // probes])
+        flat, (owners, places) = points.flatten(end_dim=-4), (wanted & granted[:, None]).nonzero(as_tuple=True)
+        if len(owners) == len(flat):
+            return self._target(flat.detach(), self._rows[owners]).reshape(*points.shape[:-3], self.classes).clone()
+        logits = points.new_zeros(len(flat), self.classes)
+        if len(asked := owners * probes + places):
+            logits[asked] = self._target(flat.index_select(0, asked), self._rows[owners])
         return logits.view(*points.shape[:-3], self.classes)

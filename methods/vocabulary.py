@@ -7,6 +7,8 @@ Goal = Literal["untargeted", "targeted"]
 # Under "paper" the budget is on queries, and some success checks are free. Under "strict" it is on calls.
 Counting = Literal["paper", "strict"]
 Access = Literal["scores", "labels"]
+# Under "auto" a network that is only asked runs in onnxruntime, if the device is a CPU and it can be traced whole.
+Runtime = Literal["auto", "torch"]
 
 PUBLISHED_EPSILON: dict[Norm, float] = {"l2": 4.6, "linf": 8 / 255}
 

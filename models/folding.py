@@ -34,4 +34,4 @@ def _fold(module: nn.Module) -> None:
             if type(convolution := single.get(source)) is nn.Conv2d and len(source.users) == 1:
                 fused = fuse_conv_bn_eval(convolution, norm).to(memory_format=torch.channels_last)
                 module.set_submodule(str(source.target), fused)
-                module.set_submodule(str(node.target), nn.Identity())
+                module.set_submodule(str(node.target), nn.Identity().eval())

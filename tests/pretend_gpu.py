@@ -229,6 +229,7 @@ def _install_driver(patch):
         "device_count": 1,
         "current_device": 0,
         "get_device_name": "Pretend GPU",
+        "mem_get_info": (80 * 2**30, 80 * 2**30),
         "set_device": None,
         "synchronize": None,
         "set_rng_state": None,  # The CPU's generator does the drawing, and `fork_rng` restores that one anyway.

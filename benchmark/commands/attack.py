@@ -57,6 +57,7 @@ def configure_attack(parser: ArgumentParser) -> None:
         help="an attack's own network, such as simulator=NAME",
     )
     number("--batch-size", help="images attacked at once, and in one request (default: chosen for the device)")
+    add("--runtime", type=str.lower, choices=["auto", "torch"], help="torch never compiles the model (default: auto)")
     add("--force", action="store_true", help="go on despite an accuracy near chance, or a tiny l2 radius")
     parser.set_defaults(run=_attack)
 

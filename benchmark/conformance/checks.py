@@ -46,14 +46,12 @@ def test_it_fools_a_linear_model_wherever_a_third_of_the_radius_would_do(form: F
 
 @both_countings
 def test_calls_equal_what_the_model_saw(form: Form, counting: Counting) -> None:
-    job = make_job(*form, classifier=(model := Linear()), counting=counting, count=4, batch_size=1)
-    run, model.seen = Run(job), 0
-    while not run.finished:
-        finished = len(run.outcomes)
-        run.step(job.batching)
-        for outcome in run.outcomes[finished:]:
-            assert model.seen - outcome.verification_calls == outcome.calls >= outcome.queries > 0
-            model.seen = 0
+    job = make_job(*form, classifier=(model := Linear()), counting=counting, count=4)
+    outcomes = run_attack(job)
+    for outcome in outcomes:
+        model.seen = 0
+        Run(job, outcomes=[other for other in outcomes if other is not outcome]).finish()
+        assert model.seen - outcome.verification_calls == outcome.calls >= outcome.queries > 0
 
 
 @both_countings
@@ -81,9 +79,7 @@ def test_outcomes_do_not_depend_on_an_interruption(form: Form) -> None:
         torch.save(run.saved(), file := io.BytesIO())
         run = Run(job, outcomes=run.outcomes)
         run.restore(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
-    while not run.finished:
-        run.step(job.batching)
-    assert by_image(run.outcomes) == by_image(run_attack(job)), "Keep all that lasts between steps in the state."
+    assert by_image(run.finish()) == by_image(run_attack(job)), "Keep all that lasts between steps in the state."
 
 
 def test_the_global_generator_is_untouched(form: Form) -> None:

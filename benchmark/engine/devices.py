@@ -3,6 +3,7 @@
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from importlib.metadata import version
 
 import torch
@@ -31,14 +32,18 @@ def device_of_worker(device: torch.device, worker: int) -> torch.device:
     return device
 
 
-def describe_environment(device: torch.device, batch_size: int) -> Environment:
+def describe_environment(device: torch.device, batch_size: int, runtime: str | None = None) -> Environment:
     if device.type == "cuda":
         hardware = torch.cuda.get_device_name(device)
     else:
         hardware = f"{platform.machine()} CPU, {torch.get_num_threads()} threads"
     versions = {package: version(package) for package in ("querybench", "torch", "numpy")}
+    versions |= {runtime: import_module(runtime).__version__} if runtime else {}
     return Environment(
-        device=hardware, batch_size=batch_size, versions={**versions, "python": platform.python_version()}
+        device=hardware,
+        batch_size=batch_size,
+        runtime=runtime or "as given",
+        versions={**versions, "python": platform.python_version()},
     )
 
 
@@ -46,5 +51,12 @@ def describe_environment(device: torch.device, batch_size: int) -> Environment:
 def explaining_memory(fix: str = "Go on with a smaller --batch-size, such as 50.") -> Iterator[None]:
     try:
         yield
-    except torch.OutOfMemoryError as error:
-        raise QuerybenchError(f"The GPU ran out of memory. {fix}") from error
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
+        raise QuerybenchError(f"The device ran out of memory. {fix}") from error
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """PyTorch has no class for it on a CPU."""
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error)

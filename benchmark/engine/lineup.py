@@ -22,10 +22,10 @@ class Lineup:
     def __len__(self) -> int:
         return len(self.rows) + len(self._waiting)
 
-    def fill(self, at_once: int, start: Callable[[Tensor], State]) -> None:
+    def fill(self, at_once: int, start: Callable[[Tensor], State], in_phase: Callable[[], bool]) -> None:
         if len(self.rows) > at_once:
             (self._waiting, self._parked), self.rows = self._all_parked(), self.rows[:0]
-        if not (joining := self._waiting[: at_once - len(self.rows)]):
+        if not (joining := self._waiting[: at_once - len(self.rows)]) or not (self._parked or in_phase()):
             return
         self._waiting, rows = self._waiting[len(joining) :], torch.tensor(joining, device=self._device)
         if self._parked:
@@ -37,8 +37,18 @@ class Lineup:
             self._add(rows, start(rows))
 
     def drop(self, leaving: Tensor) -> None:
-        staying = (~leaving).nonzero().flatten()
-        self.rows, self.state = self.rows[staying], self.state.select(staying)
+        staying, state = (~leaving).nonzero().flatten(), self.state
+        if not state.in_place:
+            self.rows, self.state = self.rows[staying], state.select(staying)
+            return
+        # The last images move into the gaps, and all others stay put.
+        gaps, order = leaving[: len(staying)].nonzero().flatten(), torch.arange(len(staying), device=self._device)
+        order[gaps] = movers = staying[len(staying) - len(gaps) :]
+        for name, tensor in vars(state).items():
+            if name in state.in_place:
+                tensor[gaps] = tensor[movers]
+            setattr(state, name, tensor[: len(order)] if name in state.in_place else tensor[order])
+        self.rows = self.rows[order]
 
     def saved(self) -> dict[str, Any]:
         waiting, parked = self._all_parked()
@@ -50,8 +60,11 @@ class Lineup:
         self._waiting, self._parked = saved["waiting"], saved["kind"] and kinds[saved["kind"]](**saved["state"])
 
     def _add(self, rows: Tensor, state: State) -> None:
-        self.state = self.state.join(state) if len(self.rows) else state
-        self.rows = torch.cat([self.rows, rows])
+        for name, tensor in vars(self.state).items() if (count := len(self.rows)) else ():
+            if name in state.in_place:  # Its memory still has the rows of the images that have left.
+                tensor.resize_(count + len(rows), *tensor.shape[1:])[count:] = getattr(state, name)
+            setattr(state, name, tensor if name in state.in_place else torch.cat([tensor, getattr(state, name)]))
+        self.rows, self.state = torch.cat([self.rows, rows]), state
 
     def _all_parked(self) -> tuple[list[int], State | None]:
         if not len(self.rows):

@@ -16,8 +16,11 @@ from querybench.benchmark.engine.screening import Sample
 from querybench.benchmark.engine.starts import Starts
 from querybench.benchmark.records.format import EarlierStage, Experiment, Grade, Ingredient, Protocol
 from querybench.methods.attack import Attack
+from querybench.methods.targets.compiling import fastest
 from querybench.methods.targets.target import Target
 from querybench.methods.threat import Threat
+from querybench.methods.vocabulary import Runtime
+from querybench.models.classifier import Classifier
 from querybench.models.tensors import tensor_checksum
 
 PICTURED = 4
@@ -52,6 +55,7 @@ class Setup:
     device: torch.device
     wanted: Tensor | None = None
     pictured: bool = False
+    runtime: Runtime = "auto"
 
     def plan(
         self, name: str, attack: Attack[Any], networks: Mapping[str, Described], before: tuple[Stage, ...] = ()
@@ -73,7 +77,10 @@ class Setup:
             budget=protocol.budget,
             counting=protocol.counting,
             seed=protocol.seed,
-            networks={role: each.network for role, each in networks.items()},
+            networks={
+                role: self._network(each, [attack, *(stage.attack for stage in before)], role)
+                for role, each in networks.items()
+            },
             starts=starts.pixels if starts else None,
             wanted=self.wanted,
             pictured=PICTURED if self.pictured else 0,
@@ -93,6 +100,12 @@ class Setup:
         )
         calls = len(self.sample.predicted) + self.target.meter.calls - calls
         return Plan(job=job, experiment=experiment, screening_calls=calls, calls_before=calls)
+
+    def _network(self, described: Described, attacks: list[Attack[Any]], role: str) -> nn.Module:
+        only_asked = all(attack.traits.only_asks for attack in attacks if role in attack.traits.networks)
+        if self.runtime == "torch" or not only_asked or not isinstance(described.network, Classifier):
+            return described.network
+        return fastest(described.network, self.sample.images.pixels[:1].to(self.device), described.ingredient.checksum)
 
 
 def describe_attack(attack: Attack[Any]) -> dict[str, Any]:

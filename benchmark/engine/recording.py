@@ -5,11 +5,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from datetime import UTC, datetime
 
-import torch
-
 from querybench.benchmark.engine.audits import audit
 from querybench.benchmark.engine.batching import Batching
-from querybench.benchmark.engine.devices import describe_environment
+from querybench.benchmark.engine.devices import describe_environment, is_out_of_memory
 from querybench.benchmark.engine.job import Job
 from querybench.benchmark.engine.plan import Plan
 from querybench.benchmark.engine.progress import Progress, Tally
@@ -53,7 +51,7 @@ def make_record(plan: Plan, draft: Draft, on_progress: OnProgress, on_success: O
         seconds=round(tally.seconds, 3),
         screening_calls=plan.screening_calls,
         outcomes=[outcomes[image] for image in job.images.ids.tolist()],
-        audit=audit(job, tally.outcomes) if plan.audited else None,
+        audit=audit(replace(job, target=job.target.as_given or job.target), tally.outcomes) if plan.audited else None,
         total_calls=plan.calls_before + tally.unbooked_calls + booked(account),
     )
 
@@ -61,7 +59,7 @@ def make_record(plan: Plan, draft: Draft, on_progress: OnProgress, on_success: O
 def _within_memory(
     job: Job, journal: Journal, draft: Draft, on_progress: OnProgress, on_success: OnSuccess | None
 ) -> Tally:
-    """If the GPU runs out of memory, the run goes on from its last save in batches of half the size."""
+    """If the device runs out of memory, the run goes on from its last save in batches of half the size."""
     batching = usual = job.batching
     while True:
         progress = Progress.of(draft)
@@ -69,10 +67,13 @@ def _within_memory(
             progress.tally.at_once = None
         try:
             return _attack(job, journal, batching, progress, on_progress, on_success)
-        except torch.OutOfMemoryError as error:
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error):
+                raise
             if batching == batching.halved():
                 raise QuerybenchError(
-                    "The GPU ran out of memory with a single image. Stop other work on it, or use a larger one."
+                    "The device ran out of memory with a single image. Stop other work on it, use a larger one, or "
+                    "use an attack that sends fewer probes at once, such as square."
                 ) from error
         batching = batching.halved()
         journal.rewind()
@@ -94,14 +95,15 @@ def _attack(
         run = Run(job, on_success, tally.outcomes)
     if run.finished and progress.in_flight:
         return tally
-    if (environment := describe_environment(job.device, batching.at_once)) not in tally.environments:
+    if (
+        environment := describe_environment(job.device, batching.at_once, job.target.runtime)
+    ) not in tally.environments:
         tally.environments.append(environment)
 
     def save() -> None:
         nonlocal since, wait
-        began = time.perf_counter()
+        began, progress.in_flight = time.perf_counter(), run.saved()
         tally.outcomes, tally.seconds, tally.at_once = run.outcomes, tally.seconds + began - since, batching.at_once
-        progress.in_flight = run.saved()
         progress.save()
         progress.in_flight = {}
         journal.clear()

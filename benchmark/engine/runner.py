@@ -1,6 +1,6 @@
 """The attack loop. Finished images leave the batch and waiting ones take their place."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -9,12 +9,13 @@ from torch import Tensor
 from querybench.benchmark.engine.batching import Batching
 from querybench.benchmark.engine.job import Job, wanted_classes
 from querybench.benchmark.engine.lineup import Lineup
-from querybench.benchmark.engine.verification import Judgement, judge
+from querybench.benchmark.engine.verification import judge
 from querybench.benchmark.engine.witness import Witness
 from querybench.benchmark.records.format import Outcome, Stop
 from querybench.methods.attack import Batch, State
 from querybench.methods.oracle import Ledger, Oracle
 from querybench.methods.randomness import Noise, Streams
+from querybench.methods.targets.compiling import AGREEMENT
 from querybench.methods.targets.precision import true_float32
 from querybench.models.datasets.images import to_unit_range
 from querybench.models.errors import QuerybenchError
@@ -23,18 +24,15 @@ from querybench.models.pictures import encode_row
 # Raise this whenever a change to the loop, the oracle or verification alters a success or a count.
 RUNNER_VERSION = 1
 MAX_FREE_STEPS = 1_000  # in a row; an attack that never spends would never end
+JUDGED_TOGETHER = 32  # claims; a pass for each would cost more than many an attack
 
 # Gets a success with its adversarial image, exact and in 8 bits, and may add to the outcome.
 OnSuccess = Callable[[Outcome, Tensor, Tensor], Outcome]
 
 
 def run_attack(job: Job, on_success: OnSuccess | None = None) -> list[Outcome]:
-    """The outcomes, in the order in which they finish. `recording.py` does the same, and survives being stopped."""
-    run, batching = Run(job, on_success), job.batching
-    with true_float32(job.device):
-        while not run.finished:
-            run.step(batching)
-    return run.outcomes
+    """`recording.py` does the same, and survives being stopped."""
+    return Run(job, on_success).finish()
 
 
 class Run:
@@ -50,18 +48,26 @@ class Run:
         labels = self._images.labels
         wanted = wanted_classes(labels, job.classes) if job.wanted is None else job.wanted.to(job.device)
         self._classes = wanted if job.threat.targeted else labels
+        self._claims: list[tuple[Outcome, int, Tensor]] = []  # with the row and the point
         self._begin(0)
 
     @property
     def finished(self) -> bool:
         return len(self.outcomes) == len(self._job.images)
 
+    def finish(self) -> list[Outcome]:
+        batching = self._job.batching
+        with true_float32(self._job.device):
+            while not self.finished:
+                self.step(batching)
+        return self.outcomes
+
     @torch.no_grad()
     def step(self, batching: Batching) -> None:
         if not self._lineup:
             self._begin(self._stage + 1)
-        self._ask = self._job.target.asking(self._streams["target"], batching.pass_size)
-        self._lineup.fill(batching.at_once, self._start)
+        self._pass_size = batching.pass_size
+        self._lineup.fill(batching.at_once, self._start, self._in_phase)
         rows, ledger = self._lineup.rows, self._ledger
         spent_before = ledger.spent[rows]
         claimed = self._attack.step(self._batch(rows), self._lineup.state)
@@ -75,6 +81,8 @@ class Run:
             self._retire(claimed & ~stopped, stopped)
 
     def saved(self) -> dict[str, Any]:
+        """All but the outcomes, which this first brings up to date."""
+        self._judge()
         return {
             "stage": self._stage,
             "counts": [tensor.cpu() for tensor in self._counts()],
@@ -108,6 +116,10 @@ class Run:
             for name in ("attack", "target")
         }
 
+    def _in_phase(self) -> bool:
+        period, rows = self._attack.period, self._lineup.rows
+        return period == 1 or not len(rows) or int(self._steps[rows[0]]) % period == 0
+
     def _start(self, rows: Tensor) -> State:
         if self._stage and self._starts is not None:  # An earlier stage may have come closer.
             for row in set(rows.tolist()) & self._witness.closest.keys():
@@ -134,7 +146,10 @@ class Run:
         )
 
     def _ask_witnessed(self, points: Tensor, rows: Tensor) -> Tensor:
-        logits, threat = self._ask(points, rows), self._job.threat
+        logits, threat = (
+            self._job.target.asking(self._streams["target"], self._pass_size)(points, rows),
+            self._job.threat,
+        )
         if len(fooled := threat.is_adversarial(logits.argmax(-1), self._classes[rows]).nonzero().flatten()):
             points, rows = points[fooled], rows[fooled]
             distances, calls = threat.distance(points, self._clean(rows)), self._ledger.calls[rows]
@@ -143,62 +158,67 @@ class Run:
 
     def _retire(self, claimed: Tensor, stopped: Tensor) -> None:
         job, rows, last = self._job, self._lineup.rows, self._stage == len(self._job.before)
-        failed = stopped if last else stopped & (self._ledger.spent[rows] >= job.budget)
-        self.outcomes += self._outcomes(failed, None)
-        if len(judged := rows[claimed]):
-            results = self._lineup.state.current[claimed]
-            judgements = judge(
-                lambda points: self._ask(points, judged.repeat(len(points) // len(judged))),
-                job.target.logit_slack,
-                job.threat,
-                results,
-                self._clean(judged),
-                self._classes[judged],
-                self._witness.saw_fooling(results, judged) if job.target.randomised else None,
-            )
-            for outcome, result, judgement in zip(
-                self._outcomes(claimed, judgements), results, judgements, strict=True
-            ):
-                keep = self._on_success if outcome.success else None
-                self.outcomes.append(keep(outcome, result, judgement.levels) if keep else outcome)
+        leaving = claimed | stopped
+        ending = leaving if last else claimed | (stopped & (self._ledger.spent[rows] >= job.budget))
+        for outcome, row, point in self._outcomes(ending.nonzero().flatten(), claimed):
+            if outcome.stop:
+                self.outcomes.append(outcome)
+                self._witness.forget(row)
+            else:
+                self._claims.append((outcome, row, point))
+        self._lineup.drop(leaving)
+        # A randomised target must be asked while the image still has its generator.
+        if len(self._claims) >= JUDGED_TOGETHER or job.target.randomised or not self._lineup:
+            self._judge()
         for streams in self._streams.values():
-            streams.forget(rows[claimed | stopped])
-        self._lineup.drop(claimed | stopped)
+            streams.forget(rows[leaving])
 
-    def _outcomes(self, where: Tensor, judgements: list[Judgement] | None) -> list[Outcome]:
-        if not len(positions := where.nonzero().flatten()):
-            return []
-        job, state, rows, ledger = self._job, self._lineup.state, self._lineup.rows[positions], self._ledger
-        stops = (ledger.spent < job.budget).long() + ledger.gave_up * 2
-        columns = self._images.ids, self._images.labels, self._classes, ledger.queries, ledger.calls, self._steps, stops
-        counts = torch.stack([positions, rows, *(column[rows] for column in columns)], 1).tolist()
-        pairs = torch.stack([self._clean(rows), state.current[positions].nan_to_num()], 1).cpu()
-        reasons: tuple[Stop, ...] = "budget spent", "request too large", "gave up", "gave up"
-        outcomes = []
-        for index, (position, row, image, label, wanted, queries, calls, steps, stop) in enumerate(counts):
-            judgement = judgements[index] if judgements else None
-            accepted = judgement if judgement and judgement.rejection is None else None
-            outcomes.append(
-                Outcome(
-                    image=image,
-                    label=label,
-                    wanted=wanted if job.threat.targeted else None,
-                    success=accepted is not None,
-                    queries=queries,
-                    calls=calls,
-                    steps=steps,
-                    verification_calls=judgement.calls if judgement else 0,
-                    distance=accepted.distance if accepted else None,
-                    survives_8_bits=accepted.survives_8_bits if accepted else None,
-                    holds=accepted.holds if accepted else None,
-                    l2_change=float(pairs[index, 0].dist(pairs[index, 1])),
-                    picture=encode_row(pairs[index].numpy()) if row < job.pictured else None,
-                    trace=state.trace(position),
-                    rejection=judgement.rejection if judgement else None,
-                    stop=None if judgement else reasons[stop],
-                    stage=self._attack.name if job.before else None,
-                    closest=self._witness.curves.get(row),
-                )
-            )
+    @torch.no_grad()
+    def _judge(self) -> None:
+        if not self._claims:
+            return
+        job, (outcomes, claimants, points) = self._job, zip(*self._claims, strict=True)
+        rows, results = torch.tensor(claimants, device=job.device), torch.stack(points)
+        ask = (job.target.as_given or job.target).asking(self._streams["target"], self._pass_size)
+        judgements = judge(
+            lambda points: ask(points, rows.repeat(len(points) // len(rows))),
+            job.target.logit_slack + (2 * AGREEMENT if job.target.as_given else 0),
+            job.threat,
+            results,
+            self._clean(rows),
+            self._classes[rows],
+            self._witness.saw_fooling(results, rows) if job.target.randomised else None,
+        )
+        for outcome, row, result, judgement in zip(outcomes, claimants, results, judgements, strict=True):
+            judged = outcome.model_copy(update=judgement.for_its_outcome)
+            keep = self._on_success if judged.success else None
+            self.outcomes.append(keep(judged, result, judgement.levels) if keep else judged)
             self._witness.forget(row)
-        return outcomes
+        self._claims = []
+
+    def _outcomes(self, positions: Tensor, claimed: Tensor) -> Iterator[tuple[Outcome, int, Tensor]]:
+        """Each with its row and its last iterate. A claim is no success yet, and has no `stop`."""
+        job, state, rows, ledger = self._job, self._lineup.state, self._lineup.rows[positions], self._ledger
+        stops = ((ledger.spent < job.budget).long() + ledger.gave_up * 2)[rows].masked_fill(claimed[positions], -1)
+        columns = self._images.ids, self._images.labels, self._classes, ledger.queries, ledger.calls, self._steps
+        counts = torch.stack([positions, rows, stops, *(column[rows] for column in columns)], 1).tolist()
+        points = state.current[positions]
+        pairs = torch.stack([self._clean(rows), points.nan_to_num()], 1).cpu()
+        reasons: tuple[Stop | None, ...] = "budget spent", "request too large", "gave up", "gave up", None
+        for index, (position, row, stop, image, label, wanted, queries, calls, steps) in enumerate(counts):
+            outcome = Outcome(
+                image=image,
+                label=label,
+                wanted=wanted if job.threat.targeted else None,
+                success=False,
+                queries=queries,
+                calls=calls,
+                steps=steps,
+                l2_change=float(pairs[index, 0].dist(pairs[index, 1])),
+                picture=encode_row(pairs[index].numpy()) if row < job.pictured else None,
+                trace=state.trace(position),
+                stop=reasons[stop],
+                stage=self._attack.name if job.before else None,
+                closest=self._witness.curves.get(row),
+            )
+            yield outcome, row, points[index]

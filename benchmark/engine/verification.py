@@ -24,6 +24,12 @@ class Judgement:
     holds: float | None  # against a randomised target, the share of repeated answers that are adversarial
     calls: int
 
+    @property
+    def for_its_outcome(self) -> dict[str, object]:
+        found = {"distance": self.distance, "survives_8_bits": self.survives_8_bits, "holds": self.holds}
+        verdict = {"success": not self.rejection, "rejection": self.rejection, "verification_calls": self.calls}
+        return {**verdict, **({} if self.rejection else found)}
+
 
 def outer_radius(threat: Threat) -> float:
     return threat.epsilon * (1 + RELATIVE_SLACK) + ABSOLUTE_SLACK

@@ -26,6 +26,7 @@ LOGIT_SLACK = logit_slack(torch.float32)
 class OwnModel(Target):
     sizing: Sizing  # this and the reading come from `examine`
     reading: Reading
+    examined: tuple[Tensor, Tensor]  # the questions, and the model's own rows for them
     feels_the_batch = False  # by more than the rounding of float32, as a quantised model does
 
     def __init__(self, opened: Opened, device: torch.device, batch_size: int | None) -> None:
@@ -80,7 +81,7 @@ class OwnModel(Target):
         if classes and classes != self.reading.classes:
             raise QuerybenchError(f"--classes gives {classes:,}, but the model has {self.reading.classes:,}. Mend it.")
         self.logit_slack = max(logit_slack(each) for each in (self.opened.dtype, first.dtype) if each.is_floating_point)
-        logits = self.reading.logits(first)
+        logits, self.examined = self.reading.logits(first), (questions, first)
         self.randomised = _differ(logits, self.reading.logits(second), LOGIT_SLACK)
         alone = logits[:1] if self.randomised else self(questions[[0, 0]])
         self.feels_the_batch = _differ(logits[:1], alone, LOGIT_SLACK)

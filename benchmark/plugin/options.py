@@ -48,6 +48,13 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="Of the target. Anything less is faster on a GPU, changes the figures, and makes a cell a stand-in.",
     )
     add(
+        "--runtime",
+        type=str.lower,
+        choices=["auto", "torch"],
+        default="auto",
+        help="On a CPU, auto runs the target through onnxruntime, and torch leaves it to PyTorch. Default: auto.",
+    )
+    add(
         "--reports",
         type=Path,
         default=Path("reports"),

@@ -145,6 +145,7 @@ class Environment(BaseModel, frozen=True):
     device: str
     batch_size: int
     versions: dict[str, str]
+    runtime: str = "as given"  # or what ran a compiled form of the target
 
 
 class Record(BaseModel, frozen=True):

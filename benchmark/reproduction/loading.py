@@ -13,8 +13,10 @@ from querybench.benchmark.engine.service import serving
 from querybench.benchmark.records.format import Grade
 from querybench.benchmark.reproduction.presets import TEST_SET, Candidate, ImageSource, Preset
 from querybench.benchmark.training.provenance import describe_model
+from querybench.methods.targets.compiling import compiled_target
 from querybench.methods.targets.precision import true_float32
 from querybench.methods.targets.target import Local, Target
+from querybench.methods.vocabulary import Runtime
 from querybench.models.classifier import accuracy
 from querybench.models.datasets import DATASETS
 from querybench.models.datasets.images import Images
@@ -27,9 +29,15 @@ T = TypeVar("T")
 
 class Loader:
     def __init__(
-        self, preset: Preset, device: torch.device, notify: Callable[[str], None], precision: str = "float32"
+        self,
+        preset: Preset,
+        device: torch.device,
+        notify: Callable[[str], None],
+        precision: str = "float32",
+        runtime: Runtime = "auto",
     ) -> None:
         self._preset, self._device, self._notify, self._precision = preset, device, notify, precision
+        self.runtime = runtime
         self._loaded: dict[tuple[str, str], object] = {}
         self._services = ExitStack()
 
@@ -50,13 +58,17 @@ class Loader:
         )
 
     def target(self, network: str, dataset: str) -> Target:
-        """With its batch norm folded. One that the paper reaches over HTTP gets a service."""
+        """With its batch norm folded, and compiled. One that the paper reaches over HTTP gets a service."""
 
         def start() -> Target:
             model = self.model(network, dataset)
             if get_model(model.ingredient.name).served:
                 return self._services.enter_context(serving(model.network, DATASETS[dataset], self._device))
-            return Local(folded(model.network), dtype=getattr(torch, self._precision))
+            target, like = (
+                Local(folded(model.network), dtype=getattr(torch, self._precision)),
+                torch.zeros(1, *DATASETS[dataset].shape, device=self._device),
+            )
+            return target if self.runtime == "torch" else compiled_target(target, like, model.ingredient.checksum)
 
         return self._once((f"target {network}", dataset), start)
 

@@ -12,6 +12,7 @@ from querybench.benchmark.papers.cell import Cell
 from querybench.benchmark.reproduction.loading import Loader
 from querybench.benchmark.reproduction.planning import Planner
 from querybench.benchmark.reproduction.presets import PRESETS
+from querybench.methods.vocabulary import Runtime
 from querybench.models.errors import QuerybenchError
 
 
@@ -25,6 +26,7 @@ class RunOptions:
     seed: int = 0
     batch_size: int | None = None
     precision: str = "float32"
+    runtime: Runtime = "auto"
     threads: int | None = None
 
     @classmethod
@@ -39,6 +41,7 @@ class RunOptions:
             seed=arguments.seed,
             batch_size=arguments.batch_size,
             precision=arguments.precision,
+            runtime=arguments.runtime,
             threads=arguments.threads,
         )
 
@@ -48,7 +51,7 @@ class RunOptions:
         preset, before = PRESETS[self.preset], torch.get_num_threads()
         torch.set_num_threads(self.threads or (1 if self.device.type == "cpu" else before))
         try:
-            with closing(Loader(preset, loading_on or self.device, notify, self.precision)) as loader:
+            with closing(Loader(preset, loading_on or self.device, notify, self.precision, self.runtime)) as loader:
                 yield Planner(
                     preset=preset,
                     loader=loader,

@@ -109,6 +109,7 @@ class Planner:
                 device=self.device,
                 wanted=None if aims is None else aims[torch.isin(images.ids, sample.images.ids)],
                 pictured=cell.pictured,
+                runtime=self.loader.runtime,
             )
             plan = setup.plan(cell.name, attack_of(cell), models)
         return replace(plan, audited=cell.defended and cell.published is not None)

@@ -76,5 +76,8 @@ class Bandits(Attack[BanditsState]):
         return batch.is_adversarial(probe_logits.argmax(-1)).any(1) | last_chance
 
     def check(self, batch: Batch, state: BanditsState, worth_paying: Tensor) -> Tensor:
-        checked = worth_paying | (batch.oracle.counting == "paper")
-        return checked & batch.is_adversarial(batch.oracle.labels(state.current, where=checked, free=True))
+        if batch.oracle.counting == "paper":
+            return batch.is_adversarial(batch.oracle.labels(state.current, free=True))
+        if not worth_paying.any():
+            return worth_paying
+        return worth_paying & batch.is_adversarial(batch.oracle.labels(state.current, where=worth_paying, free=True))

@@ -20,7 +20,7 @@ import torch
 from torch import Tensor, nn
 
 from querybench.methods.attack import Attack, Batch, State, Traits
-from querybench.methods.copies import Copies
+from querybench.methods.copies import Copies, Rows
 from querybench.methods.geometry import from_tanh_space, standardised, to_tanh_space
 from querybench.methods.registry import register_attack
 from querybench.methods.threat import Threat
@@ -28,6 +28,8 @@ from querybench.methods.threat import Threat
 
 @dataclass(kw_only=True)
 class MetaState(State):
+    in_place: ClassVar = ("weights",)
+
     change: Tensor  # w, which is one step ahead of `current`; in ℓ₂ it is added in tanh space
     weights: Tensor
     chosen: Tensor  # the flat indices of the pixels that moved last
@@ -59,19 +61,23 @@ class MetaAttack(Attack[MetaState]):
     def probes(self) -> int:
         return self.pixels
 
+    @property
+    def period(self) -> int:
+        return self.interval
+
     def capacity(self, networks: Mapping[str, nn.Module]) -> int:
-        return Copies(networks["autoencoder"]).capacity
+        return Copies.of(networks["autoencoder"]).capacity
 
     def start(self, batch: Batch) -> MetaState:
         return MetaState(
             current=batch.origin,
             change=torch.zeros_like(batch.clean),
-            weights=Copies(batch.networks["autoencoder"]).fresh(len(batch.clean)),
+            weights=Copies.of(batch.networks["autoencoder"]).fresh(len(batch.clean)),
             chosen=batch.full(0, min(self.pixels, batch.clean[0].numel()), dtype=torch.long),
         )
 
     def step(self, batch: Batch, state: MetaState) -> Tensor:
-        copies, number = Copies(batch.networks["autoencoder"]), batch.steps + 1
+        copies, number = Copies.of(batch.networks["autoencoder"]), batch.steps + 1
         state.current = self._image(batch, state.change)
         logits = batch.oracle.scores(state.current)
         inside = batch.threat.distance(state.current, batch.clean) <= batch.threat.epsilon
@@ -80,7 +86,7 @@ class MetaAttack(Attack[MetaState]):
         due = (number % self.interval == 0) & ~(found & (batch.oracle.counting == "strict"))
         measured = self._measure(batch, state, logits, due) if due.any() else torch.zeros_like(state.change.flatten(1))
 
-        def loss_of(outputs: Tensor, rows: Tensor) -> Tensor:
+        def loss_of(outputs: Tensor, rows: Rows) -> Tensor:
             return (outputs.flatten(1) - measured[rows]).gather(1, state.chosen[rows]).square().mean(1)
 
         tuning_steps = self.tuning_steps * (due & ~found & ~batch.oracle.exhausted)

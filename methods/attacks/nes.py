@@ -86,7 +86,7 @@ class NES(Attack[NESState]):
     def step(self, batch: Batch, state: NESState) -> Tensor:
         noise = batch.noise.normal(self.probe_pairs)
         noise = torch.cat([noise, -noise], 1)
-        losses = cross_entropy(batch.oracle.scores(state.current[:, None] + self.sigma * noise), batch.classes)
+        losses = cross_entropy(batch.oracle.scores((self.sigma * noise).add_(state.current[:, None])), batch.classes)
         # Not as differences of pairs: where all losses are equal, this sum's rounding is what moves the image on.
         estimate = noise.mul_(per_image(losses)).mean(1) / self.sigma
         state.gradient = self.momentum * state.gradient + (1 - self.momentum) * estimate

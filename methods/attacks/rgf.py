@@ -82,11 +82,13 @@ class RGF(Attack[RGFState]):
         return changes
 
     def loss_changes(self, batch: Batch, state: RGFState, directions: Tensor, sigma: Tensor, where: Tensor) -> Tensor:
-        logits = batch.oracle.scores(state.current[:, None] + per_image(sigma[:, None]) * directions, where=where)
+        logits = batch.oracle.scores((per_image(sigma[:, None]) * directions).add_(state.current[:, None]), where=where)
         return (cross_entropy(logits, batch.classes) - state.loss[:, None]).where(where[:, None], 0)
 
     def _try_first_sigma(self, batch: Batch, state: RGFState) -> None:
         first_sigma = batch.full(self.sigma)
         due = (state.sigma != first_sigma) & (batch.steps % 2 == 0)
+        if not due.any():
+            return
         changes = self.loss_changes(batch, state, unit_rms(batch.noise.normal(2, where=due)), first_sigma, due)
         state.sigma = torch.where((changes != 0).all(1), first_sigma, state.sigma)

@@ -25,13 +25,15 @@ from torch import Tensor, nn
 from querybench.methods.attack import Attack, Batch, Traits
 from querybench.methods.attacks.bandits import PROBES, BanditsState
 from querybench.methods.attacks.simulator_controls import FrozenSimulator, SimulatorSchedule
-from querybench.methods.copies import Copies
+from querybench.methods.copies import Copies, Rows
 from querybench.methods.geometry import unit_logits
 from querybench.methods.registry import register_attack
 
 
 @dataclass(kw_only=True)
 class SimulatorState(BanditsState):
+    in_place: ClassVar = "weights", "queued_probes"
+
     weights: Tensor
     answers: Tensor  # how many pairs the target has answered; the queue is a ring that this points into
     queued_probes: Tensor
@@ -54,7 +56,7 @@ class Simulator(SimulatorSchedule):
     traced_answers: int = 0  # how many of the Simulator's errors to record, for Figure 3(a)
 
     def as_released(self) -> Attack[Any]:
-        if self.traits != FrozenSimulator.traits:
+        if self.traits.networks != FrozenSimulator.traits.networks:
             return self  # The random and the vanilla Simulator do get their rate of 0.01.
         return FrozenSimulator(**{field.name: getattr(self, field.name) for field in fields(FrozenSimulator)})
 
@@ -78,19 +80,20 @@ class Simulator(SimulatorSchedule):
     def learn(self, batch: Batch, state: BanditsState, probes: Tensor, logits: Tensor, where: Tensor) -> None:
         state = cast(SimulatorState, state)
         position = state.answers - self.warm_up
-        if (traced := where & (position >= 0) & (position < self.traced_answers)).any():
+        if self.traced_answers and (traced := where & (position >= 0) & (position < self.traced_answers)).any():
             # Both as the attack uses them: scaled to length 1, and ignored if not finite.
             differences = unit_logits(self.simulate(batch, state, probes, traced)).nan_to_num() - unit_logits(
                 logits[traced]
             )
             state.errors[traced, position[traced]] = differences.square().mean((1, 2))
-        slots = state.answers[where] % self.queue_length
-        state.queued_probes[where, slots] = probes[where]
-        state.queued_logits[where, slots] = unit_logits(logits[where])
+        rows = where.nonzero().flatten()
+        slots = state.answers[rows] % self.queue_length
+        state.queued_probes[rows, slots] = probes[rows]
+        state.queued_logits[rows, slots] = unit_logits(logits[rows])
         state.answers += where
         filled = torch.arange(self.queue_length, device=where.device) < state.answers[:, None]
 
-        def loss_of(outputs: Tensor, rows: Tensor) -> Tensor:
+        def loss_of(outputs: Tensor, rows: Rows) -> Tensor:
             wanted = state.queued_logits[rows]
             errors = (outputs.view_as(wanted) - wanted).square().mean(-1).sum(-1)
             return (errors * filled[rows]).sum(1) / filled[rows].sum(1)
@@ -104,7 +107,7 @@ class Simulator(SimulatorSchedule):
         return self._copies(batch.networks).predict(cast(SimulatorState, state).weights, probes, where)
 
     def _copies(self, networks: Mapping[str, nn.Module]) -> Copies:
-        return Copies(networks[self.traits.networks[0]])
+        return Copies.of(networks[self.traits.networks[0]])
 
 
 @register_attack("simulator_m3")

@@ -34,18 +34,23 @@ class SimulatorSchedule(UnitBandits):
     interval: int = 5  # m
     max_steps: int = 10_000  # under paper counting
 
+    @property
+    def period(self) -> int:
+        return self.interval
+
     def step(self, batch: Batch, state: BanditsState) -> Tensor:
         number = batch.steps + 1
         asks = (number <= self.warm_up) | ((number - self.warm_up) % self.interval == 0)
         exploration, probes = self.draw_probes(batch, state)
-        logits = batch.oracle.scores(probes, where=asks)
-        answered = asks & ~batch.oracle.exhausted
-        if answered.any():
-            self.learn(batch, state, probes, logits, answered)
-        if not asks.all():
+        if asking := int(asks.sum()):
+            logits = batch.oracle.scores(probes, where=asks)
+            self.learn(batch, state, probes, logits, asks & ~batch.oracle.exhausted)
+        else:
+            logits = batch.full(0, *probes.shape[1:2], batch.oracle.classes)
+        if asking < len(asks):
             logits[~asks] = self.simulate(batch, state, probes, ~asks)
             # Fine-tuning can blow a Simulator up. That costs its image the simulated steps, and not the run.
-            logits[~logits.isfinite().flatten(1).all(1)] = 0
+            logits = logits.where(logits.isfinite().all((1, 2), keepdim=True), 0)
         self.move(batch, state, exploration, logits)
 
         last = (number >= self.max_steps) & (batch.oracle.counting == "paper")
@@ -66,7 +71,7 @@ class SimulatorSchedule(UnitBandits):
 class FrozenSimulator(SimulatorSchedule):
     """What the authors' released code computes: it reads its fine-tuning rate from a file name, and gets 0."""
 
-    traits: ClassVar[Traits] = Traits(networks=("simulator",))
+    traits: ClassVar[Traits] = Traits(networks=("simulator",), only_asks=True)
 
     def simulate(self, batch: Batch, state: BanditsState, probes: Tensor, where: Tensor) -> Tensor:
         logits: Tensor = batch.networks["simulator"](probes[where].flatten(0, 1))

@@ -3,6 +3,7 @@
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import fields
 from pathlib import Path
 from typing import BinaryIO
 
@@ -25,9 +26,7 @@ class Journal(Target):
     """An answer from an earlier try is given once, for the very same point. All else goes to the target."""
 
     def __init__(self, target: Target, file: BinaryIO, classes: int, device: torch.device) -> None:
-        super().__init__(
-            pass_size=target.pass_size, randomised=target.randomised, logit_slack=target.logit_slack, meter=target.meter
-        )
+        super().__init__(**{each.name: getattr(target, each.name) for each in fields(Target)})
         self._target, self._file = target, file
         # A repeated answer must leave its generator where the first did.
         state = len(torch.Generator(device).get_state()) if target.randomised else 0

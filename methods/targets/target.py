@@ -14,7 +14,7 @@ from querybench.methods.targets.precision import logit_slack
 from querybench.models.classifier import Classifier
 from querybench.models.errors import QuerybenchError
 
-SMALL_IMAGE = 3 * 64 * 64
+SMALL_IMAGE, LARGE_IMAGE = 3 * 64 * 64, 3 * 384 * 384
 # For small images. On a CPU a pass is fastest while its activations fit in the cache.
 PASS_SIZES = {"cpu": 64, "cuda": 500}
 SMALLEST_PASS = {"cpu": 8, "cuda": 32}
@@ -25,8 +25,9 @@ Asking = Callable[[Tensor, Tensor], Tensor]
 
 
 def usual_pass_size(device: torch.device, shape: Sequence[int]) -> int:
-    usual = PASS_SIZES[device.type]
-    return min(usual, max(SMALLEST_PASS[device.type], usual * SMALL_IMAGE // math.prod(shape)))
+    usual, values = PASS_SIZES[device.type], math.prod(shape)
+    smallest = max(1, min(SMALLEST_PASS[device.type], SMALLEST_PASS[device.type] * LARGE_IMAGE // values))
+    return min(usual, max(smallest, usual * SMALL_IMAGE // values))
 
 
 @dataclass(kw_only=True, eq=False)
@@ -35,6 +36,8 @@ class Target(ABC):
     randomised: bool = False  # It draws from a generator for each image, if it is given those.
     logit_slack: float = logit_slack(torch.float32)
     meter: Meter = field(default_factory=Meter)
+    runtime: str | None = None  # if it is a compiled form of `as_given`
+    as_given: "Target | None" = None  # which verifies the successes
 
     @abstractmethod
     def answer(self, pixels: Tensor, generators: Generators = None) -> Tensor:
@@ -45,9 +48,10 @@ class Target(ABC):
         size = pass_size or self.pass_size or usual_pass_size(pixels.device, pixels.shape[1:])
         passes = [slice(first, first + size) for first in range(0, len(pixels), size)]
         with torch.no_grad():
-            logits = torch.cat([self.answer(pixels[at], generators[at] if generators else None) for at in passes])
+            answers = [self.answer(pixels[at], generators[at] if generators else None) for at in passes]
+        logits = torch.cat(answers) if len(answers) > 1 else answers[0]
         # argmax takes NaN for the largest score, so it would pass for a misclassification.
-        if not logits.isfinite().all():
+        if not math.isfinite(logits.sum(dtype=torch.float64)):
             if not pixels.isfinite().all():
                 raise QuerybenchError(
                     "The attack sent the target an image with NaN or infinite pixels. Fix the attack."

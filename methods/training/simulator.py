@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from querybench.methods.geometry import unit_logits
+from querybench.methods.targets.compiling import fastest
 from querybench.methods.training.query_sequences import Task, make_tasks
 from querybench.models.training.loop import Lesson
 from querybench.models.training.recipe import SimulatorRecipe
@@ -71,12 +72,13 @@ def teach_simulator(recipe: SimulatorRecipe, course: Course) -> Lesson:
     per_network = min(recipe.images_per_attack, math.ceil(tasks_needed / len(course.pool)))
     steps_per_round = math.ceil(per_network * len(course.pool) * recipe.uses_per_task / recipe.tasks_per_step)
     rounds: dict[int, list[Task]] = {}
+    pool = [fastest(network, course.images.pixels[:1]) for network in course.pool]
 
     def backward_at(step: int) -> float:
         if (number := step // steps_per_round) not in rounds:
             rounds.clear()  # A round can take gigabytes.
             rounds[number] = make_tasks(
-                recipe, course.pool, course.images, course.classes, per_network=per_network, seed=number
+                recipe, pool, course.images, course.classes, per_network=per_network, seed=number
             )
         tasks = rounds[number]
         if not recipe.inner_steps:

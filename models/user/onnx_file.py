@@ -1,13 +1,13 @@
 """A classifier in an ONNX file, run by onnxruntime."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from querybench.models.errors import QuerybenchError
+from querybench.models.onnx_session import open_session
 from querybench.models.user.code import blaming
 from querybench.models.user.outputs import table_of
 
@@ -18,7 +18,8 @@ class OnnxClassifier:
     """It takes pixels in [0, 1], with the channels first or last."""
 
     def __init__(self, path: Path, device: torch.device) -> None:
-        self._session = _open(path, device)
+        with blaming(f"Opening {path.name}", "Export it again."):
+            self._session = open_session(path, device)
         inputs = self._session.get_inputs()
         if len(inputs) != 1 or len(inputs[0].shape) != 4 or inputs[0].type not in INPUT_TYPES:
             found = " and ".join(f"{each.type} {each.shape}" for each in inputs)
@@ -42,21 +43,3 @@ class OnnxClassifier:
         feed = np.pad(images.contiguous().numpy(), [(0, missing), (0, 0), (0, 0), (0, 0)])
         outputs = self._session.run(self._outputs, {self._input: feed})
         return table_of(dict(zip(self._outputs, outputs, strict=True)), len(feed))[: len(images)]
-
-
-def _open(path: Path, device: torch.device) -> Any:
-    try:
-        import onnxruntime
-    except ImportError as error:
-        raise QuerybenchError("An ONNX model needs onnxruntime. Run `pip install onnxruntime`.") from error
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4
-    # Between passes its idle threads would spin on the cores that the attack needs.
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    providers: list[object] = ["CPUExecutionProvider"]
-    if device.type == "cuda" and "CUDAExecutionProvider" in onnxruntime.get_available_providers():
-        # By default it rounds to TF32, and searches for kernels anew at each size of batch.
-        settings = {"device_id": device.index or 0, "use_tf32": 0, "cudnn_conv_algo_search": "HEURISTIC"}
-        providers.insert(0, ("CUDAExecutionProvider", settings))
-    with blaming(f"Opening {path.name}", "Export it again."):
-        return onnxruntime.InferenceSession(path, options, providers)

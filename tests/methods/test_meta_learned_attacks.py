@@ -143,6 +143,7 @@ def test_the_memory_bound_limits_the_batch_and_changes_no_outcome(name, monkeypa
     (network,) = job.networks.values()
     before, unbounded, sizes, fresh = deepcopy(network.state_dict()), by_image(run_attack(job)), [], Copies.fresh
     monkeypatch.setattr(copies, "MAX_HELD_WEIGHTS", 3 * sum(parameter.numel() for parameter in network.parameters()))
+    monkeypatch.setattr(Copies, "of", Copies)
     monkeypatch.setattr(Copies, "fresh", lambda self, count: sizes.append(count) or fresh(self, count))
     assert by_image(run_attack(job)) == unbounded
     assert max(sizes) == 3

@@ -220,3 +220,25 @@ def test_a_label_beyond_the_known_classes_asks_for_their_number(attack):
 def test_an_embedding_is_not_taken_for_class_scores(attack, name):
     with pytest.raises(QuerybenchError, match="gives an embedding"):
         attack(f"timm:{name}")
+
+
+class Plain(torch.nn.Module):
+    def __init__(self, form):
+        super().__init__()
+        self.weight, self.form = Net().weight, form
+
+    def forward(self, pixels):
+        return self.form(pixels.sub_(0.5).flatten(1) @ self.weight.flatten(1).T)
+
+
+@pytest.mark.parametrize("form", ["log-probabilities", "tuple", "label and scores", "dict", "squeezed", "pooled"])
+def test_a_module_that_can_be_traced_whole_is_compiled_unless_the_option_says_no(attack, form):
+    compiled, given = attack(model := Plain(FORMS[form])), attack(model, runtime="torch")
+    assert [each.record.environments[0].runtime for each in (compiled, given)] == ["onnxruntime", "as given"]
+    assert (compiled.counts, compiled.record.experiment) == (given.counts, given.record.experiment)
+    assert model.training
+
+
+def test_a_module_with_a_memory_and_a_plain_function_run_as_given(attack):
+    for model in (Net(), lambda pixels, module=Plain(lambda logits: logits): module(pixels)):  # noqa: B008
+        assert attack(model).record.environments[0].runtime == "as given"

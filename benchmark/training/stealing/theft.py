@@ -13,6 +13,7 @@ from querybench.benchmark.engine.service import serving
 from querybench.benchmark.training.stealing.assessment import Assessment
 from querybench.benchmark.training.stealing.monitor import CollapseError, Monitor
 from querybench.methods.oracle import Ledger, Oracle
+from querybench.methods.targets.compiling import compiled_target
 from querybench.methods.targets.journal import journalled
 from querybench.methods.targets.meter import booked
 from querybench.methods.targets.precision import true_float32
@@ -104,9 +105,14 @@ def steal(training: Training, attacked: LoadedModel, device: torch.device, *, st
     recipe, dataset = cast(SubstituteRecipe, training.weights.recipe), DATASETS[training.dataset]
     folder, substitute = training.destination.with_suffix(".unfinished"), training.model.untrained().to(device)
     with ExitStack() as services:
-        target: Target = Local(attacked.classifier, pass_size=recipe.batch_size)
+        local, like = (
+            Local(attacked.classifier, pass_size=recipe.batch_size),
+            torch.zeros(1, *dataset.shape, device=device),
+        )
         if attacked.model.served:
-            target = services.enter_context(serving(attacked.classifier, dataset, device, recipe.access))
+            target: Target = services.enter_context(serving(attacked.classifier, dataset, device, recipe.access))
+        else:
+            target = compiled_target(local, like, attacked.checksum)
         theft = Theft(recipe, training.steps, substitute, target, attacked.checksum, folder)
         theft.train(dataset.shape, dataset.classes, training.model.name)
 

@@ -1,0 +1,21 @@
+"""Opens a network in onnxruntime."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+
+
+def open_session(model: Path | bytes, device: torch.device) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4
+    # Between passes its idle threads would spin on the cores that the attack needs.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    providers: list[object] = ["CPUExecutionProvider"]
+    if device.type == "cuda" and "CUDAExecutionProvider" in onnxruntime.get_available_providers():
+        # By default it rounds to TF32, and searches for kernels anew at each size of batch.
+        settings = {"device_id": device.index or 0, "use_tf32": 0, "cudnn_conv_algo_search": "HEURISTIC"}
+        providers.insert(0, ("CUDAExecutionProvider", settings))
+    return onnxruntime.InferenceSession(model, options, providers)

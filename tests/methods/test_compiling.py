@@ -1,0 +1,123 @@
+"""A compiled network is the same function, with the same bits in any batch."""
+
+import random
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from querybench.benchmark.conformance.toys import by_image, make_job
+from querybench.benchmark.engine.runner import run_attack
+from querybench.benchmark.papers.catalogue import cells_by_name
+from querybench.benchmark.reproduction.options import RunOptions
+from querybench.methods.targets import compiling
+from querybench.methods.targets.purity import is_pure
+from querybench.methods.targets.target import Local
+from querybench.models.datasets import DATASETS
+from querybench.models.datasets.samples import bundled_sample
+from querybench.models.registry import get_model
+
+PIXELS = bundled_sample(DATASETS["cifar10"]).pixels / 255
+LOG, COUNTS, TOTAL, DRAWS = [], {"seen": 0}, torch.zeros(()), np.random.default_rng(0)
+
+
+def generators():
+    return [torch.Generator().manual_seed(image) for image in range(len(PIXELS))]
+
+
+@pytest.mark.parametrize(
+    "name", ["gdas4", "pyramidnet11", "small_pcl", "small_feature_distillation", "small_comdefend"]
+)
+def test_a_compiled_target_agrees_with_its_module_and_has_the_same_bits_alone(name):
+    given = Local(get_model(f"{name}_cifar10.bundled").load().classifier)
+    fast = compiling.compiled_target(given, PIXELS, name)
+    assert (fast.runtime, fast.as_given) == ("onnxruntime", given)
+    together = fast(PIXELS, generators())
+    torch.testing.assert_close(together, given(PIXELS, generators()), atol=1e-4, rtol=0)
+    assert torch.equal(together, fast(PIXELS, generators(), pass_size=1))
+
+
+def test_an_export_is_cached_and_a_stale_one_is_not_used(monkeypatch):
+    first, second = (get_model(f"{name}_cifar10.bundled").load().classifier for name in ("wrn10", "small_adv_train"))
+    assert compiling.fastest(first, PIXELS, "a checksum") is not first
+    monkeypatch.setattr(compiling, "_export", None)
+    assert compiling.fastest(first, PIXELS, "a checksum") is not first
+    assert compiling.fastest(second, PIXELS, "a checksum") is second
+
+
+@pytest.mark.parametrize("attack", ["bandits", "nes", "rgf"])
+def test_outcomes_on_a_real_network_depend_on_neither_the_batch_nor_the_threads(attack):
+    def outcomes(**changes):
+        options = RunOptions(
+            preset="quick", device=torch.device("cpu"), reports=Path(), budget=160, images=4, **changes
+        )
+        with options.planner(print) as planner:
+            plan = planner.plan(cells_by_name()[f"table3-cifar10-linf-untargeted-{attack}-gdas"])
+            return by_image(run_attack(plan.job))
+
+    assert outcomes(batch_size=1) == outcomes(threads=2) == outcomes(batch_size=3)
+
+
+class Wrapped(torch.nn.Module):
+    def __init__(self, then):
+        super().__init__()
+        self.linear, self.then, self.seen = torch.nn.Linear(3072, 3), then, 0
+        self.register_buffer("total", torch.zeros(()))
+
+    def forward(self, pixels):
+        return self.then(self, self.linear(pixels.flatten(1)))
+
+
+def counting_on_itself(self, logits):
+    self.seen += 1
+    return logits
+
+
+def counting_outside(self, logits):
+    COUNTS["seen"] += 1
+    return logits
+
+
+def gathering(self, logits):
+    parts = []
+    for number in range(logits.size(1)):
+        parts.append(logits[:, number].relu_() * len(logits[0]))
+    return {"logits": torch.stack(parts, 1)}
+
+
+@pytest.mark.parametrize(
+    ("then", "pure"),
+    [
+        (lambda self, logits: logits.softmax(1), True),
+        (gathering, True),
+        (lambda self, logits: logits if logits.max() < 100 else -logits, False),
+        (lambda self, logits: logits * float(logits.mean()), False),
+        (lambda self, logits: torch.tensor(logits.numpy()), False),
+        (lambda self, logits: logits * (1 + len(logits[logits > 100])), False),
+        (lambda self, logits: logits if random.random() > 1e-9 else -logits, False),
+        (lambda self, logits: logits + 1e-9 * DRAWS.normal(), False),
+        (lambda self, logits: logits + 1e-9 * torch.randn(()), False),
+        (counting_on_itself, False),
+        (counting_outside, False),
+        (lambda self, logits: LOG.append(1) or logits, False),
+        (lambda self, logits: logits + 0 * TOTAL.add_(1), False),
+        (lambda self, logits: logits + 0 * torch.add(self.total, 1, out=self.total), False),
+        (lambda self, logits: print() or logits, False),
+    ],
+)
+def test_a_branch_on_the_pixels_a_memory_or_a_draw_is_noticed(then, pure):
+    assert is_pure(Wrapped(then), PIXELS[:2]) == pure
+
+
+def test_a_hook_that_counts_is_noticed():
+    (module := Wrapped(lambda self, logits: logits)).linear.register_forward_hook(lambda *_: LOG.append(1))
+    assert not is_pure(module, PIXELS[:2])
+
+
+def test_the_module_as_given_has_the_last_word_on_a_success():
+    job = make_job("square", "linf")
+    never_fooled = Local(lambda pixels: job.target(job.images.pixels[:1]).expand(len(pixels), 3))
+    (outcome,) = run_attack(replace(job, images=job.images[:1], target=replace(job.target, as_given=never_fooled)))
+    assert "does not fool" in outcome.rejection
