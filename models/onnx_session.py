@@ -11,8 +11,8 @@ def open_session(model: Path | bytes, device: torch.device) -> Any:
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4
-    # Between passes its idle threads would spin on the cores that the attack needs.
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # Its threads spin between layers, which speeds up a thin pass, but not while the attack needs the cores.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
     providers: list[object] = ["CPUExecutionProvider"]
     if device.type == "cuda" and "CUDAExecutionProvider" in onnxruntime.get_available_providers():
         # By default it rounds to TF32, and searches for kernels anew at each size of batch.

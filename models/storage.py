@@ -25,13 +25,13 @@ def weights_folder() -> Path:
 
 
 @contextmanager
-def staged(destination: Path) -> Iterator[Path]:
+def staged(destination: Path, *, durable: bool = True) -> Iterator[Path]:
     """Yield a path for a new file or folder, which becomes `destination` only if the block succeeds."""
     destination.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=destination.parent, prefix=".staging-") as folder:
         draft = Path(folder) / "draft"
         yield draft
-        if draft.is_file():
+        if durable and draft.is_file():
             # Without this, a power cut can leave the new name on an empty file.
             with draft.open("rb+") as file:
                 os.fsync(file.fileno())

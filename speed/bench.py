@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from contextlib import contextmanager
+from copy import deepcopy
 from functools import cache
 
 import torch
@@ -10,6 +11,7 @@ import torch
 from querybench.benchmark.engine.job import Job
 from querybench.benchmark.engine.screening import first_correct
 from querybench.methods.registry import get_attack
+from querybench.methods.targets.compiling import fastest
 from querybench.methods.targets.precision import true_float32
 from querybench.methods.targets.target import Local
 from querybench.methods.threat import Threat
@@ -20,7 +22,7 @@ from querybench.models.registry import get_model
 
 TARGETS = {"cpu": "resnet20_cifar10.akamaster", "cuda": "pytorchcv:wrn28_10_cifar10"}
 IMAGES = {"cpu": 200, "cuda": 1_000}
-BARE_BATCHES = {"cpu": (32, 64, 128), "cuda": (250, 500, 1_000)}
+BARE_BATCHES = {"cpu": (16, 64), "cuda": (250, 500, 1_000)}
 OWN_NETWORKS = {
     "surrogate": "resnet8_cifar10.bundled",
     "simulator": "small_simulator_linf_cifar10.bundled",
@@ -34,7 +36,8 @@ class Bench:
         self.device, self.count = device, images or IMAGES[device.type]
         self.load = cache(lambda name: get_model(name).load(device).classifier)
         self.plain_target = self.load(TARGETS[device.type])
-        self.target = folded(self.plain_target)
+        self.folded = folded(self.plain_target)
+        self.target = fastest(self.folded, torch.zeros(1, 3, 32, 32, device=device))
         self.test_set = DATASETS["cifar10"].load("test")
         self.images = first_correct(Local(self.target, pass_size=100), self.test_set, self.count, device)
 
@@ -42,7 +45,12 @@ class Bench:
         threat = Threat(norm, "untargeted", epsilon or PUBLISHED_EPSILON[norm])
         attack = get_attack(name).as_published("", threat)
         networks = {role: self.load(OWN_NETWORKS[role]) for role in attack.traits.networks}
-        usual = {"target": Local(self.target), "images": self.images[:count], "budget": 10_000, "networks": networks}
+        usual = {
+            "target": Local(self.target, as_given=Local(self.folded)),
+            "images": self.images[:count],
+            "budget": 10_000,
+            "networks": networks,
+        }
         return Job(attack=attack, threat=threat, classes=10, device=self.device, **usual | changes)
 
     def clock(self):
@@ -51,7 +59,7 @@ class Bench:
         return time.perf_counter()
 
     @torch.no_grad()
-    def rate(self, network, batch, seconds=0.5):
+    def rate(self, network, batch, seconds=0.25):
         """Images a second, with nothing else to do."""
         images = self.test_set.pixels[:batch].to(self.device) / 255
         with true_float32(self.device):
@@ -63,7 +71,16 @@ class Bench:
         return passes * batch / elapsed
 
     def best_rate(self):
-        return max(self.rate(self.target, batch) for batch in BARE_BATCHES[self.device.type])
+        """Of either runtime."""
+        return max(
+            self.rate(each, batch) for each in (self.target, self.folded) for batch in BARE_BATCHES[self.device.type]
+        )
+
+    def plain_module(self):
+        """As a user would give it: no registry model, and in the usual layout."""
+        network = deepcopy(self.plain_target).to(memory_format=torch.contiguous_format)
+        network.layout = torch.contiguous_format
+        return torch.nn.Sequential(network).eval()
 
 
 class Stopwatch:

@@ -1,7 +1,7 @@
 """One ℓ∞ row of Table 3 in the engine, against the same steps scheduled as the authors' code has them.
 
-The baseline shares the engine's arithmetic, and its target is in the channels-last layout too. Only the scheduling and
-the folded batch norm differ.
+The baseline shares the engine's arithmetic, and its target is in the channels-last layout too. Only the scheduling, the
+folded batch norm and the runtime differ.
 """
 
 from dataclasses import replace
@@ -57,7 +57,7 @@ def in_fixed_batches(job):
 
 
 def tune_image_after_image(self, weights, *arguments, together=copies.Copies.fine_tune):
-    with mock.patch.dict(copies.MAX_VECTORISED_WEIGHTS, {weights.device.type: 1}):
+    with mock.patch.object(self, "group", 1):
         together(self, weights, *arguments)
 
 
@@ -66,7 +66,7 @@ def test_a_row(bench, once, note, monkeypatch):
 
     def row():
         for name in (*ONE_AT_A_TIME, *IN_FIXED_BATCHES):
-            job = bench.job(name, count=bench.count // 2, budget=BUDGETS[bench.device.type], counting="paper")
+            job = bench.job(name, count=bench.count // 8, budget=BUDGETS[bench.device.type], counting="paper")
             with ours.running(name):
                 successes[name] = [sum(outcome.success for outcome in run_attack(job))]
             schedule = one_at_a_time if name in ONE_AT_A_TIME else in_fixed_batches

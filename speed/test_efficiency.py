@@ -11,25 +11,20 @@ from querybench.methods.copies import Copies
 from querybench.methods.targets.target import Local
 from speed.bench import Stopwatch
 
-THIN = 16  # images in a pass
 # NES and RGF spend the whole budget on each failure, always in full passes. A larger one would only flatter them.
-BUDGETS = {"nes": 500, "rgf": 500, "bandits": 10_000, "square": 10_000, "signhunter": 10_000}
+BUDGETS = {"nes": 200, "rgf": 200, "bandits": 10_000, "square": 10_000, "signhunter": 10_000}
 
 
+@pytest.mark.parametrize("share", [1, 10])
 @pytest.mark.parametrize("name", BUDGETS)
-def test_efficiency(name, bench, once, note):
-    watch = Stopwatch(bench)
-
-    def target(pixels):
-        with watch.running("thin" if len(pixels) < THIN else "full"):
-            return bench.target(pixels)
-
+def test_efficiency(name, share, bench, once, note):
+    watch, job = Stopwatch(bench), bench.job(name, count=bench.count // share, budget=BUDGETS[name])
+    job.target.classifier = watch.timed("target", bench.target)
     before = bench.best_rate()
-    outcomes, seconds = once(run_attack, bench.job(name, target=Local(target), budget=BUDGETS[name]))
+    outcomes, seconds = once(run_attack, job)
     bare, calls = (before + bench.best_rate()) / 2, sum(outcome.calls for outcome in outcomes)
-    shares = {f"{kind.capitalize()} passes": watch.seconds[kind] / seconds for kind in ("full", "thin")}
     row = {"Attack": name, "Images": len(outcomes), "Calls": calls, "Bare rate": round(bare)}
-    note("Efficiency", row | {"Efficiency": calls / seconds / bare} | shares | {"Rest": 1 - sum(shares.values())})
+    note("Efficiency", row | {"Efficiency": calls / seconds / bare, "In the target": watch.seconds["target"] / seconds})
     assert not any(outcome.rejection for outcome in outcomes)
 
 
@@ -37,7 +32,7 @@ def test_efficiency(name, bench, once, note):
     ("name", "norm"), [("prgf", "linf"), ("gfcs", "l2"), ("meta", "linf"), ("simulator", "linf"), ("dast", "linf")]
 )
 def test_split_of_time(name, norm, bench, once, note, monkeypatch):
-    watch, job = Stopwatch(bench), bench.job(name, norm, count=bench.count // 4, budget=300)
+    watch, job = Stopwatch(bench), bench.job(name, norm, count=bench.count // 8, budget=300)
     networks = deepcopy(job.networks)
     if name in ("meta", "simulator"):
         for method in ("predict", "fine_tune"):

@@ -1,18 +1,24 @@
-"""The same attack in other libraries, on the same network, images and budget. Their results are judged as ours are."""
+"""The same attack in other libraries, from the same plain module, whole call against whole call.
 
-from dataclasses import replace
+Ours also examines the model, screens, compiles, verifies, and writes its images, record and report.
+"""
 
 import numpy as np
 import pytest
 import torch
 
-from querybench.benchmark.engine.runner import run_attack
-from querybench.benchmark.engine.verification import judge, outer_radius
+from querybench import attack
+from querybench.benchmark.engine.screening import first_correct
+from querybench.benchmark.engine.verification import judge
 from querybench.methods.targets.precision import true_float32
+from querybench.methods.targets.target import Local
 from querybench.methods.threat import Threat
 from speed.bench import Stopwatch
 
 BUDGET = 1_000
+LINF = Threat("linf", "untargeted", 8 / 255)
+# Foolbox cannot stop at a radius, so ours gets one that it never reaches, and walks on for the whole budget too.
+UNREACHED = Threat("l2", "untargeted", 1e-3)
 
 
 class Counted(torch.nn.Module):
@@ -25,56 +31,58 @@ class Counted(torch.nn.Module):
         return self.network(pixels)
 
 
-def torchattacks_square(model, clean, labels, job):
+def torchattacks_square(model, clean, labels):
     torchattacks = pytest.importorskip("torchattacks")
-    attack = torchattacks.Square(model, eps=job.threat.epsilon, n_queries=BUDGET, p_init=0.05, resc_schedule=False)
-    return lambda: attack(clean, labels)
+    square = torchattacks.Square(model, eps=LINF.epsilon, n_queries=BUDGET, p_init=0.05, resc_schedule=False)
+    return lambda: square(clean, labels)
 
 
-def art_square(model, clean, labels, job):
+def art_square(model, clean, labels):
     evasion = pytest.importorskip("art.attacks.evasion")
     estimator = pytest.importorskip("art.estimators.classification").PyTorchClassifier(
         model, torch.nn.CrossEntropyLoss(), clean.shape[1:], 10, clip_values=(0, 1), device_type=clean.device.type
     )
     # It stretches its schedule of squares to the budget, so they shrink sooner than ours.
-    attack = evasion.SquareAttack(estimator, eps=job.threat.epsilon, max_iter=BUDGET, p_init=0.05, verbose=False)
-    return lambda: torch.from_numpy(attack.generate(clean.cpu().numpy(), labels.cpu().numpy())).to(clean)
+    square = evasion.SquareAttack(estimator, eps=LINF.epsilon, max_iter=BUDGET, p_init=0.05, verbose=False)
+    return lambda: torch.from_numpy(square.generate(clean.cpu().numpy(), labels.cpu().numpy())).to(clean)
 
 
-def foolbox_boundary(model, clean, labels, job):
+def foolbox_boundary(model, clean, labels):
     foolbox = pytest.importorskip("foolbox")
-    # It cannot stop at a radius, so ours walks on for the whole budget too. Its steps make a few more queries.
-    attack, wrapped = foolbox.attacks.BoundaryAttack(steps=BUDGET), foolbox.PyTorchModel(model, (0, 1), clean.device)
-    return lambda: attack(wrapped, clean, labels, epsilons=None)[0]
+    boundary, wrapped = foolbox.attacks.BoundaryAttack(steps=BUDGET), foolbox.PyTorchModel(model, (0, 1), clean.device)
+    return lambda: boundary(wrapped, clean, labels, epsilons=None)[0]
 
 
 @pytest.mark.parametrize(
-    ("peer", "name", "norm"),
-    [(torchattacks_square, "square", "linf"), (art_square, "square", "linf"), (foolbox_boundary, "boundary", "l2")],
-    ids=lambda value: getattr(value, "__name__", value),
+    ("peer", "name", "threat", "count"),
+    [
+        (torchattacks_square, "square", LINF, 300),
+        (torchattacks_square, "square", LINF, 20),
+        (art_square, "square", LINF, 10),
+        (foolbox_boundary, "boundary", UNREACHED, 20),
+    ],
+    ids=lambda value: getattr(value, "__name__", None),
 )
-def test_peer(peer, name, norm, bench, once, note):
-    # The other two keep their finished images, and would take minutes on all of them.
-    count = bench.count if peer is torchattacks_square else bench.count // 5
-    job, watch = bench.job(name, norm, count=count, budget=BUDGET), Stopwatch(bench)
-    images, model = job.images.to(bench.device), Counted(bench.target).eval()
-    clean = images.pixels / 255
-    attack = peer(model, clean, images.labels, job)
+def test_peer(peer, name, threat, count, bench, once, note, tmp_path):
+    module, watch = bench.plain_module(), Stopwatch(bench)
+    images = first_correct(Local(bench.target), bench.test_set, count, bench.device)
+    clean, labels, counted = (
+        images.pixels.to(bench.device) / 255,
+        images.labels.to(bench.device),
+        Counted(module).eval(),
+    )
+    theirs = peer(counted, clean, labels)
+    options = {"images": count, "max_queries": BUDGET, "device": str(bench.device), "out": tmp_path, "force": True}
     with watch.running("ours"):
-        outcomes = run_attack(replace(job, threat=Threat("l2", "untargeted")) if name == "boundary" else job)
+        (summary,) = attack(module, (images.pixels, images.labels), name, threat.norm, threat.epsilon, **options)
     torch.manual_seed(0)
     np.random.seed(0)
     with true_float32(bench.device), torch.no_grad():
-        results, seconds = once(attack)
-        judgements = judge(job.target, job.target.logit_slack, job.threat, results, clean, images.labels)
-    row = {
-        "Peer": peer.__name__,
-        "Images": len(images),
-        "Speed-up": seconds / watch.seconds["ours"],
-        "Successes, ours": sum(each.success and each.distance <= outer_radius(job.threat) for each in outcomes),
-        "theirs": sum(not judgement.rejection for judgement in judgements),
-        "Calls, ours": sum(outcome.calls for outcome in outcomes),
-        "their calls": model.seen,
-    }
-    note("Peers", row)
-    assert row["theirs"], "The peer is not set up right."
+        results, seconds = once(theirs)
+        judged = threat if name == "square" else Threat("l2", "untargeted")
+        judgements = judge(Local(module), 1e-5, judged, results, clean, labels)
+    speed_up = seconds / watch.seconds["ours"]
+    row = {"Peer": peer.__name__, "Images": count, "Seconds, ours": watch.seconds["ours"], "Speed-up": speed_up}
+    row |= {"For each call": speed_up * summary.total_calls / counted.seen}
+    note("Peers", row | {"Calls, ours": summary.total_calls, "theirs": counted.seen})
+    assert any(not judgement.rejection for judgement in judgements), "The peer is not set up right."

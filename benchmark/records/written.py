@@ -56,7 +56,7 @@ class Written:
             self._store.notify(f"{usual} is not as querybench wrote it, so it stays. The new one is {path.name}.")
         self._note(name, digest, inputs)
         if self._found(name) != digest:
-            with staged(path) as draft:
+            with staged(path, durable=False) as draft:  # Waiting for the disk would take longer than many an attack.
                 draft.write_bytes(contents)
         self._versions[name] = {digest: inputs}
         return path

@@ -3,17 +3,16 @@
 import hashlib
 import re
 from collections.abc import Collection
-from importlib.metadata import version
 
 from querybench.benchmark.analysis.arenas import arenas_of
 from querybench.benchmark.papers.catalogue import is_ranked
 from querybench.benchmark.records.format import Record
 from querybench.benchmark.records.written import Costly
+from querybench.benchmark.reports.drawing import drawing
 from querybench.benchmark.reports.markup import MARKDOWN
 from querybench.benchmark.reports.ranking import Ranking
 
 REPORT, LEADERBOARD = "report.md", "leaderboard.md"
-DRAWN_WITH = [version(package) for package in ("querybench", "matplotlib", "pillow")]
 
 
 def attack_files(records: list[Record], latest: Collection[str]) -> dict[str, bytes | Costly]:
@@ -44,8 +43,7 @@ def _plot(kind: str, ranking: Ranking) -> tuple[str, Costly]:
 
         return plot_curves(ranking) if kind == "ranking" else plot_examples(ranking)
 
-    shown = [(record.experiment.key, record.finished_at.isoformat()) for record in ranking.arena.records]
-    return f"figures/{kind}-{_mark(ranking)}.png", Costly(f"{DRAWN_WITH} {shown}", draw)
+    return f"figures/{kind}-{_mark(ranking)}.png", drawing(ranking.arena.records, ranking.heading, draw)
 
 
 def _mark(ranking: Ranking) -> str:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import jinja2
 from tabulate import tabulate
@@ -50,8 +51,9 @@ class Format:
     escape: Callable[[str], str]
     table_style: str
 
-    def render(self, template: str, **context: object) -> str:
-        environment = jinja2.Environment(
+    @cached_property
+    def _environment(self) -> jinja2.Environment:
+        return jinja2.Environment(
             loader=jinja2.PackageLoader("querybench.benchmark.reports"),
             # LaTeX is full of Jinja's usual braces.
             block_start_string="<%",
@@ -66,7 +68,9 @@ class Format:
             undefined=jinja2.StrictUndefined,
             finalize=lambda value: value if isinstance(value, Markup) else self.escape(str(value)),
         )
-        return environment.get_template(f"{template}.{self.suffix}.jinja").render(table=self._table, **context)
+
+    def render(self, template: str, **context: object) -> str:
+        return self._environment.get_template(f"{template}.{self.suffix}.jinja").render(table=self._table, **context)
 
     def _table(self, headers: Sequence[str], rows: Sequence[Sequence[str]]) -> Markup:
         head, *body = [[self.escape(value) for value in row] for row in (headers, *rows)]

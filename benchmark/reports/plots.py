@@ -3,6 +3,7 @@
 import io
 import textwrap
 import warnings
+from functools import partial
 from importlib.metadata import version
 from itertools import groupby
 
@@ -13,6 +14,8 @@ from matplotlib.figure import Figure
 from querybench.benchmark.analysis.estimates import Figures
 from querybench.benchmark.papers.results import Result
 from querybench.benchmark.papers.titles import TITLES
+from querybench.benchmark.records.written import Costly
+from querybench.benchmark.reports.drawing import drawing
 from querybench.benchmark.reports.sections import Section
 
 LABELS = (("Budget", "Success %"), ("Success %", "Avg. queries"), ("Queries", "Images"))
@@ -32,13 +35,15 @@ def mean_by_success(figures: Figures) -> tuple[list[float], list[float]]:
     return list(100 * reached / figures.images), list(np.cumsum(sorted(figures.queries)) / reached)
 
 
-def plots_of(table: str, section: Section) -> dict[str, bytes]:
+def plots_of(table: str, section: Section) -> dict[str, Costly]:
     """PNG files, by their path in the reports folder."""
-    blocks = groupby(section.results.values(), lambda result: (result.cell.dataset, result.cell.norm))
-    return {
-        f"figures/{table}-{dataset}-{norm}.png": _plot(f"{TITLES[dataset]}, {TITLES[norm]}", section, list(results))
-        for (dataset, norm), results in blocks
-    }
+    plots = {}
+    for (dataset, norm), group in groupby(section.results.values(), lambda each: (each.cell.dataset, each.cell.norm)):
+        draw = partial(_plot, f"{TITLES[dataset]}, {TITLES[norm]}", section, results := list(group))
+        plots[f"figures/{table}-{dataset}-{norm}.png"] = drawing(
+            (each.record for each in results), section.heading, draw
+        )
+    return plots
 
 
 def _plot(title: str, section: Section, results: list[Result]) -> bytes:

@@ -27,7 +27,7 @@ def _describe(ingredient: Ingredient) -> tuple[str, ...]:
 
 
 def notes(section: Section) -> list[str]:
-    records = [result.record for result in section.results.values()]
+    records = section.records
     outcomes = [outcome for record in records for outcome in record.outcomes]
     rejected = sum(len(result.rejected) for result in section.results.values())
     environments = {

@@ -1,6 +1,7 @@
 """Composes the pages and plots from records."""
 
 from collections.abc import Collection
+from functools import partial
 
 from querybench.benchmark.analysis.arenas import arenas_of
 from querybench.benchmark.papers.ablations import ablation_cells
@@ -14,6 +15,7 @@ from querybench.benchmark.records.written import Costly
 from querybench.benchmark.reports.attack_pages import attack_files
 from querybench.benchmark.reports.audit_tables import checks_of
 from querybench.benchmark.reports.claim_tables import tabulate_claim, tabulate_dast_claim
+from querybench.benchmark.reports.drawing import drawing
 from querybench.benchmark.reports.layout import STAND_IN_MARK, lay_out
 from querybench.benchmark.reports.markup import FORMATS, MARKDOWN
 from querybench.benchmark.reports.provenance import INGREDIENT_HEADERS, ingredient_rows, missing_datasets, notes
@@ -66,7 +68,7 @@ def render_files(records: list[Record], latest: Collection[str] = ()) -> dict[st
     return {**{name: text.encode() for name, text in rendered.items()}, **images, **attack_files(records, latest)}
 
 
-def _plots(table: str, sections: list[Section]) -> list[dict[str, bytes]]:
+def _plots(table: str, sections: list[Section]) -> list[dict[str, Costly]]:
     """For each section. A plot stands only in the first section that can draw it."""
     if not sections:
         return []
@@ -75,7 +77,7 @@ def _plots(table: str, sections: list[Section]) -> list[dict[str, bytes]]:
     from querybench.benchmark.reports.substitute_plots import substitute_plots
 
     draw = {SIMULATOR_PAPER: plots_of, DAST: substitute_plots}[sections[0].cells[0].paper]
-    plots: list[dict[str, bytes]] = []
+    plots: list[dict[str, Costly]] = []
     for section in sections:
         plots.append(
             {path: png for path, png in draw(table, section).items() if not any(path in each for each in plots)}
@@ -83,13 +85,16 @@ def _plots(table: str, sections: list[Section]) -> list[dict[str, bytes]]:
     return plots
 
 
-def _ablation_plots(records: list[Record]) -> dict[str, bytes]:
+def _ablation_plots(records: list[Record]) -> dict[str, Costly]:
     # The two goals have different budgets under quick, so each protocol gets a figure of its own.
     if not (sections := sections_of(list(ablation_cells()), records)):
         return {}
     from querybench.benchmark.reports.ablation_plots import plot_ablations
 
-    return {f"figures/figure3-{number}.png": plot_ablations(section) for number, section in enumerate(sections, 1)}
+    return {
+        f"figures/figure3-{number}.png": drawing(section.records, section.heading, partial(plot_ablations, section))
+        for number, section in enumerate(sections, 1)
+    }
 
 
 def _claims_page(records: list[Record], sections: dict[str, list[Section]], ablation_plots: list[str]) -> str:

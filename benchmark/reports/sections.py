@@ -17,6 +17,10 @@ class Section:
     superseded: int  # records of the same cells on other weights, images or settings
 
     @property
+    def records(self) -> list[Record]:
+        return [result.record for result in self.results.values()]
+
+    @property
     def judged(self) -> list[Result]:
         return [result for result in self.results.values() if result.verdict.word in ("agrees", "differs")]
 

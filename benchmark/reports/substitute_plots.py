@@ -1,8 +1,13 @@
 """How the training of a DaST table's substitutes went, and pictures of the attacks."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 from matplotlib.figure import Figure
 
+from querybench.benchmark.records.written import Costly
+from querybench.benchmark.reports.drawing import drawing
 from querybench.benchmark.reports.layout import stand_in_mark
 from querybench.benchmark.reports.plots import as_png
 from querybench.benchmark.reports.sections import Section
@@ -17,12 +22,17 @@ CURVES = {
 }
 
 
-def substitute_plots(table: str, section: Section) -> dict[str, bytes]:
+def substitute_plots(table: str, section: Section) -> dict[str, Costly]:
+    def draw(plot: Callable[[], Figure]) -> Costly:
+        return drawing(section.records, section.heading, lambda: as_png(plot(), section.heading))
+
     stolen = stolen_in(section)
-    plots = {"training": _plot_training(stolen), "generated": _plot_generated(stolen)} if stolen else {}
-    if figure := _plot_examples(section):
-        plots["examples"] = figure
-    return {f"figures/{table}-{name}.png": as_png(figure, section.heading) for name, figure in plots.items()}
+    plots = (
+        {"training": partial(_plot_training, stolen), "generated": partial(_plot_generated, stolen)} if stolen else {}
+    )
+    if any(outcome.picture for record in section.records for outcome in record.outcomes):
+        plots["examples"] = partial(_plot_examples, section)
+    return {f"figures/{table}-{name}.png": draw(plot) for name, plot in plots.items()}
 
 
 def _plot_training(stolen: list[Stolen]) -> Figure:
@@ -45,14 +55,12 @@ def _plot_generated(stolen: list[Stolen]) -> Figure:
     return figure
 
 
-def _plot_examples(section: Section) -> Figure | None:
+def _plot_examples(section: Section) -> Figure:
     shown = [
         (cell, result, pictured)
         for cell, result in section.results.items()
         if (pictured := [outcome for outcome in result.record.outcomes if outcome.picture])
     ]
-    if not shown:
-        return None
     columns = list(dict.fromkeys(cell.column for cell, _, _ in shown))
     rows = list(dict.fromkeys((cell.attack_title, cell.goal) for cell, _, _ in shown))
     figure = Figure(figsize=(max(9, 4.4 * len(columns)), 0.9 + 1.05 * len(rows)), layout="constrained")

@@ -9,6 +9,7 @@ import os
 import re
 import sys
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from pathlib import Path
 from types import CodeType, FrameType
@@ -71,13 +72,18 @@ class _Watcher(TorchFunctionMode):
 def is_pure(module: nn.Module, example: Tensor) -> bool:
     """The module is shown the example once."""
     own = list(chain(module.parameters(), module.buffers()))
-    watcher, versions, profiler = _Watcher(), [tensor._version for tensor in own], sys.getprofile()
-    with watcher, torch.no_grad():
-        sys.setprofile(watcher.profile)
-        try:
-            module(watcher.tainted(example.clone()))
-        finally:
-            sys.setprofile(profiler)
+    watcher, versions = _Watcher(), [tensor._version for tensor in own]
+
+    def watch() -> None:
+        with watcher, torch.no_grad():
+            sys.setprofile(watcher.profile)
+            try:
+                module(watcher.tainted(example.clone()))
+            finally:
+                sys.setprofile(None)
+
+    with ThreadPoolExecutor(1) as thread:  # A profiler that watches this thread could not be put back.
+        thread.submit(watch).result()
     return (
         watcher.pure
         and _are_its_own(watcher.changed)

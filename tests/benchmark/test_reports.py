@@ -170,7 +170,7 @@ def test_the_curves_count_failures_against_the_success_rate():
 def test_a_page_links_its_plots_even_if_nothing_succeeded():
     files = render_files([make_record(CELL, outcomes_of([], failures=2), title="$\\notmath$")])
     assert b"(figures/table3-cifar10-l2.png)" in files["table3.md"]
-    assert files["figures/table3-cifar10-l2.png"].startswith(b"\x89PNG")
+    assert files["figures/table3-cifar10-l2.png"].make().startswith(b"\x89PNG")
 
 
 def test_the_summary_accounts_for_every_cell():

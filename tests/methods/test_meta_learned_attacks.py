@@ -4,6 +4,7 @@ import math
 from collections import deque
 from copy import deepcopy
 from dataclasses import replace
+from itertools import pairwise
 
 import pytest
 import torch
@@ -12,6 +13,7 @@ from torch.nn.functional import mse_loss, normalize
 from querybench.benchmark.conformance.toys import SHAPE, Linear, PixelMap, by_image, make_job
 from querybench.benchmark.engine.runner import run_attack
 from querybench.methods import copies
+from querybench.methods.attacks.simulator import Simulator
 from querybench.methods.copies import Copies
 from querybench.methods.targets.target import Local
 from querybench.models.architectures.autoencoder import autoencoder
@@ -229,3 +231,18 @@ def test_tracing_records_the_error_on_each_new_pair_and_changes_nothing_else():
     assert first_errors[0] < first_errors[1]
     job.networks["simulator"].weight.mul_(4)
     assert by_image(run_attack(frozen)) == untuned, "the attack ignores a Simulator's scale, and so must its error"
+
+
+def test_images_that_join_wait_for_the_others_phase_and_no_departure_copies_the_weights(monkeypatch):
+    job, seen, step = make_job("simulator", "linf", batch_size=4), [], Simulator.step
+
+    def watched(self, batch, state):
+        seen.append(
+            (len(set((batch.steps % self.interval).tolist())), state.weights.data_ptr(), int(batch.steps.max()))
+        )
+        return step(self, batch, state)
+
+    monkeypatch.setattr(Simulator, "step", watched)
+    run_attack(job)
+    assert {phases for phases, _, _ in seen} == {1}
+    assert all(now[1] == before[1] for before, now in pairwise(seen) if now[2])
