@@ -14,6 +14,7 @@ COMMANDS = {
     "run": (cells.configure_run, "run cells of the published tables from any folder, as `pytest benchmark` does"),
     "submit": (cells.configure_submit, "send cells to Slurm"),
     "prepare": (prepare.configure, "download, import or train what some cells need"),
+    "reproduce": (prepare.configure_reproduce, "run the cells that are ready, then prepare and run the others"),
     "train": (train.configure, "train a model by its recipe, or go on training it"),
     "report": (report.configure, "render the pages again from the records"),
     "list": (listings.configure, "show the cells, attacks and models"),
@@ -25,7 +26,7 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, (configure, summary) in COMMANDS.items():
         # Where pytest reads the other options, the start of one of those must not be taken for one of ours.
-        whole = name in ("run", "submit", "prepare")
+        whole = name in ("run", "submit", "prepare", "reproduce")
         configure(commands.add_parser(name, help=summary, description=summary, allow_abbrev=not whole))
     options, others = parser.parse_known_args(arguments)
     if "benchmark_options" in options:

@@ -7,6 +7,7 @@ python examples/projected_hours.py [TFLOP/s]
 
 import sys
 from collections import Counter
+from dataclasses import astuple
 from functools import cache
 
 import torch
@@ -16,6 +17,7 @@ from querybench.benchmark.papers.cell import PUBLISHED_BUDGET, PUBLISHED_IMAGES
 from querybench.benchmark.papers.simulator import simulator_cells
 from querybench.benchmark.reproduction.planning import attack_of
 from querybench.benchmark.reproduction.presets import networks_of
+from querybench.benchmark.reproduction.workload import BACKWARD, expected_work
 from querybench.benchmark.training.costs import weight_bytes
 from querybench.methods.copies import HELD_SHARE
 from querybench.methods.targets.target import PASS_SIZES
@@ -23,7 +25,6 @@ from querybench.models.datasets import DATASETS
 from querybench.models.registry import get_model
 
 RATE = 1e12 * float(sys.argv[1] if sys.argv[1:] else 20)
-BACKWARD = 3  # a pass with its gradient, in forward passes
 
 
 @cache
@@ -53,20 +54,8 @@ def copies_at_once(network: str, dataset: str) -> int:
 
 calls, work, launched = Counter(), Counter(), Counter()
 for cell in simulator_cells():
-    attack, share = attack_of(cell), cell.published.success_rate / 100
+    attack, (queries, asked, own) = attack_of(cell), astuple(expected_work(cell, PUBLISHED_BUDGET))
     budget = 2 * attack.max_steps / attack.interval if cell.attack.startswith("simulator") else PUBLISHED_BUDGET
-    asked = queries = share * cell.published.mean_queries + (1 - share) * min(budget, PUBLISHED_BUDGET)
-    own = 0.0  # forward passes of the attack's own network
-    if cell.attack == "bandits":
-        asked = 1.5 * queries
-    elif cell.attack == "prgf":
-        own = BACKWARD * queries / 12  # A step takes 2 to 62 queries.
-    elif cell.attack == "meta":
-        own = (attack.interval + BACKWARD * attack.tuning_steps) * queries / (attack.interval + attack.pixels)
-    elif cell.attack.startswith("simulator"):
-        asked += attack.interval * queries / 2
-        tuning = BACKWARD * sum(attack.later_tuning_steps) / 2 * attack.probes
-        own = (2 * (attack.interval - 1) + tuning) * queries / 2
     target, *others = (flops(network, cell.dataset) for network in networks_of(cell).values())
     # Steps follow one another. A full batch goes on while images wait, and the most stubborn one then ends alone.
     names = [(network, cell.dataset) for network in networks_of(cell).values()]

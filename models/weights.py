@@ -1,7 +1,9 @@
 """Where a model's weights come from. No source runs code from a file."""
 
 import argparse
+import re
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,14 +20,20 @@ from querybench.models.storage import file_checksum, weights_folder
 from querybench.models.tensors import tensor_checksum
 from querybench.models.training.history import History
 
-AUTHORS_FILES = "https://cloud.tsinghua.edu.cn/d/a11beb12358b416199b9/"
+AUTHORS_FILES = "https://pan.baidu.com/s/1JsldHn-RMdy4osmXbqzDTw?pwd=1wg6"  # `docs/models.md` has the other links.
+WRAPPERS = re.compile(r"^(?:module\.|cnn\.)+|(?<=\.)module\.")  # DataParallel's prefix, and that of the authors' own
 
-# Training scripts often save their parsed options, or an accuracy as a NumPy number, beside the weights.
+# Training scripts often save their parsed options, or NumPy's numbers and arrays, beside the weights.
 _NUMPY_SCALAR = np.float64(0).__reduce__()[0]
 PLAIN_DATA: list[Any] = [
     argparse.Namespace,
     np.dtype,
+    np.ndarray,
+    defaultdict,
+    dict,
+    (dict, "__builtin__.dict"),
     *(type(np.dtype(kind)) for kind in ("f4", "f8", "i4", "i8")),
+    *((np.zeros(0).__reduce__()[0], f"numpy.{core}.multiarray._reconstruct") for core in ("core", "_core")),
     *((_NUMPY_SCALAR, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")),
 ]
 
@@ -74,9 +82,10 @@ def read_torch_file(path: Path, fix: str, rename: Callable[[str], str | None] = 
     """Read a state dict, bare or under "state_dict". `rename` maps its keys to ours, or to None to drop them."""
     try:
         with torch.serialization.safe_globals(PLAIN_DATA):
-            contents = torch.load(path, map_location="cpu", weights_only=True)
+            # Python 2 pickled raw bytes as text.
+            contents = torch.load(path, map_location="cpu", weights_only=True, encoding="latin1")
         stored = contents.get("state_dict", contents)
-        tensors = {name: tensor for key, tensor in stored.items() if (name := rename(key.replace("module.", "")))}
+        tensors = {name: tensor for key, tensor in stored.items() if (name := rename(WRAPPERS.sub("", key)))}
     except Exception as error:  # A damaged file can raise nearly anything.
         raise QuerybenchError(
             f"{path} is truncated, is no PyTorch checkpoint, or holds objects that loading would have to run. {fix}"
@@ -90,8 +99,17 @@ class AuthorsFile(Weights):
 
     pattern: str  # its path in their folder train_pytorch_model; * stands for settings in the file's name
     rename: Callable[[str], str | None] = str
+    radius: float | None = None  # that it must be for, where files for other radii have the same name
 
     source = AUTHORS_FILES
+
+    def radius_note(self, path: Path) -> Path:
+        """The import leaves this beside a file whose radius it knew."""
+        return path.with_name(f"{path.name}.radius-{self.radius}")
+
+    def shortfall(self) -> str | None:
+        unknown = self.radius and any(not self.radius_note(path).exists() for path in self.folder.glob(self.pattern))
+        return "trained for an unknown radius" if unknown else None
 
     @property
     def folder(self) -> Path:
@@ -156,7 +174,7 @@ class PublicFile(Weights):
         return self.path.exists()
 
     def fetch(self) -> None:
-        download(self.url, self.path, self.checksum, by_hand=f"save it yourself as {self.path}")
+        download([self.url], self.path, self.checksum, by_hand=f"save it yourself as {self.path}")
 
     def make_ready(self) -> str:
         """Download and check the file, and return what to do if it still turns out to be wrong."""

@@ -13,9 +13,9 @@ from tests.pretend_gpu import pretend_gpu
 def test_three_times_the_images(bench, once, note):
     def launches(count):
         job, cuda = bench.job("simulator", "l2", count=count, epsilon=1e-3, counting="paper"), torch.device("cuda")
-        # Two rounds of the schedule. The length of the queue changes no launch, and a short one saves this CPU's time.
+        # One round of the schedule. The length of the queue changes no launch, and a short one saves this CPU's time.
         attack = replace(
-            job.attack, warm_up=5, queue_length=1, first_tuning_steps=4, later_tuning_steps=(4, 4), max_steps=10
+            job.attack, warm_up=1, queue_length=1, first_tuning_steps=4, later_tuning_steps=(4, 4), max_steps=6
         )
         with pretend_gpu() as gpu:
             target, own = (
@@ -28,4 +28,4 @@ def test_three_times_the_images(bench, once, note):
         return gpu.launches - before
 
     (few, many), _ = once(lambda: [launches(count) for count in (2, 6)])
-    note("Launches of ten steps", {"2 images": few, "6 images": many, "Ratio": many / few})
+    note("Launches of six steps", {"2 images": few, "6 images": many, "Ratio": many / few})

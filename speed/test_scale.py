@@ -54,7 +54,9 @@ def test_start(arguments, once, note, tmp_path):
 
 def test_ten_times_the_records(once, note, tmp_path):
     recorded = RecordStore(Path(__file__).parents[1] / "reports/reference").records()
-    cells = [record for record in recorded if not record.experiment.protocol.on_own_model][:400]
+    cells = [
+        record for record in recorded if not record.experiment.protocol.on_own_model and len(record.outcomes) <= 100
+    ][:400]
     for copies in (1, 10):
         (folder := tmp_path / str(copies) / "reports/records").mkdir(parents=True)
         for seed, record in product(range(copies), cells):
@@ -65,9 +67,9 @@ def test_ten_times_the_records(once, note, tmp_path):
             (folder / f"{experiment.key}.json").write_text(
                 record.model_copy(update={"experiment": experiment}).model_dump_json()
             )
-    runs, _ = once(lambda: [run("report", folder=tmp_path / copies) for copies in ("1", "10", "10")])
-    few, many, again = (seconds for seconds, _, _ in runs)
-    note("From 400 to 4,000 records", {"Seconds": few, "Ratio": many / few, "Again, seconds": again})
+    runs, _ = once(lambda: [run("report", folder=tmp_path / copies) for copies in ("1", "10")])
+    few, many = (seconds for seconds, _, _ in runs)
+    note("From 400 to 4,000 records", {"Seconds": few, "Ratio": many / few})
     assert not any(status for _, _, status in runs)
 
 

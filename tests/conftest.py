@@ -5,11 +5,11 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
-import pooch
 import pytest
 import requests
 import torch
 
+from querybench.models import downloads
 from querybench.models.datasets import DATASETS
 from tests.doubles import write_cifar, write_mnist
 
@@ -23,14 +23,15 @@ def empty_cache(tmp_path, monkeypatch):
     """No test sees the user's data or weights, and downloads come from loopback or fail."""
     monkeypatch.setenv("QUERYBENCH_DATA", str(tmp_path / "data"))
     monkeypatch.setenv("QUERYBENCH_WEIGHTS", str(tmp_path / "weights"))
-    fetch = pooch.HTTPDownloader.__call__
+    fetch = downloads._go_on
 
-    def fetch_from_loopback(self, url, *arguments):
+    def fetch_from_loopback(url, part):
         if not url.startswith("http://127.0.0.1:"):
             raise requests.ConnectionError(url)
-        return fetch(self, url, *arguments)
+        return fetch(url, part)
 
-    monkeypatch.setattr(pooch.HTTPDownloader, "__call__", fetch_from_loopback)
+    monkeypatch.setattr(downloads, "_go_on", fetch_from_loopback)
+    monkeypatch.setattr(downloads, "WAITS", (0, 0))
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -229,6 +230,7 @@ def _install_driver(patch):
         "device_count": 1,
         "current_device": 0,
         "get_device_name": "Pretend GPU",
+        "get_device_properties": SimpleNamespace(L2_cache_size=0),
         "mem_get_info": (80 * 2**30, 80 * 2**30),
         "set_device": None,
         "synchronize": None,

@@ -13,10 +13,10 @@ def add_selection(parser: ArgumentParser) -> None:
 
 def configure_run(parser: ArgumentParser) -> None:
     add_selection(parser)
-    parser.set_defaults(run=_run)
+    parser.set_defaults(run=run_cells)
 
 
-def _run(options: Namespace) -> int:
+def run_cells(options: Namespace) -> int:
     import pytest
 
     from querybench.benchmark.plugin.collection import installed_cells

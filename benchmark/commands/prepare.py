@@ -1,53 +1,102 @@
-"""`querybench prepare`."""
+"""`querybench prepare`, and `querybench reproduce`, which also runs the cells."""
 
 from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
 from pathlib import Path
 
-from querybench.benchmark.commands.cells import add_selection
+from querybench.benchmark.commands.cells import add_selection, run_cells
 
 
 def configure(parser: ArgumentParser) -> None:
     add_selection(parser)
     add = parser.add_argument
-    add("--from", dest="download", type=Path, metavar="DIR", help="import the authors' files from DIR")
+    add(
+        "--from",
+        dest="downloads",
+        type=Path,
+        nargs="+",
+        action="extend",
+        metavar="PATH",
+        help="import the authors' files from these folders or archives",
+    )
     add("--present-only", action="store_true", help="under quick, leave out TinyImageNet unless it is on disk")
     add("--yes", action="store_true", help="do not ask before more than half an hour of training")
     parser.set_defaults(run=_prepare)
 
 
-def _prepare(options: Namespace) -> None:
+def configure_reproduce(parser: ArgumentParser) -> None:
+    configure(parser)
+    parser.set_defaults(run=_reproduce)
+
+
+def _import(options: Namespace) -> None:
+    from querybench.benchmark.reproduction.importing import import_authors_files
+
+    if options.downloads:
+        import_authors_files([path.expanduser() for path in options.downloads], print)
+
+
+def _reproduce(options: Namespace) -> int:
+    """The cells that are ready run before any training, and are all that runs if that is declined."""
+    from querybench.benchmark.plugin.collection import collect_cells
+    from querybench.benchmark.training.consent import DeclinedError
+
+    _, run = collect_cells(options.benchmark_options, studies=options.studies)
+    statuses = []
+    if run.minutes or run.dry_run:
+        _import(options)
+    else:
+        try:
+            _prepare(options, before_training=lambda: statuses.append(run_cells(options)))
+        except DeclinedError as error:
+            print(f"querybench: {error} Only the cells that were ready have run.")
+            return statuses[0]
+    return run_cells(options)
+
+
+def _prepare(options: Namespace, before_training: Callable[[], object] = lambda: None) -> None:
+    import time
+
     from tabulate import tabulate
 
     from querybench.benchmark.engine.devices import choose_device
+    from querybench.benchmark.parallel.timed import deadline_after, prepare_in_time
     from querybench.benchmark.plugin.collection import collect_cells
-    from querybench.benchmark.reproduction.importing import import_authors_files
+    from querybench.benchmark.reproduction.dry_run import hours_by_cell
+    from querybench.benchmark.reproduction.options import RunOptions, preset_asked
     from querybench.benchmark.reproduction.preparation import find_needs
-    from querybench.benchmark.reproduction.presets import choose_preset
     from querybench.benchmark.training.consent import ask_if_long
     from querybench.benchmark.training.costs import describe_duration
     from querybench.models.datasets import DATASETS
     from querybench.models.weights import AUTHORS_FILES
 
-    cells, run = collect_cells(options.benchmark_options, studies=options.studies)
+    started, (cells, run) = time.monotonic(), collect_cells(options.benchmark_options, studies=options.studies)
     device = choose_device(run.device)
-    for path in import_authors_files(options.download.expanduser()) if options.download else ():
-        print(f"imported {path}")
-    preset, why = choose_preset(run.preset, cells, device, run.images)
+    _import(options)
+    preset, why = preset_asked(cells, run, device)
+    print(f"Cells: {len(cells)}. Preset {preset.name} on {device}, because {why}.\n")
+    if run.minutes and not run.dry_run:
+        return prepare_in_time(
+            RunOptions.of(run, preset.name, device, Path.cwd()), cells, deadline_after(run.minutes, started), print
+        )
     absent = [name for name, dataset in DATASETS.items() if not dataset.at_hand()]
     left_out = [cell for cell in cells if cell.dataset in absent and options.present_only and preset.name == "quick"]
     needs = find_needs([cell for cell in cells if cell not in left_out], preset, run.images, device)
-    print(f"Cells: {len(cells)}. Preset {preset.name} on {device}, because {why}.\n")
     rows = [
         (need.name, need.grade, need.size / 1e6, need.action, describe_duration(need.seconds) if need.seconds else "")
         for need in needs
     ]
     print(tabulate(rows, ("Needs", "Grade", "MB as float32", "To do", "Time"), floatfmt=",.1f"), end="\n\n")
+    if run.dry_run:
+        return print(hours_by_cell(RunOptions.of(run, preset.name, device, Path.cwd()), cells))
     if preset.name == "paper":
-        print(f"The authors' own files are at {AUTHORS_FILES}. --from DIR imports a download of them.", flush=True)
-    for action in ("download", "train"):
-        pending = [need for need in needs if need.action == action]
+        print(f"The authors' own files are at {AUTHORS_FILES}. --from PATH imports a download of them.", flush=True)
+    for need in (need for need in needs if need.action == "download"):
+        need.meet()
+    if trainings := [need for need in needs if need.action == "train"]:
+        before_training()
         if not options.yes:
-            ask_if_long(sum(need.seconds for need in pending))
-        for need in pending:
-            need.meet()
-    print(f"The cells are ready{f', but for {len(left_out)} whose dataset is not on disk' if left_out else ''}.")
+            ask_if_long(sum(need.seconds for need in trainings))
+    for need in trainings:
+        need.meet()
+    return print(f"The cells are ready{f', but for {len(left_out)} whose dataset is not on disk' if left_out else ''}.")

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from pydantic import BaseModel
 
-from querybench.benchmark.records.format import Environment, Outcome
+from querybench.benchmark.records.format import Environment, Outcome, Record
 from querybench.benchmark.records.store import Draft
 from querybench.models.storage import staged
 
@@ -16,7 +16,8 @@ class Tally(BaseModel):
     outcomes: list[Outcome] = []
     environments: list[Environment] = []
     seconds: float = 0
-    unbooked_calls: int = 0  # of parts, which come without an account
+    unbooked_calls: int = 0  # of the outcomes that it began with
+    grown_from: str | None = None
     at_once: int | None = None  # of the batch that asked for the journal's answers
 
 
@@ -27,7 +28,8 @@ class Progress:
     in_flight: dict[str, Any] = field(default_factory=dict)  # from `Run.saved`
 
     @classmethod
-    def of(cls, draft: Draft) -> "Progress":
+    def of(cls, draft: Draft, smaller: Record | None = None) -> "Progress":
+        """With no save, it begins with the outcomes of the `smaller` run."""
         path = draft.folder / "progress"
         try:
             saved = torch.load(path, map_location="cpu", weights_only=True)
@@ -35,13 +37,14 @@ class Progress:
         except Exception:  # A damaged file can raise nearly anything.
             if path.exists():
                 draft.store.notify(f"{path} is damaged, so its images are attacked again.")
-        parts = draft.parts()
-        outcomes = [outcome for part in parts for outcome in part.outcomes]
+        parts = [*filter(None, [smaller]), *draft.parts()]
+        outcomes = list({outcome.image: outcome for part in parts for outcome in part.outcomes}.values())
         tally = Tally(
             outcomes=outcomes,
             environments=[environment for part in parts[:1] for environment in part.environments],
             seconds=sum(part.seconds for part in parts),
             unbooked_calls=sum(outcome.calls + outcome.verification_calls for outcome in outcomes),
+            grown_from=smaller.experiment.key if smaller else None,
         )
         return cls(path, tally)
 

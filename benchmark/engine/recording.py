@@ -4,10 +4,12 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 
 from querybench.benchmark.engine.audits import audit
 from querybench.benchmark.engine.batching import Batching
 from querybench.benchmark.engine.devices import describe_environment, is_out_of_memory
+from querybench.benchmark.engine.growing import largest_beginning
 from querybench.benchmark.engine.job import Job
 from querybench.benchmark.engine.plan import Plan
 from querybench.benchmark.engine.progress import Progress, Tally
@@ -29,12 +31,18 @@ OnProgress = Callable[[int], object]
 def complete(plan: Plan, draft: Draft, on_progress: OnProgress = lambda _: None) -> Record:
     """The stored record, which is made first if there is none."""
     if not (record := draft.finished()):
-        draft.store.write(record := make_record(plan, draft, on_progress))
+        draft.store.write(record := make_record(plan, draft, on_progress, smaller=largest_beginning(plan, draft.store)))
     draft.discard()
     return record
 
 
-def make_record(plan: Plan, draft: Draft, on_progress: OnProgress, on_success: OnSuccess | None = None) -> Record:
+def make_record(
+    plan: Plan,
+    draft: Draft,
+    on_progress: OnProgress,
+    on_success: OnSuccess | None = None,
+    smaller: Record | None = None,
+) -> Record:
     """Until the draft is discarded, doing this again costs no call."""
     job, account = plan.job, draft.folder / "calls"
     with (
@@ -42,7 +50,9 @@ def make_record(plan: Plan, draft: Draft, on_progress: OnProgress, on_success: O
         job.target.meter.booking(account),
         journalled(job.target, draft.folder / "answers", job.classes, job.device) as journal,
     ):
-        tally = _within_memory(replace(job, target=journal), journal, draft, on_progress, on_success)
+        tally = _within_memory(
+            replace(job, target=journal), journal, partial(Progress.of, draft, smaller), on_progress, on_success
+        )
     outcomes = {outcome.image: outcome for outcome in tally.outcomes}
     return Record(
         experiment=plan.experiment,
@@ -52,17 +62,18 @@ def make_record(plan: Plan, draft: Draft, on_progress: OnProgress, on_success: O
         screening_calls=plan.screening_calls,
         outcomes=[outcomes[image] for image in job.images.ids.tolist()],
         audit=audit(replace(job, target=job.target.as_given or job.target), tally.outcomes) if plan.audited else None,
+        grown_from=tally.grown_from,
         total_calls=plan.calls_before + tally.unbooked_calls + booked(account),
     )
 
 
 def _within_memory(
-    job: Job, journal: Journal, draft: Draft, on_progress: OnProgress, on_success: OnSuccess | None
+    job: Job, journal: Journal, load: Callable[[], Progress], on_progress: OnProgress, on_success: OnSuccess | None
 ) -> Tally:
     """If the device runs out of memory, the run goes on from its last save in batches of half the size."""
     batching = usual = job.batching
     while True:
-        progress = Progress.of(draft)
+        progress = load()
         if batching != usual:
             progress.tally.at_once = None
         try:

@@ -18,12 +18,14 @@ class Paper:
     title: str
     images: int
     budget: int | None  # None if it sets none
+    rate_margin: float  # in points, within which a success rate agrees; a larger sample can settle a narrower one
 
 
 SIMULATOR_PAPER = Paper(
     "Simulating Unknown Target Models for Query-Efficient Black-box Attacks (CVPR 2021)",
     PUBLISHED_IMAGES,
     PUBLISHED_BUDGET,
+    rate_margin=8,
 )
 
 

@@ -10,7 +10,9 @@ from querybench.benchmark.papers.cell import PUBLISHED_FOLDER, Cell, Paper, Publ
 from querybench.benchmark.papers.titles import TITLES
 from querybench.methods.vocabulary import Goal, transfer_epsilon
 
-DAST = Paper("Data-free Substitute Training for Adversarial Attacks (DaST, CVPR 2020)", images=10_000, budget=None)
+DAST = Paper(
+    "Data-free Substitute Training for Adversarial Attacks (DaST, CVPR 2020)", images=10_000, budget=None, rate_margin=4
+)
 # The paper compares at "similar distance", and gives no rule for stopping. This is DaST-L's distance in that table.
 BOUNDARY_RADIUS = 4.72
 QUERY_ATTACK_BUDGET = 20_000  # enough for all 150 rounds of the local search

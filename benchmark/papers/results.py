@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 from querybench.benchmark.analysis.estimates import Figures, summarise
 from querybench.benchmark.papers.cell import Cell
-from querybench.benchmark.papers.dast import DastCell
-from querybench.benchmark.papers.verdicts import Verdict, give_dast_verdict, give_verdict
+from querybench.benchmark.papers.verdicts import Verdict, give_verdict
 from querybench.benchmark.records.format import Outcome, Record
 
 
@@ -19,9 +18,7 @@ class Result:
     @classmethod
     def of(cls, cell: Cell, record: Record) -> "Result":
         figures = summarise(record.outcomes)
-        if isinstance(cell, DastCell):
-            return cls(cell, record, figures, give_dast_verdict(record.experiment, figures, cell))
-        return cls(cell, record, figures, give_verdict(record.experiment, figures, cell.published))
+        return cls(cell, record, figures, give_verdict(cell, record.experiment, figures))
 
     @property
     def rejected(self) -> list[Outcome]:

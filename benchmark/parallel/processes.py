@@ -9,8 +9,8 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from multiprocessing.connection import wait
 
 from filelock import Timeout
@@ -27,25 +27,34 @@ MAX_PROCESSES = 4
 
 
 @contextmanager
-def sharing_cells(options: RunOptions, cells: list[Cell], cores: int) -> Iterator[None]:
-    """Only under the quick preset, whose models are small enough for each process to hold its own."""
-    worthwhile = options.preset == QUICK.name and len(cells) * (options.images or QUICK_IMAGES) >= MIN_IMAGES
-    processes = min(cores // (options.threads or 1), MAX_PROCESSES, len(cells))
+def in_other_processes(count: int, work: Callable[..., None], *arguments: object) -> Iterator[None]:
+    """They end with the block, or with this process."""
     with ExitStack() as cleanup:
-        for _ in range(processes - 1 if worthwhile and options.device.type == "cpu" else 0):
-            helper = multiprocessing.get_context("spawn").Process(
-                target=_help, args=(options, cells[::-1]), daemon=True
-            )
-            helper.start()
-            cleanup.callback(helper.join)
-            cleanup.callback(helper.terminate)
+        for _ in range(count):
+            process = multiprocessing.get_context("spawn").Process(target=_serve, args=(work, *arguments), daemon=True)
+            process.start()
+            cleanup.callback(process.join)
+            cleanup.callback(process.terminate)
         yield
 
 
-def _help(options: RunOptions, cells: list[Cell]) -> None:
+def sharing_cells(options: RunOptions, cells: list[Cell], cores: int) -> AbstractContextManager[None]:
+    """Only under the quick preset, whose models are small enough for each process to hold its own."""
+    worthwhile = options.preset == QUICK.name and len(cells) * (options.images or QUICK_IMAGES) >= MIN_IMAGES
+    processes = min(cores // (options.threads or 1), MAX_PROCESSES, len(cells))
+    return in_other_processes(
+        processes - 1 if worthwhile and options.device.type == "cpu" else 0, _help, options, cells[::-1]
+    )
+
+
+def _serve(work: Callable[..., None], *arguments: object) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # On Ctrl-C the run ends its helpers.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # This lets a half-written file be removed.
     threading.Thread(target=_end_with_parent, daemon=True).start()
+    work(*arguments)
+
+
+def _help(options: RunOptions, cells: list[Cell]) -> None:
     with options.planner(lambda _: None) as planner:
         for cell in cells:
             with suppress(Timeout, *USER_ERRORS):

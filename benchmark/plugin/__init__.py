@@ -3,6 +3,7 @@
 It has no assertion, and the command line imports it before pytest starts: PYTEST_DONT_REWRITE
 """
 
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -19,12 +20,16 @@ from querybench.benchmark.plugin.workers import Reruns, Seats
 __all__ = ["pytest_addoption", "pytest_collection_modifyitems"]
 
 RUN_PLUGIN = "querybench-run"
+STARTED = pytest.StashKey[float]()
 
 # On import, because another conftest.py may load PyTorch before any hook runs.
 tune_process()
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    config.stash[STARTED] = time.monotonic()
+    if (config.option.minutes or config.option.dry_run) and getattr(config.option, "numprocesses", None):
+        raise pytest.UsageError("--minutes and --dry-run work without pytest-xdist. Leave out -n.")
     if not hasattr(config, "workerinput"):
         for plugin in (Closing(config), Seats(), Reruns()):
             config.pluginmanager.register(plugin)
@@ -38,7 +43,7 @@ def pytest_collection_finish(session: pytest.Session) -> None:
     if cells and not session.config.option.collectonly:
         from querybench.benchmark.plugin.run import CellRun
 
-        session.config.pluginmanager.register(CellRun(session.config, cells), RUN_PLUGIN)
+        session.config.pluginmanager.register(CellRun(session.config, cells, session.config.stash[STARTED]), RUN_PLUGIN)
 
 
 @pytest.fixture

@@ -36,19 +36,24 @@ class Display:
         other, arguments = "paper" if options.preset == "quick" else "quick", self._config.invocation_params.args
         self.notice(f"preset {options.preset} on {options.device}, because {why}.")
         self.notice(PRESET_NOTES[options.preset])
+        self._terminal.showfspath = False  # Each cell gets a line of its own.
+        if self._config.option.minutes:  # That has only one preset.
+            return
         if self._in_worker or "--noconftest" in arguments:  # These arguments are not the ones that the user typed.
             self.notice(f"For the {other} preset, pass --preset {other}.")
         else:
             self.notice(
                 f"For the {other} preset: {shlex.join(['pytest', *_without_preset(arguments), '--preset', other])}"
             )
-        self._terminal.showfspath = False  # Each cell gets a line of its own.
 
     def notice(self, text: str) -> None:
         if self._in_worker:
             self._unseen.append(text)
         else:
             self._terminal.write_line(f"querybench: {text}")
+
+    def show(self, text: str) -> None:
+        self._terminal.write_line(text)
 
     def take_notices(self) -> list[str]:
         """Those that nobody has seen, as a worker has no terminal."""

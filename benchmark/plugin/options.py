@@ -27,6 +27,13 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="N",
         help="The budget for each image. Default: 10000, or for quick 1000 (2000 if targeted).",
     )
+    add(
+        "--minutes",
+        type=positive_integer,
+        metavar="N",
+        help="Get the most cells that can be compared with the paper from so much time, short trainings included.",
+    )
+    add("--dry-run", action="store_true", help="Run nothing, and show the hours that each cell would take.")
     add("--seed", type=int, default=0, metavar="N", help="The seed of every random draw. Default: 0.")
     add("--device", help="cpu, cuda or cuda:N. Default: cuda if there is one.")
     add(

@@ -12,14 +12,15 @@ from querybench.benchmark.engine.recording import complete
 from querybench.benchmark.papers.cell import Cell
 from querybench.benchmark.papers.results import Result
 from querybench.benchmark.parallel.processes import sharing_cells
+from querybench.benchmark.parallel.timed import deadline_after, fullest_records, spend_time
 from querybench.benchmark.plugin.display import Display, prepare_command
 from querybench.benchmark.plugin.news import News
 from querybench.benchmark.plugin.workers import SEAT
 from querybench.benchmark.records.format import Record
 from querybench.benchmark.records.store import RecordStore
-from querybench.benchmark.reproduction.options import RunOptions, readings_asked
+from querybench.benchmark.reproduction.dry_run import hours_by_cell
+from querybench.benchmark.reproduction.options import RunOptions, preset_asked, readings_asked
 from querybench.benchmark.reproduction.planning import Planner
-from querybench.benchmark.reproduction.presets import choose_preset
 from querybench.models.errors import USER_ERRORS, UnavailableError, explain
 
 
@@ -34,15 +35,16 @@ def _as_usage_error() -> Iterator[None]:
 class CellRun:
     _planner: Planner
 
-    def __init__(self, config: pytest.Config, cells: list[Cell]) -> None:
-        self._config, self._arguments = config, config.option
+    def __init__(self, config: pytest.Config, cells: list[Cell], started: float) -> None:
+        self._config, self._arguments, self._started = config, config.option, started
+        self._timed: dict[Cell, Record] | None = None  # what --minutes has yielded
         self._started_at = datetime.now(UTC)
         self._worker = getattr(config, "workerinput", None)
         self._display = Display(config, len(cells))
         with _as_usage_error():
             self._readings = dict(zip(cells, readings_asked(cells, config.option), strict=True))
             device = choose_device(config.option.device)
-            preset, self._why_preset = choose_preset(config.option.preset, cells, device, config.option.images)
+            preset, self._why_preset = preset_asked(cells, config.option, device)
         device = device_of_worker(device, self._worker[SEAT]) if self._worker else device
         self._options = RunOptions.of(config.option, preset.name, device, config.invocation_params.dir)
         self._store = RecordStore(self._options.reports, lambda _: None)  # The end of the run names what is amiss.
@@ -50,11 +52,22 @@ class CellRun:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self) -> Generator[None, object, object]:
         self._display.header(self._options, self._why_preset)
-        cores = torch.get_num_threads()
+        cores, cells = torch.get_num_threads(), list(self._readings.values())
+        if self._arguments.dry_run:
+            with _as_usage_error():
+                self._display.show(hours_by_cell(self._options, cells))
+            pytest.exit("nothing was run", returncode=0)
+        if self._arguments.minutes:
+            with _as_usage_error():
+                deadline = deadline_after(self._arguments.minutes, self._started)
+                spend_time(self._options, cells, deadline, cores, self._display.notice)
+            self._timed = fullest_records(self._options, cells)
         with (
             self._options.planner(self._display.notice) as self._planner,
             # A worker loads only what the cells that it is given need.
-            nullcontext() if self._worker else sharing_cells(self._options, self._runnable(), cores),
+            nullcontext()
+            if self._worker or self._timed is not None
+            else sharing_cells(self._options, self._runnable(), cores),
         ):
             return (yield)
 
@@ -103,6 +116,11 @@ class CellRun:
         return Result.of(cell, record) if record else None
 
     def _record(self, cell: Cell, request: pytest.FixtureRequest) -> Record:
+        if self._timed is not None:
+            if cell not in self._timed:
+                raise UnavailableError("It did not fit into --minutes, or needs a long training.")
+            self._display.cell_line(cell, f"{len(self._timed[cell].outcomes):,} images")
+            return self._timed[cell]
         plan = self._planner.plan(cell)
         with self._store.open(plan.experiment.key, lambda: self._display.waiting(cell)) as draft:
             if record := draft.finished():

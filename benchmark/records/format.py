@@ -149,7 +149,7 @@ class Environment(BaseModel, frozen=True):
 
 
 class Record(BaseModel, frozen=True):
-    format: int = FORMAT_VERSION
+    format: int = Field(default=FORMAT_VERSION, le=FORMAT_VERSION)
     experiment: Experiment
     environments: list[Environment]  # several if the run was resumed elsewhere
     finished_at: AwareDatetime
@@ -158,6 +158,7 @@ class Record(BaseModel, frozen=True):
     outcomes: list[Outcome] = Field(min_length=1)
     audit: Audit | None = None
     total_calls: int | None = None  # all that the model saw, over all tries
+    grown_from: str | None = None  # the key of a record with fewer images, whose outcomes this one has too
     # The rest is from `querybench attack`.
     class_names: dict[int, str] = {}
     remarks: list[str] = []

@@ -1,7 +1,6 @@
 """The folder of records. A file that is no record of ours is named and passed over, and is never replaced."""
 
 import gzip
-import json
 import os
 import shutil
 import sys
@@ -15,7 +14,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
-from querybench.benchmark.records.format import FORMAT_VERSION, Record
+from querybench.benchmark.records.format import Record
 from querybench.models.errors import QuerybenchError
 from querybench.models.pictures import decode
 from querybench.models.storage import file_checksum, remove_folder, staged
@@ -28,19 +27,18 @@ def notify_on_stderr(text: str) -> None:
 
 
 def read_record(path: Path) -> Record:
-    later = QuerybenchError(f"{path} was written by a later querybench. Upgrade to read it.")
     try:
-        contents = json.loads(gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes())
-        if contents["format"] > FORMAT_VERSION:
-            raise later
-        record = Record.model_validate(contents)
+        record = Record.model_validate_json(
+            gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+        )
         for picture in filter(None, (outcome.picture for outcome in record.outcomes)):
             decode(picture)
-        return record
-    except (ValueError, KeyError, TypeError, EOFError, OSError, RecursionError, SyntaxError, zlib.error) as error:
-        if isinstance(error, ValidationError) and {each["type"] for each in error.errors()} == {"extra_forbidden"}:
-            raise later from error
+    except (ValueError, EOFError, OSError, SyntaxError, zlib.error) as error:
+        faults = {each["type"] for each in error.errors()} if isinstance(error, ValidationError) else set()
+        if "less_than_equal" in faults or faults == {"extra_forbidden"}:
+            raise QuerybenchError(f"{path} was written by a later querybench. Upgrade to read it.") from error
         raise QuerybenchError(f"{path} is damaged or is not a record.") from error
+    return record
 
 
 class RecordStore:

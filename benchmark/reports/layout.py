@@ -7,7 +7,7 @@ from itertools import groupby
 from querybench.benchmark.papers.cell import Cell
 from querybench.benchmark.papers.results import Result
 from querybench.benchmark.records.format import Grade, Record
-from querybench.benchmark.reports.figures import MAXIMUM, Metric, metrics_of
+from querybench.benchmark.reports.figures import MAXIMUM, Metric, metrics_of, with_interval
 from querybench.benchmark.reports.sections import Section
 
 STAND_IN_MARK = "†"
@@ -15,7 +15,7 @@ STAND_IN_MARK = "†"
 
 @dataclass(frozen=True)
 class Line:
-    kind: str  # ours, 95 %, paper or verdict
+    kind: str  # ours, 95 %, paper, their ratio or verdict
     values: list[str]
 
 
@@ -79,8 +79,10 @@ def _lines(
         Line("95 %", [metric.interval(result.figures) if result else "" for metric, result in columns]),
         Line("paper", published),
     ]
-    verdicts = [_verdict(metric, result) if result and metric is not MAXIMUM else "" for metric, result in columns]
-    return [*lines, Line("verdict", verdicts)] if any(verdicts) else lines
+    for kind, write in (("ours ÷ paper", _ratio), ("verdict", _verdict)):
+        values = [write(metric, result) if result and metric is not MAXIMUM else "" for metric, result in columns]
+        lines += [Line(kind, values)] if any(values) else []
+    return lines
 
 
 def stand_in_mark(record: Record) -> str:
@@ -91,15 +93,18 @@ def _marked(metric: Metric, result: Result) -> str:
     return metric.ours(result.figures) + (stand_in_mark(result.record) if metric.estimate(result.figures) else "")
 
 
+def _ratio(metric: Metric, result: Result) -> str:
+    comparison = result.verdict.comparisons.get(metric.name)
+    if not comparison or not comparison.ratio:
+        return ""
+    return with_interval(comparison.ratio, "{:.2f}".format, stand_in_mark(result.record))
+
+
 def _verdict(metric: Metric, result: Result) -> str:
     verdict = result.verdict
     if result.rejected:
         return "INVALID"
-    match verdict.word:
-        case "no verdict":
-            return ""
-        case "too few images":
-            return "too few"
-        case "differs" if metric.name not in verdict.reasons:
-            return ""
-    return f"({verdict.word})" if verdict.indicative else verdict.word
+    if verdict.word == "no verdict" or (verdict.comparisons and metric.name not in verdict.comparisons):
+        return ""
+    word = verdict.comparisons[metric.name].word if verdict.comparisons else verdict.word
+    return f"({word})" if verdict.indicative else word

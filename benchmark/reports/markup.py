@@ -21,6 +21,7 @@ LATEX_CHARACTERS = str.maketrans(
         "]": "{]}",
         "–": "--",
         "†": r"\textsuperscript{\dag}",
+        "÷": r"\ensuremath{\div}",
         "ε": r"\ensuremath{\varepsilon}",
         "ℓ": r"\ensuremath{\ell}",
         "₂": r"\ensuremath{_2}",
@@ -41,7 +42,7 @@ def escape_markdown(text: str) -> str:
 
 def escape_latex(text: str) -> str:
     # pdflatex stops at most other characters, so those are spelt as their code points.
-    spelt = re.sub(r"[^ -~–†εℓ₂∞]", lambda match: f"U+{ord(match[0]):04X}", " ".join(text.split()))
+    spelt = re.sub(r"[^ -~–†÷εℓ₂∞]", lambda match: f"U+{ord(match[0]):04X}", " ".join(text.split()))
     return spelt.translate(LATEX_CHARACTERS)
 
 

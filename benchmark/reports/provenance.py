@@ -2,7 +2,7 @@
 
 from querybench.benchmark.papers.dast import DAST
 from querybench.benchmark.papers.titles import TITLES
-from querybench.benchmark.papers.verdicts import DISTANCE_ALLOWANCE, RATE_ALLOWANCE
+from querybench.benchmark.papers.verdicts import COUNT_MARGIN, DISTANCE_MARGIN
 from querybench.benchmark.records.format import Ingredient
 from querybench.benchmark.reports.figures import NOTHING
 from querybench.benchmark.reports.sections import Section
@@ -47,10 +47,13 @@ def notes(section: Section) -> list[str]:
     ]
     if any(record.experiment.settings.get("free_check") is False for record in records):
         lines.append("NES pays 51 queries a step where its published medians imply that, and 50 elsewhere.")
-    if section.judged and section.cells[0].paper is DAST:
+    if any(result.verdict.comparisons for result in section.results.values()):
+        paper = section.cells[0].paper
+        other = f"{DISTANCE_MARGIN:g} for a distance" if paper is DAST else f"{COUNT_MARGIN:g} for a count"
         lines.append(
-            f"A verdict allows {RATE_ALLOWANCE:g} points of success and {DISTANCE_ALLOWANCE:g} of distance for details "
-            "that were not published, so a figure can agree although the paper's lies outside its interval."
+            f"A figure agrees if its whole 95 % interval lies within {paper.rate_margin:g} points of the published "
+            f"success rate, or within a factor of {other}. It differs if a test shows that, allowing for the number "
+            "of cells. Both allow for the paper's own sampling noise. A cell has the weakest word of its figures."
         )
     if not all(cell.has_published_settings for cell in section.results):
         lines.append(

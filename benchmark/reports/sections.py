@@ -22,7 +22,11 @@ class Section:
 
     @property
     def judged(self) -> list[Result]:
-        return [result for result in self.results.values() if result.verdict.word in ("agrees", "differs")]
+        return [
+            result
+            for result in self.results.values()
+            if result.verdict.word != "no verdict" and result.verdict.comparisons
+        ]
 
     @property
     def heading(self) -> str:
@@ -57,9 +61,10 @@ class Section:
 def sections_of(cells: list[Cell], records: list[Record]) -> list[Section]:
     """Sections with verdicts come first, and then those with more images and queries."""
     names = {reading.name for cell in cells for reading in cell.readings}
+    grown = {record.grown_from for record in records}
     by_protocol: dict[Protocol, list[Record]] = {}
     for record in records:
-        if record.experiment.cell in names:
+        if record.experiment.cell in names and record.experiment.key not in grown:
             by_protocol.setdefault(record.experiment.protocol, []).append(record)
     sections = [_section(protocol, cells, group) for protocol, group in by_protocol.items()]
     return sorted(sections, key=_fullest_first)

@@ -8,7 +8,7 @@ from querybench.benchmark.reports.annex import Annex
 from querybench.benchmark.reports.figures import comparison_headers, comparison_row
 from querybench.benchmark.reports.sections import Section
 
-WORDS = ("agrees", "differs", "too few images", "no verdict", "invalid")
+WORDS = ("agrees", "differs", "cannot tell", "no verdict", "invalid")
 
 
 def _first_results(sections: list[Section]) -> dict[tuple[str, ...], Result]:

@@ -1,47 +1,107 @@
-"""Imports a download of the authors' files, wherever in it they lie."""
+"""Imports a download of the authors' files. One that does not fit is reported, and the rest go on."""
 
+import re
 import shutil
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path, PurePosixPath
+from tempfile import TemporaryDirectory
 
+from querybench.benchmark.reproduction.unpacking import Found, Unpacker
 from querybench.models.datasets import DATASETS, samples
 from querybench.models.errors import QuerybenchError
-from querybench.models.registry import all_models
-from querybench.models.storage import file_checksum, staged
+from querybench.models.registry import Model, all_models
+from querybench.models.storage import file_checksum, staged, weights_folder
 from querybench.models.weights import AuthorsFile, read_torch_file
 
-FIX = "Download it again, or take it out of the folder."
+FIX = "Download it again."
+RADIUS = re.compile(r"(?<![\d.])(4[._]6|[12][._]0)(?![\d]|\.\d)")  # those that the authors published Simulators for
 
 
-def import_authors_files(download: Path) -> Iterator[Path]:
-    """Check each file, copy it to its place, and yield that."""
-    found = False
-    for source, destination in _checked_files(download):
-        found = True
-        if not destination.exists():
-            with staged(destination) as draft:
-                shutil.copyfile(source, draft)
-            yield destination
-        elif file_checksum(source) != file_checksum(destination):
-            raise QuerybenchError(f"{destination} exists and differs from {source}. Move away the one you do not want.")
-    if not found:
+@dataclass(frozen=True)
+class Slot:
+    """The place of one file."""
+
+    name: str
+    pattern: str  # for the end of its path in a download
+    place: Path  # whose name may be a pattern too
+    check: Callable[[Path], object]
+    weights: AuthorsFile | None = None
+
+
+def import_authors_files(downloads: Sequence[Path], say: Callable[[str], None]) -> None:
+    slots, heard = _slots(), []
+
+    def leave(text: str) -> None:
+        heard.append(text)
+        say(f"left {text}")
+
+    def is_wanted(name: PurePosixPath) -> bool:
+        return any(name.match(slot.pattern) for slot in slots)
+
+    weights_folder().mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=weights_folder(), prefix=".unpacking-") as scratch:
+        files = list(Unpacker(is_wanted, Path(scratch), leave).search(downloads))
+        for slot in slots:
+            fitting = [file for file in files if file.name.match(slot.pattern) and _fits(file, slot, leave)]
+            if fitting and (destination := _put(fitting, slot, leave)):
+                say(f"imported {destination}")
+    if not files and not heard:
         raise QuerybenchError(
-            f"{download} holds none of the authors' files. Unpack their download, and name the folder that holds "
+            f"{', '.join(map(str, downloads))} holds none of the authors' files. Name the folders or archives with "
             "real_image_model, meta_simulator, meta_grad_regression, adversarial_train or attacked_images."
         )
 
 
-def _checked_files(download: Path) -> Iterator[tuple[Path, Path]]:
-    for dataset in DATASETS.values():
-        destination = samples.authors_sample_path(dataset)
-        for source in download.rglob(destination.name):
-            samples.authors_sample(dataset, source)
-            yield source, destination
+def _slots() -> list[Slot]:
+    places = {dataset.name: samples.authors_sample_path(dataset) for dataset in DATASETS.values()}
+    slots = [
+        Slot(path.name, path.name, path, partial(samples.authors_sample, DATASETS[name]))
+        for name, path in places.items()
+    ]
     for model in all_models().values():
         if isinstance(weights := model.weights, AuthorsFile):
-            sources = sorted(download.rglob(weights.pattern))
-            if len(names := {path.name for path in (*sources, *weights.folder.glob(weights.pattern))}) > 1:
-                raise QuerybenchError(f"Several files fit {model.name}: {', '.join(sorted(names))}. Keep only one.")
-            for source in sources:
-                model.check_fit(model.untrained().network, read_torch_file(source, FIX, weights.rename))
-                yield source, (weights.folder / weights.pattern).with_name(source.name)
+            # The top folder may have been renamed. Simulators for several radii cannot share one.
+            pattern = weights.pattern.partition("/")[2]
+            slots.append(
+                Slot(model.name, pattern, weights.folder / weights.pattern, partial(_check, model, weights), weights)
+            )
+    return slots
+
+
+def _check(model: Model, weights: AuthorsFile, path: Path) -> None:
+    model.check_fit(model.untrained().network, read_torch_file(path, FIX, weights.rename))
+
+
+def _fits(file: Found, slot: Slot, leave: Callable[[str], None]) -> bool:
+    if slot.weights and (radius := slot.weights.radius):
+        # The nearest folder or archive that names a radius.
+        named = next((found for part in reversed(file.name.parent.parts) if (found := RADIUS.findall(part))), [])
+        if [float(each.replace("_", ".")) for each in named] != [radius]:
+            why = "another radius" if len(named) == 1 else "an unknown radius"
+            leave(f"{file.name}: it is for {why}. If it is for ε = {radius}, put it in a folder named eps{radius}.")
+            return False
+    try:
+        slot.check(file.path)
+    except QuerybenchError as error:
+        leave(f"{file.name}: {str(error).replace(str(file.path), 'it')}")
+        return False
+    return True
+
+
+def _put(files: list[Found], slot: Slot, leave: Callable[[str], None]) -> Path | None:
+    if len({file_checksum(file.path) for file in files}) > 1:
+        leave(f"{' and '.join(str(file.name) for file in files)}: each fits {slot.name}. Keep only one.")
+        return None
+    file, there = files[0], next(slot.place.parent.glob(slot.place.name), None)
+    if there and file_checksum(there) != file_checksum(file.path):
+        leave(f"{file.name}: {there} exists and differs from it. Move away the one that you do not want.")
+        return None
+    destination = there or slot.place.with_name(file.name.name)
+    if not there:
+        with staged(destination) as draft:
+            shutil.copyfile(file.path, draft)
+    if slot.weights and slot.weights.radius:
+        slot.weights.radius_note(destination).touch()
+    return None if there else destination

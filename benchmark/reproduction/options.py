@@ -11,7 +11,7 @@ import torch
 from querybench.benchmark.papers.cell import Cell
 from querybench.benchmark.reproduction.loading import Loader
 from querybench.benchmark.reproduction.planning import Planner
-from querybench.benchmark.reproduction.presets import PRESETS
+from querybench.benchmark.reproduction.presets import PRESETS, Preset, choose_preset
 from querybench.methods.vocabulary import Runtime
 from querybench.models.errors import QuerybenchError
 
@@ -46,26 +46,44 @@ class RunOptions:
         )
 
     @contextmanager
-    def planner(self, notify: Callable[[str], None], loading_on: torch.device | None = None) -> Iterator[Planner]:
-        """Threads change the rounding. With one, a cell's outcomes do not depend on how the cells are spread."""
-        preset, before = PRESETS[self.preset], torch.get_num_threads()
+    def using_threads(self) -> Iterator[None]:
+        """On a CPU a cell has one by default, and the other cores are for other cells."""
+        before = torch.get_num_threads()
         torch.set_num_threads(self.threads or (1 if self.device.type == "cpu" else before))
         try:
-            with closing(Loader(preset, loading_on or self.device, notify, self.precision, self.runtime)) as loader:
-                yield Planner(
-                    preset=preset,
-                    loader=loader,
-                    device=self.device,
-                    images=self.images,
-                    budget=self.budget,
-                    seed=self.seed,
-                    batch_size=self.batch_size,
-                )
+            yield
         finally:
             torch.set_num_threads(before)
+
+    @contextmanager
+    def planner(self, notify: Callable[[str], None], loading_on: torch.device | None = None) -> Iterator[Planner]:
+        preset = PRESETS[self.preset]
+        loader = Loader(preset, loading_on or self.device, notify, self.precision, self.runtime)
+        with self.using_threads(), closing(loader):
+            yield Planner(
+                preset=preset,
+                loader=loader,
+                device=self.device,
+                images=self.images,
+                budget=self.budget,
+                seed=self.seed,
+                batch_size=self.batch_size,
+            )
 
 
 def readings_asked(cells: list[Cell], arguments: Namespace) -> list[Cell]:
     if arguments.as_released and not all(cell.published for cell in cells):
         raise QuerybenchError("The claims have the released attack as simulator_frozen. Leave out --as-released.")
     return [cell.readings[-1] if arguments.as_released else cell for cell in cells]
+
+
+def preset_asked(cells: list[Cell], arguments: Namespace, device: torch.device) -> tuple[Preset, str]:
+    """The preset, and why."""
+    if not arguments.minutes:
+        return choose_preset(arguments.preset, cells, device, arguments.images)
+    if arguments.preset == "quick" or arguments.max_queries or arguments.precision != "float32":
+        raise QuerybenchError(
+            "--minutes is for cells that can be compared with the paper. "
+            "Leave out --preset quick, --max-queries and --precision."
+        )
+    return PRESETS["paper"], "--minutes is for cells that can be compared with the paper"

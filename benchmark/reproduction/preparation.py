@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 import torch
 
@@ -12,6 +12,7 @@ from querybench.benchmark.reproduction.presets import Candidate, Preset, best_ob
 from querybench.benchmark.training.costs import training_seconds, weight_bytes
 from querybench.models.datasets import DATASETS
 from querybench.models.parts import Parts, parts_of
+from querybench.models.registry import get_model
 from querybench.models.training.recipe import SubstituteRecipe
 from querybench.models.training.trained_weights import Trained
 from querybench.models.training.trainer import Training
@@ -24,6 +25,7 @@ class Need:
     size: int  # bytes on disk
     action: str = "ready"  # or download, or train
     seconds: float = 0
+    after: tuple[str, ...] = ()  # the needs that must be met first
     meet: Callable[[], object] = lambda: None
 
 
@@ -33,30 +35,28 @@ def find_needs(cells: list[Cell], preset: Preset, images: int | None, device: to
     for dataset in dict.fromkeys(cell.dataset for cell in cells):
         own = [cell for cell in cells if cell.dataset == dataset]
         networks = dict.fromkeys(name for cell in own for name in networks_of(cell).values())
-        found = (
-            [_dataset_need(dataset)] if any(preset.images_for(cell, images)[0].needs_dataset for cell in own) else []
-        )
+        found = [dataset_need(dataset)] if any(preset.images_for(cell, images)[0].needs_dataset for cell in own) else []
         for network in networks:
-            found += _model_needs(best_obtainable(preset.candidates(network, dataset)), device)
+            found += model_needs(best_obtainable(preset.candidates(network, dataset)), device)
         for need in found:
             needs.setdefault(need.name, need)
     return list(needs.values())
 
 
-def _dataset_need(name: str) -> Need:
+def dataset_need(name: str) -> Need:
     dataset = DATASETS[name]
     if dataset.on_disk():
         return Need(name=dataset.title, size=dataset.bytes)
     return Need(name=dataset.title, size=dataset.bytes, action="download", meet=partial(dataset.load, "test"))
 
 
-def _model_needs(candidate: Candidate, device: torch.device) -> Iterator[Need]:
+def model_needs(candidate: Candidate, device: torch.device) -> Iterator[Need]:
     model = candidate.model
     if isinstance(model.weights, Parts):
         for part in parts_of(model):
-            yield from _model_needs(Candidate(part, candidate.grade), device)
+            yield from model_needs(Candidate(part, candidate.grade), device)
         return
-    need = partial(Need, name=model.name, grade=candidate.grade, size=weight_bytes(model))
+    need = partial(Need, name=model.name, grade=candidate.grade, size=_weight_bytes(model.name))
     if model.weights.complete():
         yield need()
     elif not isinstance(model.weights, Trained):
@@ -65,8 +65,17 @@ def _model_needs(candidate: Candidate, device: torch.device) -> Iterator[Need]:
         training = Training.of(model)
         pool = choose_pool(training)
         if not isinstance(training.weights.recipe, SubstituteRecipe):
-            yield _dataset_need(training.dataset)
-        for member in pool:
-            yield from _model_needs(member, device)
+            yield dataset_need(training.dataset)
+        yield from (before := [each for member in pool for each in model_needs(member, device)])
         seconds = training_seconds(training, [member.model for member in pool], device)
-        yield need(action="train", seconds=seconds, meet=partial(train_on, training, pool, device))
+        yield need(
+            action="train",
+            seconds=seconds,
+            after=tuple(each.name for each in before),
+            meet=partial(train_on, training, pool, device),
+        )
+
+
+@cache
+def _weight_bytes(name: str) -> int:
+    return weight_bytes(get_model(name))

@@ -1,6 +1,6 @@
 """Which models, images and budget a cell runs on."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import get_args
 
@@ -93,6 +93,15 @@ def best_obtainable(candidates: list[Candidate]) -> Candidate:
     return next((candidate for candidate in candidates if candidate.obtainable), candidates[-1])
 
 
+def soonest_comparable(network: str, dataset: str, unreachable: Collection[str] = ()) -> Candidate:
+    """What is no stand-in and needs no training, or else what needs the least. Those `unreachable` did not download."""
+    candidates = [each for each in _paper_candidates(network, dataset) if each.model.name not in unreachable]
+    if ready := [each for each in candidates if each.obtainable and each.grade is not Grade.STAND_IN]:
+        return ready[0]
+    names = (f"brief_{network}_{dataset}.bundled", f"brief_{network}_{dataset}", f"{network}_{dataset}")
+    return Candidate(next(all_models()[name] for name in names if name in all_models()), Grade.SAME_ARCHITECTURE)
+
+
 def _quick_candidates(network: str, dataset: str) -> list[Candidate]:
     name = f"{QUICK_STAND_INS.get(network, f'quick_{network}')}_{dataset}"
     # The untrained Simulator needs no file, and nothing for TinyImageNet is bundled.
@@ -101,13 +110,20 @@ def _quick_candidates(network: str, dataset: str) -> list[Candidate]:
 
 def _paper_candidates(network: str, dataset: str) -> list[Candidate]:
     models, own = all_models(), get_model(f"{network}_{dataset}")
-    candidates = [Candidate(authors, Grade.ORIGINAL)] if (authors := models.get(f"{own.name}.authors")) else []
-    if any(candidate.obtainable for candidate in candidates):
+
+    def graded(name: str, best: Grade) -> list[Candidate]:
+        model = models.get(name)
+        return [Candidate(model, Grade.STAND_IN if model.weights.shortfall() else best)] if model else []
+
+    candidates = graded(f"{own.name}.authors", Grade.ORIGINAL)
+    if any(candidate.obtainable and candidate.grade is Grade.ORIGINAL for candidate in candidates):
         return candidates
     name, grade = PUBLIC_CHECKPOINTS.get(network, ("", Grade.STAND_IN))
-    if public := models.get(f"{name}_{dataset}"):
-        candidates.append(Candidate(public, grade))
-    candidates.append(Candidate(own, Grade.STAND_IN if own.weights.shortfall() else Grade.SAME_ARCHITECTURE))
+    candidates += graded(f"{name}_{dataset}", grade)
+    # The published recipe's weights go before a short one's.
+    for name in (own.name, f"brief_{own.name}.bundled", f"brief_{own.name}"):
+        found = graded(name, Grade.SAME_ARCHITECTURE)
+        candidates += [each for each in found if each.model is own or each.obtainable]
     return sorted(candidates, key=_preference)
 
 

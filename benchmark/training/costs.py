@@ -12,18 +12,23 @@ from querybench.models.datasets import DATASETS
 from querybench.models.defences.comdefend import Codec
 from querybench.models.registry import Model, get_model
 from querybench.models.training.recipe import SubstituteRecipe
+from querybench.models.training.trained_weights import BrieflyTrained
 from querybench.models.training.trainer import Training
 from querybench.models.weights import build_seeded
 
 TIMED_BATCH = {"cpu": 8, "cuda": 16}  # DenseNet-190 needs a third of a GiB for each image
+FULL_BATCH = {"cpu": 8, "cuda": 64}  # of all others, or with no gradient; fewer would time the launches
 TIMED_SECONDS = 0.2
 
 
 @cache
-def _seconds_per_image(name: str, device: torch.device, *, backward: bool) -> float:
+def seconds_per_image(name: str, device: torch.device, *, backward: bool) -> float:
     model = get_model(name)
     network, shape = model.untrained().to(device).train(backward), DATASETS[str(model.dataset)].shape
-    images = torch.linspace(0, 1, shape[-1], device=device).repeat(TIMED_BATCH[device.type], *shape[:2], 1)
+    full = not backward or isinstance(model.weights, BrieflyTrained)
+    images = torch.linspace(0, 1, shape[-1], device=device).repeat(
+        (FULL_BATCH if full else TIMED_BATCH)[device.type], *shape[:2], 1
+    )
     if isinstance(codec := network.network, Codec):  # Its own forward pass has no gradient.
         network.network = nn.Sequential(codec.encoder, codec.decoder)
 
@@ -57,10 +62,10 @@ def _seconds(compute: Callable[[], Tensor], device: torch.device, *, backward: b
 def training_seconds(training: Training, pool: list[Model], device: torch.device) -> float:
     """The recipe's passes through each network, at the speed measured here. All else is left out."""
     workload = training.weights.recipe.workload
-    per_step = workload.own * _seconds_per_image(training.model.name, device, backward=True)
+    per_step = workload.own * seconds_per_image(training.model.name, device, backward=True)
     for images, backward in ((workload.pool_forward, False), (workload.pool_backward, True)):
         if images:
-            per_step += images * sum(_seconds_per_image(m.name, device, backward=backward) for m in pool) / len(pool)
+            per_step += images * sum(seconds_per_image(m.name, device, backward=backward) for m in pool) / len(pool)
     if isinstance(recipe := training.weights.recipe, SubstituteRecipe):
         per_step += recipe.batch_size * _generator_seconds_per_image(recipe.generator, training.dataset, device)
     return training.steps * per_step

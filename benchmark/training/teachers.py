@@ -12,6 +12,7 @@ from querybench.methods.training.adversarial import teach_adversarially
 from querybench.methods.training.autoencoder import teach_autoencoder
 from querybench.methods.training.simulator import teach_simulator
 from querybench.models.registry import Model
+from querybench.models.training.brief import teach_briefly
 from querybench.models.training.codec import teach_codec
 from querybench.models.training.logistic import teach_logistic
 from querybench.models.training.loop import Lesson
@@ -19,6 +20,7 @@ from querybench.models.training.prototypes import teach_prototypes
 from querybench.models.training.recipe import (
     AdversarialRecipe,
     AutoencoderRecipe,
+    BriefRecipe,
     ClassifierRecipe,
     CodecRecipe,
     LogisticRecipe,
@@ -32,6 +34,7 @@ from querybench.models.training.trainer import Course, Training
 
 TEACHERS: dict[type[Recipe], Callable[[Any, Course], Lesson]] = {
     ClassifierRecipe: teach_classifier,
+    BriefRecipe: teach_briefly,
     AdversarialRecipe: teach_adversarially,
     PrototypeRecipe: teach_prototypes,
     CodecRecipe: teach_codec,

@@ -11,6 +11,7 @@ Where this departs from their code:
 
 import math
 from dataclasses import dataclass
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -44,22 +45,32 @@ class SignHunter(Attack[SignHunterState]):
 
     def step(self, batch: Batch, state: SignHunterState) -> Tensor:
         threat, pixels, opening = batch.threat, pixel_count(batch.clean), state.level < 0
-        channels, height, width = batch.clean.shape[1:]
-        positions = torch.arange(pixels, device=opening.device).view(height, width, channels).permute(2, 0, 1)
+        positions = _positions(*batch.clean.shape[1:], opening.device)
         end = state.first + ((pixels - 1) >> state.level.clamp(min=0)) + 1
-        block = (positions >= per_image(state.first)) & (positions < per_image(end.masked_fill(opening, 0)))
-        signs = torch.where(block, -state.signs, state.signs)
+        # As floats, because PyTorch handles masks of this size several times more slowly.
+        begun, ended = (
+            (positions - per_image(at.double() - 0.5)).sign_() for at in (state.first, end.where(~opening, state.first))
+        )
+        signs = (ended - begun).add_(1).float().mul_(state.signs)
         size = threat.epsilon / (1 if threat.norm == "linf" else math.sqrt(pixels))
         candidate = threat.project(state.anchor + size * signs, batch.clean)
 
         logits = batch.oracle.scores(candidate)
         gain, found = threat.log_odds(logits, batch.classes), batch.is_adversarial(logits.argmax(-1))
         kept = (opening | (gain >= state.gain) | found) & ~batch.oracle.exhausted
-        state.current, state.gain = candidate.where(per_image(kept), state.current), gain.where(kept, state.gain)
+        state.current, state.gain = state.current.lerp(candidate, per_image(kept.float())), gain.where(kept, state.gain)
 
         state.level, state.first = state.level + (end >= pixels), end.masked_fill(end >= pixels, 0)
         swept = state.level > math.ceil(math.log2(pixels))
         state.level = state.level.masked_fill(swept, -1)
-        state.anchor = state.current.where(per_image(swept), state.anchor)
-        state.signs = signs.where(per_image(kept), state.signs).masked_fill_(per_image(swept), 1)
+        state.signs = state.signs.lerp(signs, per_image(kept.float()))
+        if swept.any():
+            state.anchor = state.current.where(per_image(swept), state.anchor)
+            state.signs.masked_fill_(per_image(swept), 1)
         return found
+
+
+@cache
+def _positions(channels: int, height: int, width: int, device: torch.device) -> Tensor:
+    order = torch.arange(channels * height * width, device=device, dtype=torch.float64)
+    return order.view(height, width, channels).permute(2, 0, 1).contiguous()

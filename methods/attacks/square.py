@@ -62,14 +62,17 @@ class Square(Attack[SquareState]):
         schedule = _schedule(self.first_area, batch.threat.norm, *batch.clean.shape[2:], place.device)
         propose = _repaint if batch.threat.norm == "linf" else _move_mass
         proposal = propose(batch, state.current, schedule[batch.steps.clamp(max=len(schedule) - 1)], lots)
-        candidate = proposal.where(per_image(batch.steps > 0), state.current)
+        candidate = state.current.lerp(proposal, per_image((batch.steps > 0).float()))
 
         logits = batch.oracle.scores(candidate)
         threat, classes = batch.threat, batch.classes
         loss = cross_entropy(logits, classes) if threat.targeted else -threat.margin(logits, classes)
         found = batch.is_adversarial(logits.argmax(-1))
         better = ((loss < state.loss) | found) & ~batch.oracle.exhausted
-        state.current, state.loss = candidate.where(per_image(better), state.current), loss.where(better, state.loss)
+        state.current, state.loss = (
+            state.current.lerp(candidate, per_image(better.float())),
+            loss.where(better, state.loss),
+        )
         return found
 
 

@@ -36,7 +36,7 @@ class _Watcher(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
         self.pure = True
-        self.from_pixels = WeakTensorKeyDictionary()  # type: ignore[no-untyped-call]
+        self.from_pixels = WeakTensorKeyDictionary()
         self.code: set[CodeType] = set()
         self.changed: dict[int, object] = {}  # lists and tensors
 

@@ -32,6 +32,7 @@ class Cifar(Dataset):
     label_key: str
     shape: tuple[int, int, int] = (3, 32, 32)
     bundled: int = 20
+    mirrors: tuple[str, ...] = ("https://dataset.bj.bcebos.com/cifar",)  # PaddlePaddle's
 
     def _read(self, split: Split, choose: Callable[[Tensor], Tensor]) -> Images:
         batches = [self._read_batch(self.folder / name) for name in self.files[split]]

@@ -27,6 +27,7 @@ class Dataset(ABC):
     shape: tuple[int, int, int]
     sizes: dict[Split, int]
     archives: dict[str, str]  # checksums, by URL
+    mirrors: tuple[str, ...] = ()  # folders that hold the very same archives
     folder_name: str
     bundled: int  # how many of its images ship with querybench
 
@@ -76,7 +77,12 @@ class Dataset(ABC):
             by_hand = f"unpack it yourself as {self.folder} (QUERYBENCH_DATA names the parent folder)"
             paths = {url: data_folder() / url.rsplit("/", 1)[1] for url in self.archives}
             for url, path in paths.items():
-                download(url, path, self.archives[url], by_hand=by_hand)
+                download(
+                    [url, *(f"{mirror}/{path.name}" for mirror in self.mirrors)],
+                    path,
+                    self.archives[url],
+                    by_hand=by_hand,
+                )
             with staged(self.folder) as draft:
                 draft.mkdir()
                 for path in paths.values():

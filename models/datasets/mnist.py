@@ -58,6 +58,7 @@ MNIST = Mnist(
         f"{MIRROR}/t10k-images-idx3-ubyte.gz": "md5:9fb629c4189551a2d022fa330f9573f3",
         f"{MIRROR}/t10k-labels-idx1-ubyte.gz": "md5:ec29112dd5afa0611ce80d1b7f02629c",
     },
+    mirrors=("https://storage.googleapis.com/cvdf-datasets/mnist",),
     folder_name="MNIST",
     bundled=300,
 )

@@ -95,6 +95,23 @@ class ClassifierRecipe(ByEpochs, Recipe):
 
 
 @dataclass(frozen=True, kw_only=True)
+class BriefRecipe(ClassifierRecipe):
+    """Muon in mixed precision, which comes near a published accuracy in a tenth of its epochs.
+
+    It has no label smoothing or mixing of images. Those cap a network's confidence, on which the attacks' losses hang.
+    """
+
+    schedule: StepDecay | CosineDecay | OneCycle = OneCycle(0.05)
+    learning_rate: float = 0.004
+    weight_decay: float = 0.08
+    momentum: float = 0.9
+    nesterov: bool = True
+    batch_size: int = 64
+    max_shift: int = 3
+    stored_as_half: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
 class AdversarialRecipe(ClassifierRecipe):
     """Training on ℓ∞ PGD examples alone (Madry et al., 2018)."""
 

@@ -1,5 +1,6 @@
 """Training of classifiers."""
 
+import math
 from collections.abc import Callable
 from functools import lru_cache, partial
 from itertools import starmap
@@ -13,6 +14,8 @@ from querybench.models.errors import QuerybenchError
 from querybench.models.training.loop import Lesson
 from querybench.models.training.recipe import ClassifierRecipe
 from querybench.models.training.trainer import Course
+
+FEWEST_AT_ONCE = 4  # Batch norm needs some.
 
 
 def augment(pixels: Tensor, max_shift: int, mirrored: bool = True) -> Tensor:
@@ -56,10 +59,13 @@ def inherit(student: nn.Module, source: nn.Module) -> None:
 
 
 def teach_classifier(
-    recipe: ClassifierRecipe, course: Course, inputs_of: Callable[[Images], Tensor] | None = None
+    recipe: ClassifierRecipe,
+    course: Course,
+    inputs_of: Callable[[Images], Tensor] | None = None,
+    forward: Callable[[Tensor], Tensor] | None = None,
 ) -> Lesson:
-    """`inputs_of` replaces the usual augmentation of a batch."""
-    batch_at = shuffled_batches(course.images, recipe.batch_size)
+    """`inputs_of` replaces the usual augmentation of a batch, and `forward` the student's plain pass."""
+    batch_at, at_once = shuffled_batches(course.images, recipe.batch_size), recipe.batch_size
     for source in course.pool:
         inherit(course.student, source)
 
@@ -68,9 +74,24 @@ def teach_classifier(
         inputs = (
             inputs_of(batch) if inputs_of else to_unit_range(augment(batch.pixels, recipe.max_shift, recipe.mirrored))
         )
-        loss = functional.cross_entropy(course.student(inputs), batch.labels)
-        loss.backward()
-        return loss.item()
+        nonlocal at_once
+        while True:
+            try:
+                return accumulate(inputs, batch.labels)
+            except torch.OutOfMemoryError:
+                if at_once <= FEWEST_AT_ONCE:
+                    raise
+            course.student.zero_grad()
+            at_once = math.ceil(at_once / 2)
+
+    def accumulate(inputs: Tensor, labels: Tensor) -> float:
+        """A batch that does not fit the device goes in parts, each with batch norm statistics of its own."""
+        total = 0.0
+        for part, its_labels in zip(inputs.split(at_once), labels.split(at_once), strict=True):
+            loss = functional.cross_entropy((forward or course.student)(part), its_labels) * (len(part) / len(inputs))
+            loss.backward()
+            total += loss.item()
+        return total
 
     learning_rate_at = partial(recipe.learning_rate_at, steps=course.steps)
     optimiser = torch.optim.SGD(

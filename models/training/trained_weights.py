@@ -16,6 +16,7 @@ from querybench.models.training.recipe import Recipe
 from querybench.models.weights import Checkpoint, Weights
 
 HEADER_KEY = "querybench"
+NEAR_ENOUGH = 2.0  # points of accuracy
 
 
 class TrainingReport(BaseModel, frozen=True):
@@ -96,6 +97,19 @@ class Trained(Weights):
         if report.steps < report.recipe_steps:
             return f"trained for {report.steps:,} of {report.recipe_steps:,} steps"
         return f"trained on a pool with stand-ins ({', '.join(report.pool)})" if report.stand_in_pool else None
+
+
+@dataclass(frozen=True)
+class BrieflyTrained(Trained):
+    """By another recipe than the published one, so it is graded by the accuracy that it reaches."""
+
+    known_accuracy: float  # per cent, of the same network after a full training
+
+    def shortfall(self) -> str | None:
+        if (shortfall := super().shortfall()) or (path := self._longest()) is None:
+            return shortfall
+        reached = read_report(path, self._repair).clean_accuracy or 0
+        return None if reached >= self.known_accuracy - NEAR_ENOUGH else f"which reached only {reached:.1f} %"
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ def _simulator(dataset: Dataset, recipe: SimulatorRecipe, *, resnets: bool = Tru
         f"meta_simulator/2Q_DISTILLATION@{dataset.title}@TRAIN_I_TEST_II@model_resnet34@loss_mse"
         f"@dataloss_cw_{recipe.norm}_{goal}@*inner_lr_0.01{'' if resnets else '@without_resnet'}.pth.tar"
     )
-    register_with_authors(model, AuthorsFile(pattern, resnet34_key))
+    register_with_authors(model, AuthorsFile(pattern, resnet34_key, 4.6 if recipe.norm == "l2" else None))
 
 
 def _autoencoder(dataset: Dataset, recipe: AutoencoderRecipe, *, resnets: bool = True) -> None:

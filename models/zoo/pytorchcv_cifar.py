@@ -31,7 +31,7 @@ class ZippedFile(PublicFile):
         damaged = UnavailableError(f"The download of {self.url} is damaged and was discarded. Try again, or {by_hand}.")
         with staged(self.path) as draft:
             archive = draft.with_suffix(".zip")
-            download(self.url, archive, None, by_hand=by_hand)
+            download([self.url], archive, None, by_hand=by_hand)
             try:
                 with zipfile.ZipFile(archive) as contents:
                     draft.write_bytes(contents.read(self.path.name))

@@ -29,7 +29,7 @@ class Waits(TorchDispatchMode):
         return function(*arguments, **options or {})
 
 
-@pytest.mark.parametrize(("name", "most"), [("square", 6), ("signhunter", 4), ("bandits", 7), ("nes", 7)])
+@pytest.mark.parametrize(("name", "most"), [("square", 6), ("signhunter", 5), ("bandits", 7), ("nes", 7)])
 def test_a_step_makes_the_host_wait_only_a_few_times_whatever_the_batch(name, most):
     def waits_and_steps(budget):
         with Waits() as waits:

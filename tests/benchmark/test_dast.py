@@ -285,10 +285,10 @@ def test_targeted_cells_draw_classes_as_the_authors_do():
 @pytest.mark.parametrize(
     ("name", "images", "rate", "change", "verdict"),
     [
-        ("dast1-mnist-medium-untargeted-pretrained-large-fgsm", 10_000, 57, 5.31, "agrees"),
-        ("dast1-mnist-medium-untargeted-pretrained-large-fgsm", 10_000, 56, 5.29, "differs: success rate, distance"),
-        ("dast1-mnist-medium-untargeted-pretrained-large-fgsm", 100, 50, 5.4, "agrees"),
-        ("dast1-mnist-medium-untargeted-pretrained-large-fgsm", 50, 2, 5.4, "too few images"),
+        ("dast1-mnist-medium-untargeted-pretrained-large-fgsm", 10_000, 58, 5.31, "agrees"),
+        ("dast1-mnist-medium-untargeted-pretrained-large-fgsm", 10_000, 55, 5.1, "differs: success rate, distance"),
+        ("dast1-mnist-medium-untargeted-pretrained-large-fgsm", 100, 50, 5.4, "cannot tell: success rate"),
+        ("dast1-mnist-medium-untargeted-pretrained-large-fgsm", 50, 2, 5.4, "cannot tell: too few images"),
         ("dast6-mnist-azure-untargeted-gls", 10_000, 40, 4.27, "no verdict: settings unpublished"),
     ],
 )

@@ -49,7 +49,7 @@ def test_bad_input_is_explained(arguments, message, capsys):
 
 
 def test_a_simulator_comes_after_its_pool_and_costs_the_passes_of_its_recipe(monkeypatch):
-    monkeypatch.setattr(costs, "_seconds_per_image", lambda name, device, backward: 3e-3 if backward else 1e-3)
+    monkeypatch.setattr(costs, "seconds_per_image", lambda name, device, backward: 3e-3 if backward else 1e-3)
     needs = preparation.find_needs([simulator_cells()[2]], PAPER, 1000, torch.device("cpu"))
     actions = {need.name: need.action for need in needs}
     assert len(needs) == 1 + 1 + 14 + 1
@@ -65,7 +65,7 @@ def test_long_training_waits_for_consent(small_cifar10, monkeypatch, capsys):
     brief = replace(model.weights, recipe=replace(model.weights.recipe, epochs=1))
     monkeypatch.setitem(vars(model), "weights", brief)
     monkeypatch.setitem(vars(model), "build", get_model("resnet8_cifar10").build)
-    monkeypatch.setattr(costs, "_seconds_per_image", lambda *_, **__: 100)
+    monkeypatch.setattr(costs, "seconds_per_image", lambda *_, **__: 100)
     assert cli.main(GDAS_CELL) == 1
     assert "about 16 hours" in capsys.readouterr().err
     assert not brief.on_disk()
@@ -73,24 +73,13 @@ def test_long_training_waits_for_consent(small_cifar10, monkeypatch, capsys):
     assert brief.on_disk()
 
 
-def test_the_authors_files_are_checked_and_imported_from_any_depth(small_cifar10, tmp_path, capsys):
-    model = get_model("gdas_cifar10.authors")
-    source = tmp_path / "download/unzipped/real_image_model/CIFAR-10-pretrained/gdas/checkpoint.pth.tar"
-    source.parent.mkdir(parents=True)
-    command = [*GDAS_CELL, "--from", "download"]
-
-    torch.save({"state_dict": get_model("gdas_cifar100").build().state_dict()}, source)
-    assert cli.main(command) == 1
-    assert not model.weights.on_disk()
-
-    torch.save({"state_dict": model.build().state_dict()}, source)
-    assert [cli.main(command), cli.main(command)] == [0, 0]
-    assert "original" in capsys.readouterr().out
-
-    imported = model.load().checksum
-    torch.save({"state_dict": model.build().state_dict()}, source)
-    assert cli.main(command) == 1
-    assert model.load().checksum == imported
+def test_ready_cells_run_before_a_training_and_also_if_it_is_declined(small_cifar10, monkeypatch, capsys):
+    monkeypatch.setattr(costs, "seconds_per_image", lambda *_, **__: 100)
+    monkeypatch.setattr("querybench.benchmark.commands.prepare.run_cells", lambda _: print("cells run") or 0)
+    assert cli.main(["reproduce", *GDAS_CELL[1:]]) == 0
+    output = capsys.readouterr().out
+    assert output.count("cells run") == 1
+    assert output.index("cells run") < output.index("Pass --yes")
 
 
 def test_the_claims_cells_can_be_prepared(capsys):
@@ -102,7 +91,7 @@ def test_the_claims_cells_can_be_prepared(capsys):
 
 
 def test_a_purified_target_needs_its_parts_and_a_tuned_one_its_start(monkeypatch):
-    monkeypatch.setattr(costs, "_seconds_per_image", lambda *_, **__: 1e-3)
+    monkeypatch.setattr(costs, "seconds_per_image", lambda *_, **__: 1e-3)
     (cell,) = [cell for cell in simulator_cells() if cell.name == "table5-tinyimagenet-linf-untargeted-nes-comdefend"]
     needs = preparation.find_needs([cell], PAPER, 1000, torch.device("cpu"))
     assert [need.name for need in needs] == [

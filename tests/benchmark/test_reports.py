@@ -42,12 +42,13 @@ def test_the_published_figures_are_complete():
 def test_each_figure_stands_in_its_column_above_the_published_one():
     page = pages([make_record(CELL, outcomes_of([20, 80, 400] * 100))])["table3.md"]
     header, *_ = rows(page, "Attack")
-    ours, interval, paper, verdict, *_ = (dict(zip(header, row, strict=True)) for row in rows(page, "Bandits")[:4])
+    ours, interval, paper, ratio, verdict = (dict(zip(header, row, strict=True)) for row in rows(page, "Bandits")[:5])
     columns = [f"{metric}<br>WRN-28" for metric in ("Success %", "Avg. queries", "Median queries")]
     assert [ours[column] for column in columns] == ["**100**", "**167**", "**80**"]
     assert [interval[column] for column in columns] == ["98.8–100", "149–187", "80–80"]
     assert [paper[column] for column in columns] == ["100", "107", "80"]
-    assert [verdict[column] for column in columns] == ["", "differs", ""]
+    assert [verdict[column] for column in columns] == ["agrees", "differs", "agrees"]
+    assert ratio[columns[1]].startswith("1.56 (1.")
     assert ours["Success %<br>GDAS"] == "not run"
 
 

@@ -1,6 +1,7 @@
 """Cells under pytest-xdist and submitit."""
 
 import os
+import re
 import signal
 import time
 from pathlib import Path
@@ -16,6 +17,7 @@ from querybench.benchmark.parallel.cluster import submitting
 from querybench.benchmark.parallel.cluster.tasks import Task
 from querybench.benchmark.plugin.workers import SEAT, Seats
 from querybench.benchmark.records.store import RecordStore
+from tests.doubles import authors_path
 
 CELLS = ["-k", "table3 and cifar10 and l2 and wrn28 and (bandits or simulator)", "--images=5", "--max-queries=80"]
 CELLS += ["--device=cpu"]
@@ -57,7 +59,7 @@ def test_one_process_two_workers_and_submitted_jobs_give_the_same_outcomes(pytes
     assert Path("jobs/table3.md").exists()
 
     capsys.readouterr()
-    monkeypatch.setattr(submitting, "run_locally", lambda stages, *_: print(len(stages[1]), "sent") or [])
+    monkeypatch.setattr(submitting, "run_locally", lambda groups, *_: print(len(groups[0].tasks), "sent") or [])
     assert cli.main(submit) == cli.main([*submit, "--seed=1"]) == 0
     assert [line for line in capsys.readouterr().out.splitlines() if line.endswith("sent")] == ["2 sent"]
 
@@ -90,21 +92,42 @@ def test_workers_take_the_gpus_in_turn_unless_one_is_named(monkeypatch):
     assert current == chosen
 
 
-def test_slurm_gets_preparation_then_an_array_then_the_rendering(pytester, monkeypatch):
-    sbatch = pytester.mkdir("bin") / "sbatch"
-    sbatch.write_text('#!/bin/sh\ncat "$1" >> scripts\necho "Submitted batch job $(grep -c bin/bash scripts)"')
-    sbatch.chmod(0o755)
-    (sbatch.with_name("srun")).symlink_to(sbatch)
-    monkeypatch.setenv("PATH", f"{sbatch.parent}{os.pathsep}{os.environ['PATH']}")
-    assert cli.main(["submit", *CELLS[:2], "--images=30", "--sbatch", "partition=big", "--minutes=30"]) == 0
-    preparation, cells, rendering = Path("scripts").read_text().split("#!/bin/bash")[1:]
-    for script in (preparation, cells, rendering):
-        assert all(f"#SBATCH --{option}\n" in script for option in ("partition=big", "time=30", "requeue"))
-    assert ["--gres=gpu:1" in script for script in (preparation, cells, rendering)] == [True] * 3
-    assert "dependency" not in preparation
-    assert "--array=0-1" in cells
-    assert "--dependency=afterany:1\n" in cells
-    assert "--dependency=afterany:2\n" in rendering
+def test_on_slurm_a_cell_waits_only_for_what_it_needs_and_nothing_is_queued_twice(pytester, small_cifar10, monkeypatch):
+    programs = {
+        "sbatch": 'cat "$1" >> scripts\necho "Submitted batch job $(grep -c bin/bash scripts)"',
+        "srun": "",
+        "squeue": "cat alive",
+    }
+    for name, text in programs.items():
+        (path := pytester.path / name).write_text(f"#!/bin/sh\n{text}")
+        path.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{pytester.path}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setattr("querybench.benchmark.training.costs.seconds_per_image", lambda *_, **__: 1)
+    authors_path("wrn28_cifar10.authors").touch()
+
+    def submit(*options):
+        selection = "table3 and cifar10 and l2 and (wrn28 or gdas) and (nes or rgf)"
+        Path("scripts").touch()
+        before = Path("scripts").read_text().count("#!/bin/bash")
+        assert (
+            cli.main(["submit", "-k", selection, "--preset=paper", "--sbatch=partition=big", "--minutes=30", *options])
+            == 0
+        )
+        return Path("scripts").read_text().split("#!/bin/bash")[1 + before :]
+
+    def waits(scripts):
+        return [re.findall(r"--dependency=afterany:(.*)", script) for script in scripts]
+
+    ready, rendering = submit()
+    assert waits([ready, rendering]) == [[], ["1"]]
+    assert "--array=0-1" in ready
+    assert all(f"#SBATCH --{option}\n" in ready for option in ("partition=big", "time=30", "requeue", "gres=gpu:1"))
+    Path("alive").write_text("1_0 1_1 2")
+    assert waits(submit("--yes")) == [[], ["3"], ["1:4"]], "the training, its cells, and the rendering"
+    Path("alive").write_text("1_0 1_1 2 3 4_0 4_1 5")
+    assert submit("--yes") == []
+    Path("alive").write_text("1_0 3 4_0 4_1 5")
+    assert len(submit("--yes")) == 2, "the cell whose job is gone, and the rendering"
 
 
 @pytest.mark.slow

@@ -1,24 +1,21 @@
 """Intervals and verdicts, checked by seeded simulation."""
 
+import math
+from collections import Counter
+from dataclasses import replace
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
+from scipy import special
 
 from querybench.benchmark.analysis import estimates
 from querybench.benchmark.papers.cell import Published
+from querybench.benchmark.papers.results import Result
 from querybench.benchmark.papers.simulator import simulator_cells
-from querybench.benchmark.papers.verdicts import differences, give_verdict
+from querybench.benchmark.papers.verdicts import compare
 from querybench.benchmark.records.format import Grade
 from tests.doubles import make_record, outcomes_of
-
-
-def draw(random, images, *, step=2, scale=300.0, success=0.9):
-    """Long-tailed counts that move in steps, as those of the attacks do."""
-    queries = step * np.ceil(random.lognormal(np.log(scale), 0.9, random.binomial(images, success)) / step)
-    return estimates.summarise(outcomes_of(queries, images - len(queries)))
-
-
-def publish(figures):
-    return Published(figures.success_rate.value, round(figures.mean_queries.value), round(figures.median_queries.value))
 
 
 def test_means_and_medians_cover_the_successes_only():
@@ -46,34 +43,60 @@ def test_intervals_cover_the_truth(images, mean_coverage):
     assert 0.94 <= coverage(estimates.median, 1) <= 0.98
 
 
-@pytest.mark.parametrize(("images", "step", "scale"), [(100, 2, 300), (1000, 2, 300), (1000, 50, 100)])
-def test_two_runs_of_one_attack_rarely_differ(images, step, scale):
-    random = np.random.default_rng(0)
-    pairs = [[draw(random, count, step=step, scale=scale) for count in (images, 1000)] for _ in range(100)]
-    assert sum(bool(differences(ours, publish(theirs))) for ours, theirs in pairs) <= 1
+def simulated(cell, images, random, factor=1.0):
+    """Log-normal counts with about the published mean and median, inside the budget and in the attack's steps."""
+    published, step = cell.published, 50 if cell.attack in ("nes", "rgf") else 2
+    sigma = math.sqrt(2 * math.log(max(1.05, published.mean_queries / published.median_queries)))
+    inside = special.ndtr(math.log(10_000 / published.median_queries) / sigma)
+    normal = special.ndtri(random.uniform(0, inside, max(1, random.binomial(images, published.success_rate / 100))))
+    queries = np.round(factor * step * np.ceil(published.median_queries * np.exp(sigma * normal) / step)).tolist()
+    return SimpleNamespace(images=images, queries=queries, success_rate=estimates.success_rate(len(queries), images))
 
 
-@pytest.mark.parametrize(
-    ("change", "found"),
-    [({"scale": 420}, ("mean", "median")), ({"scale": 210}, ("mean", "median")), ({"success": 0.8}, ("success rate",))],
-)
-def test_a_real_difference_is_found(change, found):
-    random = np.random.default_rng(0)
-    assert differences(draw(random, 1000, **change), publish(draw(random, 1000))) == found
+def words_of_a_whole_run(images, factor, seed):
+    random, words = np.random.default_rng(seed), Counter()
+    for cell in simulator_cells():
+        theirs = simulated(cell, 1000, random)
+        published = Published(
+            theirs.success_rate.value, round(np.mean(theirs.queries)), round(np.median(theirs.queries))
+        )
+        found = {
+            each.word
+            for each in compare(
+                replace(cell, published=published), simulated(cell, images, random, factor), 1000
+            ).values()
+        }
+        words[next(word for word in ("differs", "cannot tell", "agrees") if word in found)] += 1
+    return words
 
 
-def test_a_step_of_51_agrees_with_a_step_of_50_but_one_step_more_does_not():
-    figures = estimates.summarise(outcomes_of([102] * 1000))
-    assert differences(figures, Published(100, 100, 100)) == ()
-    assert differences(figures, Published(100, 150, 150)) == ("mean", "median")
+@pytest.mark.parametrize("images", [100, 1000, 5000])
+@pytest.mark.parametrize(("factor", "most"), [(0.5, 0.002), (0.7, 0.05), (1.3, 0.05), (1.5, 0.004)])
+def test_counts_that_are_off_seldom_agree_at_any_sample_size(images, factor, most):
+    assert words_of_a_whole_run(images, factor, seed=0)["agrees"] <= most * 281
+
+
+def test_an_exact_reproduction_agrees_in_most_cells_and_twice_the_counts_differ_in_most():
+    assert words_of_a_whole_run(1000, 1, seed=0)["agrees"] > 281 / 2 < words_of_a_whole_run(1000, 2, seed=0)["differs"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("images", [100, 1000])
+def test_under_one_exact_whole_run_in_twenty_has_a_cell_that_differs(images):
+    assert sum(bool(words_of_a_whole_run(images, 1, seed)["differs"]) for seed in range(60)) < 3
+
+
+CELL = replace(simulator_cells()[2], published=Published(100, 100, 100))
 
 
 @pytest.mark.parametrize(
     ("queries", "changes", "expected"),
     [
-        ([100] * 1000, {}, "agrees"),
-        ([200] * 1000, {}, "differs: mean, median"),
-        ([100] * 99, {}, "too few images"),
+        ([102] * 1000, {}, "agrees"),
+        ([150] * 1000, {}, "differs: mean, median"),
+        ([10, 100, 190] * 34, {}, "agrees"),
+        ([1, 1, 100, 100, 298] * 20, {}, "cannot tell: median"),
+        ([100] * 99, {}, "cannot tell: too few images"),
         ([100] * 1000, {"grade": Grade.SAME_ARCHITECTURE}, "agrees (indicative)"),
         ([100] * 1000, {"grade": Grade.STAND_IN}, "no verdict: stand-in"),
         ([100] * 1000, {"budget": 9_999}, "no verdict: cut budget"),
@@ -81,7 +104,12 @@ def test_a_step_of_51_agrees_with_a_step_of_50_but_one_step_more_does_not():
     ],
 )
 def test_only_a_comparable_run_gets_a_verdict(queries, changes, expected):
-    record = make_record(simulator_cells()[0], outcomes_of(queries), **changes)
-    assert (
-        str(give_verdict(record.experiment, estimates.summarise(record.outcomes), Published(100, 100, 100))) == expected
-    )
+    assert str(Result.of(CELL, make_record(CELL, outcomes_of(queries), **changes)).verdict) == expected
+
+
+def test_a_stand_in_simulator_on_a_comparable_target_gets_its_ratios_and_no_verdict():
+    record = make_record(CELL, outcomes_of([150] * 100))
+    used = record.experiment.ingredients
+    used["simulator"] = used["target"].model_copy(update={"grade": Grade.STAND_IN})
+    verdict = Result.of(CELL, record).verdict
+    assert (str(verdict), verdict.comparisons["mean"].ratio.value) == ("no verdict: stand-in Simulator", 1.5)

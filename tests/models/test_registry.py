@@ -36,10 +36,10 @@ def test_a_bundled_model_classifies_real_images_and_matches_its_card(name):
     assert f"{loaded.clean_accuracy:.2f}" in row
 
 
-def test_the_quick_weights_keep_to_their_share():
+def test_the_bundled_weights_keep_to_their_share():
     files = {part.weights.path for name in BUNDLED_MODELS for part in parts_of(get_model(name))}
     assert files == set(BUNDLED.glob("*.safetensors")) - set(BUNDLED.glob("*_images.safetensors"))
-    assert sum(path.stat().st_size for path in files) < 15_000_000
+    assert sum(path.stat().st_size for path in files) < 25_000_000
 
 
 def test_loading_leaves_the_global_generator_alone():

@@ -6,14 +6,18 @@ import torch
 from filelock import FileLock
 from safetensors.torch import load_file
 
+from querybench.benchmark.reproduction.presets import PAPER, best_obtainable
 from querybench.models.architectures.wrn import WideResNet
+from querybench.models.datasets import DATASETS
+from querybench.models.datasets.samples import bundled_sample
 from querybench.models.errors import QuerybenchError, UnavailableError
 from querybench.models.registry import get_model
 from querybench.models.training import loop, supervised
-from querybench.models.training.recipe import ClassifierRecipe, OneCycle, StepDecay
+from querybench.models.training.recipe import BriefRecipe, ClassifierRecipe, OneCycle, StepDecay
 from querybench.models.training.supervised import augment, teach_classifier
-from querybench.models.training.trained_weights import Trained
-from querybench.models.training.trainer import Training
+from querybench.models.training.trained_weights import Trained, TrainingReport, save_trained
+from querybench.models.training.trainer import Course, Training
+from querybench.models.weights import build_seeded
 
 CPU = torch.device("cpu")
 RECIPE = ClassifierRecipe(epochs=4, schedule=OneCycle(), weight_decay=0, batch_size=32, max_shift=1)
@@ -134,3 +138,27 @@ def test_augmentation_shifts_and_mirrors_each_image_on_its_own():
 def test_schedules():
     assert [StepDecay((81, 122), 0.1)(epoch, 164) for epoch in (80.9, 81, 122)] == pytest.approx([1, 0.1, 0.01])
     assert [OneCycle()(epoch, 10) for epoch in (0, 2, 6, 10)] == pytest.approx([0, 1, 0.5, 0])
+
+
+def test_a_batch_that_does_not_fit_is_accumulated_to_the_same_gradient():
+    class Cramped(torch.nn.Linear):
+        def forward(self, pixels):
+            if len(pixels) > self.room:
+                raise torch.OutOfMemoryError
+            return super().forward(pixels.flatten(1))
+
+    def gradient(room):
+        (student := build_seeded(lambda: Cramped(3072, 10))).room = room
+        images = bundled_sample(DATASETS["cifar10"])
+        recipe = BriefRecipe(epochs=1, batch_size=20, max_shift=0, mirrored=False)
+        teach_classifier(recipe, Course(student=student, images=images, classes=10, pool=[], steps=1)).backward_at(0)
+        return student.weight.grad
+
+    torch.testing.assert_close(gradient(7), gradient(20))
+
+
+@pytest.mark.parametrize(("accuracy", "grade"), [(95.1, "same architecture"), (95.0, "stand-in")])
+def test_a_short_training_is_graded_by_the_accuracy_that_it_reaches(accuracy, grade):
+    report = TrainingReport(steps=9, recipe_steps=9, recipe="", training_set="", clean_accuracy=accuracy)
+    save_trained(get_model("brief_gdas_cifar10").weights.path_for(9), {}, report)
+    assert best_obtainable(PAPER.candidates("gdas", "cifar10")).grade == grade

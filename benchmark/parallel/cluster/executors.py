@@ -1,9 +1,9 @@
-"""Runs stages of jobs one after another, on Slurm or on this machine."""
+"""Runs groups of jobs in their order, on Slurm or on this machine."""
 
 import os
 import shlex
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import cycle
@@ -12,6 +12,7 @@ from typing import Any
 import submitit
 import torch
 
+from querybench.benchmark.parallel.cluster.queue import queued_jobs
 from querybench.benchmark.parallel.cluster.tasks import Task
 from querybench.benchmark.reproduction.options import RunOptions
 from querybench.models.errors import QuerybenchError
@@ -29,40 +30,54 @@ class Cluster:
     sbatch: dict[str, str]
 
 
-Stages = tuple[Sequence[Task], ...]  # preparation, cells and rendering
+@dataclass(frozen=True)
+class Group:
+    """Tasks that may run side by side, once those with the titles in `after` have ended."""
+
+    tasks: Sequence[Task]
+    after: Collection[str] = ()
+
+
 Sent = list[tuple[Task, "submitit.Job[Any]"]]
 
 
-def send_to_slurm(stages: Stages, options: RunOptions, cluster: Cluster) -> Sent:
+def send_to_slurm(groups: Sequence[Group], options: RunOptions, cluster: Cluster) -> Sent:
+    """A task that an earlier command has queued is not sent again, and is waited for all the same."""
     kind = options.device.type
     # Some sites refuse a job without a GPU on their GPU partitions, so the brief rendering gets one too.
     resources: dict[str, object] = {"cpus-per-task": options.threads or (1 if kind == "cpu" else 4), "requeue": True}
     resources |= {} if any(name.startswith("mem") for name in cluster.sbatch) else {"mem": MEMORY[kind]}
     resources |= {} if kind == "cpu" or any(name.startswith("gpus") for name in cluster.sbatch) else {"gres": "gpu:1"}
-    resources |= cluster.sbatch
     sent: Sent = []
-    with ExitStack() as undo:
-        for tasks in filter(None, stages):
+    with queued_jobs(options) as queued, ExitStack() as undo:
+        for group in groups:
+            new_before = any(task.title in group.after for task, _ in sent)
+            if not (
+                tasks := [each for each in group.tasks if each.title not in queued or (each.repeatable and new_before)]
+            ):
+                continue
+            # Even if one fails: the cells that lack nothing can still run, and what they give can be rendered.
+            numbers = sorted({queued[title].partition("_")[0] for title in group.after if title in queued})
+            dependency = {"dependency": ":".join(["afterany", *numbers])} if numbers else {}
             executor = submitit.SlurmExecutor(options.reports / "jobs", max_num_timeout=REQUEUES)
             executor.update_parameters(
                 job_name="querybench",
                 time=cluster.minutes,
                 array_parallelism=cluster.parallel or 64,
                 stderr_to_stdout=True,
-                additional_parameters=resources,
+                additional_parameters=resources | cluster.sbatch | dependency,
             )
             jobs = executor.submit_array(tasks)
             sent += zip(tasks, jobs, strict=True)
+            queued |= {task.title: job.job_id for task, job in zip(tasks, jobs, strict=True)}
             number = jobs[0].job_id.partition("_")[0]
             undo.callback(subprocess.run, ["scancel", number])
             print(f"Job {number}: {tasks[0].title}{f' and {len(tasks) - 1} more' if tasks[1:] else ''}")
-            # Even if it fails: the cells that lack nothing can still run, and what they give can be rendered.
-            resources = resources | {"dependency": f"afterany:{number}"}
         undo.pop_all()
     return sent
 
 
-def run_locally(stages: Stages, options: RunOptions, cluster: Cluster, device: torch.device) -> Sent:
+def run_locally(groups: Sequence[Group], options: RunOptions, cluster: Cluster, device: torch.device) -> Sent:
     """submitit's local executor knows no dependencies and starts a job at once, so the waiting is done here."""
     executor = submitit.LocalExecutor(options.reports / "jobs")
     executor.update_parameters(timeout_min=NO_TIME_LIMIT, stderr_to_stdout=True)
@@ -70,7 +85,7 @@ def run_locally(stages: Stages, options: RunOptions, cluster: Cluster, device: t
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(torch.cuda.device_count())))).split(",")
     gpus = [""] if device.type == "cpu" else visible if device.index is None else [visible[device.index]]
     sent: Sent = []
-    for tasks in stages:
+    for tasks in (group.tasks for group in groups):
         for first in range(0, len(tasks), size := cluster.parallel or 1):
             for task, gpu in zip(tasks[first : first + size], cycle(gpus)):
                 executor.update_parameters(setup=[f"export CUDA_VISIBLE_DEVICES={shlex.quote(gpu)}"])

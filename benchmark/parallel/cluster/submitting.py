@@ -1,4 +1,4 @@
-"""Sends preparation, then the unfinished cells, then the rendering."""
+"""Sends each download and training, each unfinished cell after those that it needs, and the rendering after all."""
 
 import shutil
 import subprocess
@@ -12,14 +12,15 @@ import torch
 
 from querybench.benchmark.engine.devices import choose_device
 from querybench.benchmark.papers.cell import Cell
-from querybench.benchmark.parallel.cluster.executors import MEMORY, Cluster, run_locally, send_to_slurm, wait_for
+from querybench.benchmark.parallel.cluster.executors import MEMORY, Cluster, Group, run_locally, send_to_slurm, wait_for
+from querybench.benchmark.parallel.cluster.queue import SHARED
 from querybench.benchmark.parallel.cluster.tasks import Task, run_cell
 from querybench.benchmark.records.store import RecordStore
 from querybench.benchmark.reports.folder import render_reports
-from querybench.benchmark.reproduction.options import RunOptions, readings_asked
-from querybench.benchmark.reproduction.preparation import find_needs
-from querybench.benchmark.reproduction.presets import PRESETS, best_obtainable, choose_preset, networks_of
-from querybench.benchmark.training.consent import ask_if_long
+from querybench.benchmark.reproduction.options import RunOptions, preset_asked, readings_asked
+from querybench.benchmark.reproduction.preparation import Need, find_needs
+from querybench.benchmark.reproduction.presets import PRESETS, best_obtainable, networks_of
+from querybench.benchmark.training.consent import DeclinedError, ask_if_long
 from querybench.models.errors import QuerybenchError, UnavailableError
 
 CPU = torch.device("cpu")
@@ -33,27 +34,29 @@ def submit(cells: list[Cell], arguments: Namespace, cluster: Cluster, *, wait: b
     if cluster.kind == "slurm" and asked not in MEMORY:
         raise QuerybenchError("Slurm chooses each job's GPU. Use --device cuda or cpu.")
     device, cells = torch.device(asked), readings_asked(cells, arguments)
-    preset, why = choose_preset(arguments.preset, cells, device, arguments.images)
+    preset, why = preset_asked(cells, arguments, device)
     options = RunOptions.of(arguments, preset.name, torch.device(device.type), Path.cwd())
     unfinished = _unfinished(options, cells)
+    if arguments.dry_run:
+        raise QuerybenchError("Only the jobs' own device can be timed. Use `querybench run --dry-run` on one.")
     print(f"Preset {preset.name} on {device}, because {why}. Cells: {len(cells)}, unfinished: {len(unfinished)}.")
     needs = [need for need in find_needs(unfinished, preset, options.images, CPU) if need.action != "ready"]
-    if not consented:
-        ask_if_long(sum(need.seconds for need in needs))
     if not unfinished:
         render_reports(RecordStore(options.reports))
         return
-
-    stages = (
-        [Task("preparation", partial(_prepare, options, unfinished))] if needs else [],
-        [Task(cell.name, partial(run_cell, options, cell)) for cell in unfinished],
-        [Task("rendering", partial(render_reports, RecordStore(options.reports)))],
-    )
+    try:
+        ask_if_long(0 if consented else sum(need.seconds for need in needs))
+    except DeclinedError as error:
+        unfinished = [cell for cell in unfinished if all(need.action != "train" for need in _needs(options, cell))]
+        if not unfinished:
+            raise
+        print(f"{error} Only the {len(unfinished)} cells that need no training are sent.")
+    groups = _groups(options, unfinished)
     try:
         jobs = (
-            send_to_slurm(stages, options, cluster)
+            send_to_slurm(groups, options, cluster)
             if cluster.kind == "slurm"
-            else run_locally(stages, options, cluster, device)
+            else run_locally(groups, options, cluster, device)
         )
     except (submitit.core.utils.FailedJobError, subprocess.CalledProcessError) as error:
         reason = " ".join(str(error).split())
@@ -85,6 +88,30 @@ def _unfinished(options: RunOptions, cells: list[Cell]) -> list[Cell]:
     return unfinished
 
 
-def _prepare(options: RunOptions, cells: list[Cell]) -> None:
-    for need in find_needs(cells, PRESETS[options.preset], options.images, options.device):
-        need.meet()
+def _needs(options: RunOptions, cell: Cell, device: torch.device = CPU) -> list[Need]:
+    return [
+        need for need in find_needs([cell], PRESETS[options.preset], options.images, device) if need.action != "ready"
+    ]
+
+
+def _groups(options: RunOptions, cells: list[Cell]) -> list[Group]:
+    """The cells that lack nothing come first."""
+    groups: list[Group] = []
+    alike: dict[tuple[str, ...], list[Cell]] = {}
+    for cell in cells:
+        alike.setdefault(tuple(SHARED + need.name for need in _needs(options, cell)), []).append(cell)
+    for titles, members in sorted(alike.items(), key=lambda item: len(item[0])):
+        needs, known = _needs(options, members[0]), {task.title for group in groups for task in group.tasks}
+        downloads = [need.name for need in needs if need.action == "download"]
+        for need in (need for need in needs if SHARED + need.name not in known):
+            after = [SHARED + name for name in (*need.after, *downloads)] if need.action == "train" else []
+            groups.append(Group([Task(SHARED + need.name, partial(_meet, options, members[0], need.name))], after))
+        groups.append(Group([Task(cell.name, partial(run_cell, options, cell)) for cell in members], titles))
+    rendering = Task("rendering", partial(render_reports, RecordStore(options.reports)), repeatable=True)
+    return [*groups, Group([rendering], [cell.name for cell in cells])]
+
+
+def _meet(options: RunOptions, cell: Cell, name: str) -> None:
+    for need in _needs(options, cell, options.device):
+        if need.name == name:
+            need.meet()

@@ -20,6 +20,7 @@ class Task(submitit.helpers.Checkpointable):
 
     title: str
     work: Callable[[], object]
+    repeatable: bool = False  # It is sent again if something that it follows is new.
 
     def __call__(self) -> None:
         self.work()

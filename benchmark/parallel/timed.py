@@ -1,0 +1,155 @@
+"""`--minutes`: works through a schedule until the time is up. All that is under way then is saved."""
+
+import _thread
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+
+import torch
+from filelock import Timeout
+
+from querybench.benchmark.engine.recording import complete
+from querybench.benchmark.papers.cell import Cell
+from querybench.benchmark.parallel.processes import MAX_PROCESSES, in_other_processes
+from querybench.benchmark.records.format import Grade, Record
+from querybench.benchmark.records.store import RecordStore
+from querybench.benchmark.reproduction.options import RunOptions
+from querybench.benchmark.reproduction.presets import PAPER
+from querybench.benchmark.reproduction.schedule import Step, prospect_of, schedule
+from querybench.models.errors import USER_ERRORS, UnavailableError, explain
+
+Notify = Callable[[str], None]
+
+CLOSING_SECONDS, CLOSING_SHARE = 15, 0.02  # kept for the pages
+
+
+class OutOfTime(BaseException):
+    """No `except Exception` on the way must take it for a fault."""
+
+
+@contextmanager
+def until(deadline: float) -> Iterator[None]:
+    """End the block at that time of `time.monotonic`, wherever it is."""
+
+    def stop(*_: object) -> None:
+        raise OutOfTime if time.monotonic() >= deadline else SystemExit(128 + signal.SIGTERM)
+
+    timer = threading.Timer(max(0, deadline - time.monotonic()), _thread.interrupt_main, [signal.SIGTERM])
+    before = signal.signal(signal.SIGTERM, stop)
+    with suppress(OutOfTime):
+        try:
+            timer.start()
+            yield
+        finally:
+            timer.cancel()
+            signal.signal(signal.SIGTERM, before)
+
+
+def deadline_after(minutes: float, started: float) -> float:
+    return started + max(30 * minutes, (1 - CLOSING_SHARE) * 60 * minutes - CLOSING_SECONDS)
+
+
+def workers_for(options: RunOptions, cores: int) -> int:
+    return max(1, min(cores // (options.threads or 1), MAX_PROCESSES)) if options.device.type == "cpu" else 1
+
+
+def fullest_records(options: RunOptions, cells: list[Cell]) -> dict[Cell, Record]:
+    """For each cell that has one at the paper's protocol, that of the best grade with the most images."""
+    by_name, found = {cell.name: cell for cell in cells}, {}
+    records = RecordStore(options.reports, lambda _: None).records()
+    for record in sorted(records, key=lambda each: (-each.experiment.grade.rank, each.experiment.protocol.images)):
+        protocol, cell = record.experiment.protocol, by_name.get(record.experiment.cell)
+        run = protocol.preset, protocol.budget, protocol.seed, protocol.device_kind
+        if cell and run == (PAPER.name, PAPER.budget_for(cell), options.seed, options.device.type):
+            found[cell] = record
+    return found
+
+
+def plan_time(options: RunOptions, cells: list[Cell], deadline: float, workers: int, notify: Notify) -> list[Step]:
+    """Download what the schedule needs, and make it anew if some of that cannot be had."""
+    records, unreachable = fullest_records(options, cells), set[str]()
+    done = {
+        cell: each.experiment.protocol.images
+        for cell, each in records.items()
+        if each.experiment.grade is not Grade.STAND_IN
+    }
+    while True:
+        with options.using_threads():
+            prospects = [each for cell in cells if (each := prospect_of(cell, options, done.get(cell, 0), unreachable))]
+        steps = schedule(prospects, deadline - time.monotonic(), workers, options.images)
+        failed = len(unreachable)
+        for need in {need.name: need for step in steps if step.expected for need in step.needs}.values():
+            try:
+                if need.action == "download":
+                    need.meet()
+            except UnavailableError as error:
+                notify(str(error))
+                unreachable.add(need.name)
+        if len(unreachable) == failed:
+            _announce(steps, len(prospects), len(cells), notify)
+            return steps
+
+
+def _announce(steps: list[Step], comparable: int, selected: int, notify: Notify) -> None:
+    notify(f"{comparable} of the {selected} cells can be compared with the paper after at most a short training.")
+    expected = [step for step in steps if step.expected]
+    if trainings := {need.name: None for step in expected for need in step.needs if need.action == "train"}:
+        notify(f"Expected to train: {', '.join(trainings)}.")
+    for cell, images in {step.cell: step.images for step in expected}.items():
+        notify(f"Expected to finish: {cell.name} on {images:,} images.")
+    if steps and not expected:
+        notify("No cell is expected to finish in this time. What is done is kept, and the same command goes on.")
+
+
+def spend_time(options: RunOptions, cells: list[Cell], deadline: float, cores: int, notify: Notify) -> None:
+    with until(deadline):
+        steps = plan_time(options, cells, deadline, workers := workers_for(options, cores), notify)
+        # Only this process trains.
+        ready = [replace(step, needs=[]) for step in steps]
+        with in_other_processes(min(workers, len({step.cell for step in steps})) - 1, _work_in_silence, options, ready):
+            _work(options, steps, notify)
+
+
+def _work_in_silence(options: RunOptions, steps: list[Step]) -> None:
+    _work(options, steps, lambda _: None)
+
+
+def _work(options: RunOptions, steps: list[Step], notify: Notify) -> None:
+    """Each process takes the first step whose cell no other has."""
+    store, waiting, met = RecordStore(options.reports, notify), list(steps), set[str]()
+    while waiting:
+        for step in waiting:
+            try:
+                with store.lock(f"growing-{step.cell.name}").acquire(blocking=False):
+                    for need in (need for need in step.needs if need.name not in met):
+                        need.meet()
+                        met.add(need.name)
+                    _take(step, options, store, notify)
+            except Timeout:
+                continue
+            except USER_ERRORS as error:
+                notify(f"{step.cell.name}: {explain(error)}")
+            waiting.remove(step)
+            break
+        else:
+            time.sleep(1)
+
+
+def _take(step: Step, options: RunOptions, store: RecordStore, notify: Notify) -> None:
+    # A planner of its own sees the weights that have been trained since.
+    with replace(options, images=step.images).planner(store.notify) as planner:
+        plan = planner.plan(step.cell)
+        with store.open(plan.experiment.key, lambda: None) as draft:
+            record = complete(plan, draft)
+    notify(f"{step.cell.name}: {len(record.outcomes):,} images in {record.seconds:,.0f} s")
+
+
+def prepare_in_time(options: RunOptions, cells: list[Cell], deadline: float, notify: Notify) -> None:
+    """The downloads and trainings that a run of the same length would do."""
+    with until(deadline):
+        steps = plan_time(options, cells, deadline, workers_for(options, torch.get_num_threads()), notify)
+        for need in {need.name: need for step in steps if step.expected for need in step.needs}.values():
+            need.meet()

@@ -1,0 +1,86 @@
+"""Chooses what to train and run, so that a given time yields the most cells that can be compared with the paper."""
+
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from querybench.benchmark.papers.cell import Cell
+from querybench.benchmark.papers.verdicts import MIN_IMAGES
+from querybench.benchmark.reproduction.options import RunOptions
+from querybench.benchmark.reproduction.preparation import Need, dataset_need, model_needs
+from querybench.benchmark.reproduction.presets import PAPER, networks_of, soonest_comparable
+from querybench.benchmark.reproduction.workload import seconds_per_image
+from querybench.models.parts import parts_of
+from querybench.models.training.recipe import BriefRecipe
+from querybench.models.training.trained_weights import Trained
+from querybench.models.weights import Weights
+
+SIZES = (MIN_IMAGES, 300, 1_000, 3_000, 10_000)
+
+
+@dataclass(frozen=True)
+class Prospect:
+    cell: Cell
+    needs: list[Need]  # that are not met yet
+    seconds: float  # for each image
+    done: int  # images that a record has already
+
+
+@dataclass(frozen=True)
+class Step:
+    """Bring a cell to so many images."""
+
+    cell: Cell
+    images: int
+    needs: list[Need]
+    expected: bool  # to finish in time
+
+
+def prospect_of(cell: Cell, options: RunOptions, done: int, unreachable: Collection[str]) -> Prospect | None:
+    """None if the cell cannot be compared, or only after a training by a published recipe, which takes hours."""
+    chosen = {role: soonest_comparable(name, cell.dataset, unreachable) for role, name in networks_of(cell).items()}
+    lacking = [part.weights for each in chosen.values() for part in parts_of(each.model) if not part.weights.complete()]
+    if not cell.published or not cell.has_published_settings or any(map(_is_long, lacking)):
+        return None
+    needs = [
+        dataset_need(cell.dataset),
+        *(need for each in chosen.values() for need in model_needs(each, options.device)),
+    ]
+    if any(need.name in unreachable for need in needs):
+        return None
+    seconds = seconds_per_image(
+        cell, {role: each.model for role, each in chosen.items()}, PAPER.budget_for(cell), options.device
+    )
+    return Prospect(cell, [need for need in needs if need.action != "ready"], seconds, done)
+
+
+def _is_long(weights: Weights) -> bool:
+    return isinstance(weights, Trained) and not isinstance(weights.recipe, BriefRecipe)
+
+
+def schedule(prospects: list[Prospect], seconds: float, workers: int, most_images: int | None) -> list[Step]:
+    """First the cheapest cells on the fewest images that give a verdict, and then ever more images of each.
+
+    A training counts against the cells that it unlocks. What may not fit comes last, in case time is left.
+    """
+    busy, met, steps = [0.0] * workers, set[str](), []
+    reached = {each.cell: each.done for each in prospects}
+
+    def training(prospect: Prospect) -> dict[str, float]:
+        return {need.name: need.seconds for need in prospect.needs if need.name not in met}
+
+    def cost(prospect: Prospect, size: int) -> float:
+        unlocked = Counter(name for each in prospects for name in training(each))
+        return prospect.seconds * size + sum(taken / unlocked[name] for name, taken in training(prospect).items())
+
+    for size in SIZES:
+        waiting = [each for each in prospects if reached[each.cell] < min(size, most_images or each.cell.paper.images)]
+        while waiting:
+            waiting.remove(best := min(waiting, key=lambda each: cost(each, size)))
+            images, free = min(size, most_images or best.cell.paper.images), busy.index(min(busy))
+            taken = sum(training(best).values()) + best.seconds * (images - reached[best.cell])
+            if fits := busy[free] + taken <= seconds:
+                busy[free], reached[best.cell] = busy[free] + taken, images
+                met |= training(best).keys()
+            steps.append(Step(best.cell, images, best.needs, fits))
+    return sorted(steps, key=lambda step: not step.expected)

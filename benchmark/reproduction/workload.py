@@ -1,0 +1,54 @@
+"""What a cell will cost, if it takes as many queries as the paper's did."""
+
+from dataclasses import dataclass
+
+import torch
+
+from querybench.benchmark.papers.cell import Cell
+from querybench.benchmark.reproduction.planning import attack_of
+from querybench.benchmark.training import costs
+from querybench.methods.attacks.bandits import PROBES, Bandits
+from querybench.methods.attacks.meta import MetaAttack
+from querybench.methods.attacks.simulator import Simulator
+from querybench.methods.attacks.simulator_controls import SimulatorSchedule
+from querybench.models.registry import Model
+
+BACKWARD = 3  # a pass with its gradient, in forward passes
+UNPUBLISHED_QUERIES = 1_000  # a guess, for the studies' cells
+CRAFTING_STEPS = 120  # the most that a transfer attack takes
+PRGF_STEP = 12  # queries; it takes 2 to 62
+
+
+@dataclass(frozen=True)
+class Work:
+    """For each image, on average."""
+
+    queries: float
+    calls: float
+    own_passes: float  # forward passes of the attack's own network
+
+
+def expected_work(cell: Cell, budget: int) -> Work:
+    attack, published = attack_of(cell), cell.published
+    if published and not published.mean_queries:
+        return Work(1, 1, BACKWARD * CRAFTING_STEPS)
+    if isinstance(attack, SimulatorSchedule):
+        budget = min(budget, PROBES * attack.max_steps // attack.interval)
+    share, mean = (published.success_rate / 100, published.mean_queries or 0) if published else (1, UNPUBLISHED_QUERIES)
+    queries = share * min(mean, budget) + (1 - share) * budget
+    if isinstance(attack, SimulatorSchedule):
+        tuning = BACKWARD * sum(attack.later_tuning_steps) / 2 * attack.probes if isinstance(attack, Simulator) else 0
+        rounds = queries / PROBES
+        return Work(queries, queries + attack.interval * rounds, (PROBES * (attack.interval - 1) + tuning) * rounds)
+    if isinstance(attack, MetaAttack):
+        rounds = queries / (attack.interval + attack.pixels)
+        return Work(queries, queries, (attack.interval + BACKWARD * attack.tuning_steps) * rounds)
+    checks = queries / PROBES if isinstance(attack, Bandits) else 0
+    return Work(queries, queries + checks, BACKWARD * queries / PRGF_STEP)
+
+
+def seconds_per_image(cell: Cell, models: dict[str, Model], budget: int, device: torch.device) -> float:
+    """At the speed of its networks, by role, on this device. Thin passes and the attack's arithmetic are left out."""
+    work = expected_work(cell, budget)
+    seconds = {role: costs.seconds_per_image(model.name, device, backward=False) for role, model in models.items()}
+    return work.calls * seconds.pop("target") + work.own_passes * sum(seconds.values())
