@@ -26,7 +26,11 @@ def download(sources: Sequence[str], destination: Path, checksum: str | None, *,
         return
     for url in sources:
         try:
+            resumed = _size(part)
             _fetch(url, part)
+            if resumed and not is_right(part):  # The fault may lie in what another source or try had left.
+                part.unlink()
+                _fetch(url, part)
         except requests.RequestException as error:
             problems.append(f"Could not download {url} ({type(error).__name__}).")
             continue

@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import warnings
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable
@@ -81,7 +82,7 @@ class Weights(ABC):
 def read_torch_file(path: Path, fix: str, rename: Callable[[str], str | None] = str) -> Checkpoint:
     """Read a state dict, bare or under "state_dict". `rename` maps its keys to ours, or to None to drop them."""
     try:
-        with torch.serialization.safe_globals(PLAIN_DATA):
+        with torch.serialization.safe_globals(PLAIN_DATA), warnings.catch_warnings(action="ignore"):
             # Python 2 pickled raw bytes as text.
             contents = torch.load(path, map_location="cpu", weights_only=True, encoding="latin1")
         stored = contents.get("state_dict", contents)
@@ -104,12 +105,15 @@ class AuthorsFile(Weights):
     source = AUTHORS_FILES
 
     def radius_note(self, path: Path) -> Path:
-        """The import leaves this beside a file whose radius it knew."""
+        """The import leaves this, with the checksum, beside a file whose radius it knew."""
         return path.with_name(f"{path.name}.radius-{self.radius}")
 
     def shortfall(self) -> str | None:
-        unknown = self.radius and any(not self.radius_note(path).exists() for path in self.folder.glob(self.pattern))
+        unknown = self.radius and not all(map(self._is_noted, self.folder.glob(self.pattern)))
         return "trained for an unknown radius" if unknown else None
+
+    def _is_noted(self, path: Path) -> bool:
+        return self.radius_note(path).exists() and self.radius_note(path).read_text() == file_checksum(path)
 
     @property
     def folder(self) -> Path:

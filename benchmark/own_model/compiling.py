@@ -33,7 +33,8 @@ def compiled_form(model: OwnModel, screened: Images) -> Target:
         if not is_pure(module, example):
             return model
     with meter.showing(2 + len(questions) + 1):
-        if not (compiled := compile_module(module, questions, answers)):
+        # A trace fixes a loop or a branch on the number of images, so it gets no more than it was checked on.
+        if not (compiled := compile_module(module, questions, answers, largest_pass=len(questions))):
             return model
     faster = copy(model)
     faster.opened, faster.runtime, faster.as_given = replace(opened, call=compiled), "onnxruntime", model

@@ -2,6 +2,7 @@
 
 import _thread
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -17,13 +18,14 @@ from querybench.benchmark.parallel.processes import MAX_PROCESSES, in_other_proc
 from querybench.benchmark.records.format import Grade, Record
 from querybench.benchmark.records.store import RecordStore
 from querybench.benchmark.reproduction.options import RunOptions
-from querybench.benchmark.reproduction.presets import PAPER
 from querybench.benchmark.reproduction.schedule import Step, prospect_of, schedule
 from querybench.models.errors import USER_ERRORS, UnavailableError, explain
+from querybench.models.registry import get_model
 
 Notify = Callable[[str], None]
 
 CLOSING_SECONDS, CLOSING_SHARE = 15, 0.02  # kept for the pages
+RING_AGAIN = 3.0  # seconds
 
 
 class OutOfTime(BaseException):
@@ -33,19 +35,30 @@ class OutOfTime(BaseException):
 @contextmanager
 def until(deadline: float) -> Iterator[None]:
     """End the block at that time of `time.monotonic`, wherever it is."""
+    ended = threading.Event()
 
     def stop(*_: object) -> None:
-        raise OutOfTime if time.monotonic() >= deadline else SystemExit(128 + signal.SIGTERM)
+        if not ended.is_set():
+            raise OutOfTime if time.monotonic() >= deadline else SystemExit(128 + signal.SIGTERM)
 
-    timer = threading.Timer(max(0, deadline - time.monotonic()), _thread.interrupt_main, [signal.SIGTERM])
-    before = signal.signal(signal.SIGTERM, stop)
-    with suppress(OutOfTime):
-        try:
-            timer.start()
+    def ring() -> None:
+        wait = deadline - time.monotonic()
+        while not ended.wait(max(0, wait)):
+            if sys.platform == "win32":
+                _thread.interrupt_main(signal.SIGTERM)
+            else:  # A real signal also ends a call that blocks.
+                signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+            wait = RING_AGAIN  # A finaliser swallows what is raised in it.
+
+    bell, before = threading.Thread(target=ring), signal.signal(signal.SIGTERM, stop)
+    try:
+        with suppress(OutOfTime):
+            bell.start()
             yield
-        finally:
-            timer.cancel()
-            signal.signal(signal.SIGTERM, before)
+    finally:
+        ended.set()
+        bell.join()
+        signal.signal(signal.SIGTERM, before)
 
 
 def deadline_after(minutes: float, started: float) -> float:
@@ -57,14 +70,19 @@ def workers_for(options: RunOptions, cores: int) -> int:
 
 
 def fullest_records(options: RunOptions, cells: list[Cell]) -> dict[Cell, Record]:
-    """For each cell that has one at the paper's protocol, that of the best grade with the most images."""
+    """For each cell that has any, the record with the most images that today's weights and code would repeat."""
     by_name, found = {cell.name: cell for cell in cells}, {}
-    records = RecordStore(options.reports, lambda _: None).records()
-    for record in sorted(records, key=lambda each: (-each.experiment.grade.rank, each.experiment.protocol.images)):
-        protocol, cell = record.experiment.protocol, by_name.get(record.experiment.cell)
-        run = protocol.preset, protocol.budget, protocol.seed, protocol.device_kind
-        if cell and run == (PAPER.name, PAPER.budget_for(cell), options.seed, options.device.type):
-            found[cell] = record
+    records = [
+        each
+        for each in RecordStore(options.reports, lambda _: None).records()
+        if each.experiment.protocol.preset == options.preset
+    ]
+    with options.planner(lambda _: None, loading_on=torch.device("cpu")) as planner:
+        for record in sorted(records, key=lambda each: each.experiment.protocol.images):
+            sized = replace(planner, images=record.experiment.protocol.images)
+            with suppress(UnavailableError):
+                if (cell := by_name.get(record.experiment.cell)) and sized.would_repeat(cell, record.experiment):
+                    found[cell] = record
     return found
 
 
@@ -107,24 +125,28 @@ def _announce(steps: list[Step], comparable: int, selected: int, notify: Notify)
 def spend_time(options: RunOptions, cells: list[Cell], deadline: float, cores: int, notify: Notify) -> None:
     with until(deadline):
         steps = plan_time(options, cells, deadline, workers := workers_for(options, cores), notify)
-        # Only this process trains.
-        ready = [replace(step, needs=[]) for step in steps]
-        with in_other_processes(min(workers, len({step.cell for step in steps})) - 1, _work_in_silence, options, ready):
+        # Only this process trains. A model cannot be sent to another.
+        named = [replace(step, needs=[replace(need, meet=tuple) for need in step.needs]) for step in steps]
+        with in_other_processes(min(workers, len({step.cell for step in steps})) - 1, _work_in_silence, options, named):
             _work(options, steps, notify)
 
 
 def _work_in_silence(options: RunOptions, steps: list[Step]) -> None:
-    _work(options, steps, lambda _: None)
+    _work(options, steps, lambda _: None, trains=False)
 
 
-def _work(options: RunOptions, steps: list[Step], notify: Notify) -> None:
+def _work(options: RunOptions, steps: list[Step], notify: Notify, *, trains: bool = True) -> None:
     """Each process takes the first step whose cell no other has."""
     store, waiting, met = RecordStore(options.reports, notify), list(steps), set[str]()
     while waiting:
         for step in waiting:
+            if not trains and any(
+                need.action == "train" and not get_model(need.name).weights.on_disk() for need in step.needs
+            ):
+                continue
             try:
                 with store.lock(f"growing-{step.cell.name}").acquire(blocking=False):
-                    for need in (need for need in step.needs if need.name not in met):
+                    for need in (need for need in step.needs if trains and need.name not in met):
                         need.meet()
                         met.add(need.name)
                     _take(step, options, store, notify)

@@ -16,7 +16,7 @@ from querybench.models.storage import file_checksum, staged, weights_folder
 from querybench.models.weights import AuthorsFile, read_torch_file
 
 FIX = "Download it again."
-RADIUS = re.compile(r"(?<![\d.])(4[._]6|[12][._]0)(?![\d]|\.\d)")  # those that the authors published Simulators for
+RADIUS = re.compile(r"(?:eps(?:ilon)?|radius|ε)[ _=@-]?(\d+(?:[._]\d(?!\d))?)|(?<![\d._])(\d\.\d)(?![\d.])", re.I)
 
 
 @dataclass(frozen=True)
@@ -29,8 +29,15 @@ class Slot:
     check: Callable[[Path], object]
     weights: AuthorsFile | None = None
 
+    def takes(self, name: PurePosixPath) -> bool:
+        """An archive may stand for the folder that it was made of."""
+        folders = (re.sub(r"\.(zip|tgz|tar(\.\w+)?)$", "", part) for part in name.parent.parts)
+        return PurePosixPath(*folders, name.name).match(self.pattern)
+
 
 def import_authors_files(downloads: Sequence[Path], say: Callable[[str], None]) -> None:
+    if missing := [path for path in downloads if not path.exists()]:
+        raise QuerybenchError(f"There is no {missing[0]}. Check the path, which is relative to the current folder.")
     slots, heard = _slots(), []
 
     def leave(text: str) -> None:
@@ -38,13 +45,13 @@ def import_authors_files(downloads: Sequence[Path], say: Callable[[str], None]) 
         say(f"left {text}")
 
     def is_wanted(name: PurePosixPath) -> bool:
-        return any(name.match(slot.pattern) for slot in slots)
+        return any(slot.takes(name) for slot in slots)
 
     weights_folder().mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=weights_folder(), prefix=".unpacking-") as scratch:
         files = list(Unpacker(is_wanted, Path(scratch), leave).search(downloads))
         for slot in slots:
-            fitting = [file for file in files if file.name.match(slot.pattern) and _fits(file, slot, leave)]
+            fitting = [file for file in files if slot.takes(file.name) and _fits(file, slot, leave)]
             if fitting and (destination := _put(fitting, slot, leave)):
                 say(f"imported {destination}")
     if not files and not heard:
@@ -78,7 +85,7 @@ def _fits(file: Found, slot: Slot, leave: Callable[[str], None]) -> bool:
     if slot.weights and (radius := slot.weights.radius):
         # The nearest folder or archive that names a radius.
         named = next((found for part in reversed(file.name.parent.parts) if (found := RADIUS.findall(part))), [])
-        if [float(each.replace("_", ".")) for each in named] != [radius]:
+        if [float("".join(each).replace("_", ".")) for each in named] != [radius]:
             why = "another radius" if len(named) == 1 else "an unknown radius"
             leave(f"{file.name}: it is for {why}. If it is for ε = {radius}, put it in a folder named eps{radius}.")
             return False
@@ -103,5 +110,5 @@ def _put(files: list[Found], slot: Slot, leave: Callable[[str], None]) -> Path |
         with staged(destination) as draft:
             shutil.copyfile(file.path, draft)
     if slot.weights and slot.weights.radius:
-        slot.weights.radius_note(destination).touch()
+        slot.weights.radius_note(destination).write_text(file_checksum(destination))
     return None if there else destination

@@ -26,7 +26,7 @@ class Need:
     action: str = "ready"  # or download, or train
     seconds: float = 0
     after: tuple[str, ...] = ()  # the needs that must be met first
-    meet: Callable[[], object] = lambda: None
+    meet: Callable[[], object] = tuple  # which does nothing, and can be sent to another process
 
 
 def find_needs(cells: list[Cell], preset: Preset, images: int | None, device: torch.device) -> list[Need]:

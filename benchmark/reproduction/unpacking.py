@@ -13,7 +13,7 @@ from pathlib import Path, PurePosixPath
 from tempfile import mkdtemp
 from typing import IO
 
-ARCHIVE = re.compile(r"(.*\.(?:zip|tar|tgz|tar\.(?:gz|bz2|xz)|rar|7z))(?:[._-](?:part[._-]?)?(?:\d+|[a-z]{2}))?", re.I)
+ARCHIVE = re.compile(r"(.*?\.(?:zip|tar\.(?:gz|bz2|xz)|tar|tgz|rar|7z))(?:[._-](?:part[._-]?)?(?:\d+|[a-z]{2}))?", re.I)
 CHECKPOINT = re.compile(r".*\.(?:pth|pt|ckpt)\.tar", re.I)  # These are no archives, whatever their name.
 FAULTS = (OSError, EOFError, RuntimeError, zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError)
 
@@ -66,9 +66,13 @@ class Unpacker:
         for member, contents in _members(archive):
             if self.wanted(inner := name / member.lstrip("/")) or _archive_of(inner.name):
                 # Under a name of ours, so that no member can land outside the scratch folder.
-                with (path := Path(mkdtemp(dir=self.scratch)) / "member").open("wb") as file:
-                    shutil.copyfileobj(contents, file)
-                yield Found(inner, path)
+                try:
+                    with (path := Path(mkdtemp(dir=self.scratch)) / "member").open("wb") as file:
+                        shutil.copyfileobj(contents, file)
+                except FAULTS:
+                    self.report(f"{inner}: it is damaged. Download its archive again.")
+                else:
+                    yield Found(inner, path)
 
 
 def _archive_of(name: str) -> str | None:

@@ -5,6 +5,7 @@ On a CPU that is several times as fast on a few images, and gives an image the s
 
 import hashlib
 import io
+import sys
 import warnings
 from contextlib import suppress
 from copy import deepcopy
@@ -25,17 +26,19 @@ PASS_VALUES = 8 * 3 * 32 * 32  # for each thread; more would leave the cache
 
 
 class Compiled(nn.Module):
-    def __init__(self, model: bytes) -> None:
+    def __init__(self, model: bytes, largest_pass: int) -> None:
         super().__init__()
         self._session, self._threads = open_session(model, torch.device("cpu")), torch.get_num_threads()
-        self.outputs = [output.name for output in self._session.get_outputs()]
+        self.outputs, self._largest_pass = [output.name for output in self._session.get_outputs()], largest_pass
 
     def forward(self, pixels: Tensor, output: int = 0) -> Tensor:
-        images = np.ascontiguousarray(pixels.detach().numpy())
-        size, wanted = max(1, self._threads * PASS_VALUES // images[0].size), [self.outputs[output]]
-        passes = (images[first : first + size] for first in range(0, len(images), size))
-        results = [self._session.run(wanted, {"pixels": part})[0] for part in passes]
-        return torch.from_numpy(results[0] if len(results) == 1 else np.concatenate(list(map(np.atleast_2d, results))))
+        images, results = np.ascontiguousarray(pixels.detach().numpy()), []
+        size = min(self._largest_pass, max(1, self._threads * PASS_VALUES // images[0].size))
+        for part in (images[first : first + size] for first in range(0, len(images), size)):
+            (result,) = self._session.run([self.outputs[output]], {"pixels": part})
+            squeezed = result.ndim < 2 or len(result) != len(part)
+            results.append(result.reshape(len(part), -1) if squeezed else result)
+        return torch.from_numpy(results[0] if len(results) == 1 else np.concatenate(results))
 
 
 class _Flat(nn.Module):
@@ -48,11 +51,13 @@ class _Flat(nn.Module):
         return tuple(leaf for leaf in tree_leaves(getattr(output, "logits", output)) if isinstance(leaf, Tensor))
 
 
-def compile_module(module: nn.Module, examples: Tensor, expected: Tensor, cache: Path | None = None) -> Compiled | None:
+def compile_module(
+    module: nn.Module, examples: Tensor, expected: Tensor, cache: Path | None = None, largest_pass: int = sys.maxsize
+) -> Compiled | None:
     """The module as traced on two examples, if that gives all their `expected` outputs, alone and together."""
     try:
         model = cache.read_bytes() if cache and cache.exists() else _export(module, examples[[0, -1]])
-        compiled, slack = Compiled(model), AGREEMENT * max(1, float(expected.abs().max()))
+        compiled, slack = Compiled(model, largest_pass), AGREEMENT * max(1, float(expected.abs().max()))
         for number, name in enumerate(compiled.outputs):
             together, alone = (compiled(part, number).flatten() for part in (examples, examples[:1]))
             fits = together.dtype == expected.dtype and len(together) == expected.numel()

@@ -24,6 +24,7 @@ from torch.utils.weak import WeakTensorKeyDictionary
 TRUSTED = f"{Path(torch.__file__).parent}{os.sep}", contextlib.__file__, __file__
 STORES = ("STORE_ATTR", "STORE_GLOBAL", "STORE_SUBSCR", "STORE_SLICE", "DELETE_ATTR", "DELETE_SUBSCR")
 CHANCE = re.compile(r"rand|rng|bernoulli|normal_?$|uniform|choice|integers|permutation|time|clock", re.IGNORECASE)
+IN_PLACE = re.compile(r"[a-z].*_|__i(add|sub|mul|truediv)__")
 # Functions of tensors that tell Python nothing about their values.
 SHAPE_ONLY = {"__get__", "__len__", "size", "dim", "numel", "stride", "is_contiguous", "is_floating_point"}
 SHAPE_ONLY |= {"ndimension", "is_complex"}
@@ -49,6 +50,8 @@ class _Watcher(TorchFunctionMode):
     def __torch_function__(self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result, name = function(*args, **kwargs or {}), getattr(function, "__name__", "")
         given = [each for each in tree_leaves((args, kwargs)) if isinstance(each, Tensor) and each in self.from_pixels]
+        if IN_PLACE.fullmatch(name) and args and isinstance(args[0], Tensor):
+            self.pure &= args[0] in self.from_pixels  # Anything else may be a view of the module's memory.
         if given:
             made = [self.tainted(each) for each in tree_leaves(result) if isinstance(each, Tensor)]
             masks = name == "__getitem__" and any(each.dtype == torch.bool for each in given)

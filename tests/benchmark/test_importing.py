@@ -121,3 +121,24 @@ def test_a_checkpoint_of_python_2_is_read(tmp_path):
     assert text in path.read_bytes()
     path.write_bytes(path.read_bytes().replace(text, number))
     assert list(read_torch_file(path, "").tensors) == ["a"]
+
+
+def test_neither_a_damaged_member_nor_the_names_of_archives_and_outer_folders_mislead(tmp_path):
+    (download := tmp_path / "eps4.6 backup_2025_4_6").mkdir()
+    archive = zipped({f"{name}/checkpoint.pth.tar": checkpoint() for name in ("gdas", "pyramidnet272")})
+    (download / "CIFAR-100-pretrained.zip").write_bytes(archive.replace(b"head.weight", b"HEAD.weight", 1))
+    for name, mode, inner in (
+        ("m.tar", "w", f"l2_eps_1/{inside(L2)}"),
+        ("m.tar.gz", "w:gz", inside("pcl_cifar10.authors")),
+    ):
+        with tarfile.open(download / name, mode) as tarred:
+            (member := tarfile.TarInfo(inner)).size = len(checkpoint())
+            tarred.addfile(member, io.BytesIO(checkpoint()))
+    import_authors_files([download], (said := []).append)
+    assert {name for name, model in AUTHORS.items() if model.weights.on_disk()} == {
+        "pyramidnet272_cifar100.authors",
+        "pcl_cifar10.authors",
+    }
+    assert [
+        any(why in line for line in said) for why in ("gdas/checkpoint.pth.tar: it is damaged", "another radius")
+    ] == [True, True]

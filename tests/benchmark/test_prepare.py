@@ -38,7 +38,8 @@ def test_quick_needs_nothing_but_for_tiny_imagenet(selection, count, capsys):
         (["-k", "cifar"], "No cell has the word 'cifar'"),
         (["--images", "0"], "whole number"),
         (["--colour"], "unrecognized arguments: --colour"),
-        (["--from", "nowhere"], "holds none of the authors' files"),
+        (["--from", "nowhere"], "There is no nowhere"),
+        (["--from", "."], "holds none of the authors' files"),
     ],
 )
 def test_bad_input_is_explained(arguments, message, capsys):

@@ -104,6 +104,7 @@ def gathering(self, logits):
         (lambda self, logits: LOG.append(1) or logits, False),
         (lambda self, logits: logits + 0 * TOTAL.add_(1), False),
         (lambda self, logits: logits + 0 * torch.add(self.total, 1, out=self.total), False),
+        (lambda self, logits: logits + 0 * self.total.data.add_(1), False),
         (lambda self, logits: print() or logits, False),
     ],
 )

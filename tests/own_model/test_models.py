@@ -242,3 +242,12 @@ def test_a_module_that_can_be_traced_whole_is_compiled_unless_the_option_says_no
 def test_a_module_with_a_memory_and_a_plain_function_run_as_given(attack):
     for model in (Net(), lambda pixels, module=Plain(lambda logits: logits): module(pixels)):  # noqa: B008
         assert attack(model).record.environments[0].runtime == "as given"
+
+
+@pytest.mark.parametrize(
+    "form",
+    [lambda logits: logits[:, 0], lambda logits: torch.cat([logits[at : at + 24] for at in range(0, len(logits), 24)])],
+)
+def test_a_compiled_module_with_one_score_or_a_loop_over_the_batch_gives_the_same_outcomes(attack, form):
+    compiled, given = (attack(Plain(form), (IMAGES, None), images=36, runtime=each) for each in ("auto", "torch"))
+    assert (compiled.counts, compiled.record.environments[0].runtime) == (given.counts, "onnxruntime")

@@ -1,5 +1,6 @@
 """Remembers what was sent to Slurm from a reports folder, so that nothing is queued twice."""
 
+import getpass
 import hashlib
 import json
 import subprocess
@@ -31,5 +32,5 @@ def queued_jobs(options: RunOptions) -> Iterator[dict[str, str]]:
 
 
 def _alive() -> set[str]:
-    command = ["squeue", "--noheader", "--array", "--name=querybench", "--format=%i"]
+    command = ["squeue", "--noheader", "--array", f"--user={getpass.getuser()}", "--format=%i"]
     return set(subprocess.run(command, capture_output=True, text=True, check=True).stdout.split())

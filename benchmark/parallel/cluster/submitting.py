@@ -67,6 +67,10 @@ def submit(cells: list[Cell], arguments: Namespace, cluster: Cluster, *, wait: b
         f"Jobs: {len(jobs)}. Their logs go to {options.reports / 'jobs'}, and the pages to {options.reports}.",
         flush=True,
     )
+    if wait and not jobs:
+        raise QuerybenchError(
+            "An earlier command has queued all of this, so this one has no job to wait for. See `squeue`."
+        )
     if wait or cluster.kind == "local":
         wait_for(jobs)
 
