@@ -17,7 +17,7 @@ from querybench.methods.vocabulary import Access, Goal, Norm
 from querybench.models.errors import QuerybenchError
 
 # A gradient needs a whole network's activations, so an attack that takes one sizes its batches as if it sent this many.
-GRADIENT_PROBES = 200
+GRADIENT_PROBES = 50
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,7 @@ import torch
 
 # The more images are under attack, the sooner the stubborn ones start, and the fewer thin passes end the run.
 MOST_AT_ONCE = {"cpu": 256, "cuda": 2_000}
-PROBE_VALUES = {"cpu": 2**22, "cuda": 2**28}  # of all the probes of one request; an attack holds a few times as many
+PROBE_VALUES = {"cpu": 2**22, "cuda": 2**26}  # of all the probes of one request; an attack holds a few times as many
 
 
 @dataclass(frozen=True)

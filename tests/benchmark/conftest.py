@@ -1,14 +1,17 @@
+from importlib import import_module
 from pathlib import Path
 
 import pytest
 
-# pytester forgets the modules imported during a run, and neither PyTorch nor a registry entry can be imported twice.
+# pytester forgets the modules imported in a run, and no native library or registry entry can be imported twice.
 import querybench.benchmark.plugin.run  # noqa: F401
 from querybench.methods.registry import all_attacks
 from querybench.models.registry import all_models
 
 all_attacks()
 all_models()
+for library in ("onnx", "onnxruntime", "torch.onnx", "scipy.stats"):
+    import_module(library)
 
 CELLS = Path(__file__).parents[2] / "benchmark"
 

@@ -13,7 +13,7 @@ from querybench.models.registry import get_model
 def test_larger_images_and_more_probes_get_smaller_batches():
     cpu, small, large = torch.device("cpu"), (3, 32, 32), (3, 224, 224)
     assert usual_pass_size(cpu, large) < usual_pass_size(cpu, small) < usual_pass_size(torch.device("cuda"), small)
-    assert 1 <= usual_at_once(cpu, (3, 2048, 2048), 125) < usual_at_once(cpu, large, 50) < usual_at_once(cpu, large, 1)
+    assert 1 <= usual_at_once(cpu, (3, 2048, 2048), 125) < usual_at_once(cpu, large, 2) < usual_at_once(cpu, large, 1)
 
 
 class Waits(TorchDispatchMode):

@@ -192,8 +192,8 @@ def test_running_out_of_gpu_memory_names_the_option_that_helps(run_cells, monkey
         return forward(self, pixels)
 
     monkeypatch.setattr(Classifier, "forward", small_gpu)
-    assert "smaller --batch-size" in text(run_cells(ONE_CELL, *SMALL))
-    assert run_cells(ONE_CELL, *SMALL, "--batch-size=1").ret == 0
+    assert "smaller --batch-size" in text(run_cells(ONE_CELL, *SMALL, "--runtime=torch"))
+    assert run_cells(ONE_CELL, *SMALL, "--runtime=torch", "--batch-size=1").ret == 0
 
 
 def test_lower_precision_is_labelled_and_has_records_of_its_own(run_cells):

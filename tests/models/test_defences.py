@@ -123,7 +123,7 @@ def test_adversarial_training_attacks_in_evaluation_mode_and_learns_from_the_exa
         *_, examples = pgd_iterates(classifier, threat, clean, *arguments, **settings)
         assert threat.distance(examples, clean).max() == pytest.approx(8 / 255, rel=1e-4)
         hook = classifier.register_forward_pre_hook(
-            lambda module, inputs: (seen.append(module.training and inputs[0] is examples), hook.remove())[1]
+            lambda module, inputs: (seen.append(module.training and torch.equal(inputs[0], examples)), hook.remove())[1]
         )
         return [examples]
 

@@ -74,7 +74,7 @@ def test_a_quota_smaller_than_one_step_is_enough_in_the_end(attack):
     assert (
         result.summary.total_calls
         == model.net.seen
-        == attack(None, None, "nes", eps=0.001, max_queries=110).summary.total_calls + (days - 1) * EXAMINATION
+        == attack(Metered(), None, "nes", eps=0.001, max_queries=110).summary.total_calls + (days - 1) * EXAMINATION
     )
 
 
