@@ -103,7 +103,7 @@ def test_an_attack_has_the_outcomes_that_it_has_on_the_cpu(form):
 
 
 def run_cell(name, device, budget, folder):
-    options = RunOptions(preset="quick", device=device, reports=folder, images=2, budget=budget)
+    options = RunOptions(runtime="torch", preset="quick", device=device, reports=folder, images=2, budget=budget)
     with options.planner(print) as planner:
         plan = planner.plan(cells_by_name()[name])
         with RecordStore(folder).open(plan.experiment.key, None) as draft:

@@ -23,6 +23,7 @@ from querybench.models.training.recipe import (
     BriefRecipe,
     ClassifierRecipe,
     CodecRecipe,
+    DistilledRecipe,
     LogisticRecipe,
     PrototypeRecipe,
     Recipe,
@@ -35,6 +36,7 @@ from querybench.models.training.trainer import Course, Training
 TEACHERS: dict[type[Recipe], Callable[[Any, Course], Lesson]] = {
     ClassifierRecipe: teach_classifier,
     BriefRecipe: teach_briefly,
+    DistilledRecipe: teach_briefly,
     AdversarialRecipe: teach_adversarially,
     PrototypeRecipe: teach_prototypes,
     CodecRecipe: teach_codec,

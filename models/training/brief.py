@@ -6,9 +6,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from querybench.models.training.loop import Lesson
-from querybench.models.training.recipe import BriefRecipe
+from querybench.models.training.recipe import BriefRecipe, DistilledRecipe
 from querybench.models.training.supervised import teach_classifier
 from querybench.models.training.trainer import Course
 
@@ -19,10 +20,13 @@ def teach_briefly(recipe: BriefRecipe, course: Course) -> Lesson:
     device = course.images.pixels.device
     mixed = device.type == "cpu" or torch.cuda.is_bf16_supported(including_emulation=False)
 
-    def in_mixed_precision(inputs: Tensor) -> Tensor:
+    def loss_of(inputs: Tensor, labels: Tensor) -> Tensor:
         with torch.autocast(device.type, torch.bfloat16) if mixed else nullcontext():
-            logits: Tensor = course.student(inputs)
-        return logits.float()
+            logits = course.student(inputs)
+        if not isinstance(recipe, DistilledRecipe):
+            return functional.cross_entropy(logits.float(), labels)
+        ours, theirs = (each.float() / recipe.temperature for each in (logits, course.pool[1](inputs).detach()))
+        return recipe.temperature**2 * functional.kl_div(ours.log_softmax(1), theirs.softmax(1), reduction="batchmean")
 
     parameters = list(course.student.parameters())
     groups: list[dict[str, Any]] = [
@@ -30,4 +34,6 @@ def teach_briefly(recipe: BriefRecipe, course: Course) -> Lesson:
         {"params": [each for each in parameters if each.ndim <= 1], "weight_decay": 0},
     ]
     optimiser = Muon(groups, weight_decay=recipe.weight_decay, momentum=recipe.momentum, nesterov=recipe.nesterov)
-    return replace(teach_classifier(recipe, course, forward=in_mixed_precision), optimiser=optimiser)
+    return replace(
+        teach_classifier(recipe, replace(course, pool=course.pool[:1]), loss_of=loss_of), optimiser=optimiser
+    )

@@ -112,6 +112,13 @@ class BriefRecipe(ClassifierRecipe):
 
 
 @dataclass(frozen=True, kw_only=True)
+class DistilledRecipe(BriefRecipe):
+    """It starts from the first network of its pool, and learns the softened answers of the second."""
+
+    temperature: float = 4.0
+
+
+@dataclass(frozen=True, kw_only=True)
 class AdversarialRecipe(ClassifierRecipe):
     """Training on ℓ∞ PGD examples alone (Madry et al., 2018)."""
 

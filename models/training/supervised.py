@@ -62,12 +62,15 @@ def teach_classifier(
     recipe: ClassifierRecipe,
     course: Course,
     inputs_of: Callable[[Images], Tensor] | None = None,
-    forward: Callable[[Tensor], Tensor] | None = None,
+    loss_of: Callable[[Tensor, Tensor], Tensor] | None = None,
 ) -> Lesson:
-    """`inputs_of` replaces the usual augmentation of a batch, and `forward` the student's plain pass."""
+    """`inputs_of` replaces the usual augmentation of a batch, and `loss_of(inputs, labels)` the plain loss."""
     batch_at, at_once = shuffled_batches(course.images, recipe.batch_size), recipe.batch_size
     for source in course.pool:
         inherit(course.student, source)
+
+    def plain_loss(inputs: Tensor, labels: Tensor) -> Tensor:
+        return functional.cross_entropy(course.student(inputs), labels)
 
     def backward_at(step: int) -> float:
         batch = batch_at(step)
@@ -88,7 +91,7 @@ def teach_classifier(
         """A batch that does not fit the device goes in parts, each with batch norm statistics of its own."""
         total = 0.0
         for part, its_labels in zip(inputs.split(at_once), labels.split(at_once), strict=True):
-            loss = functional.cross_entropy((forward or course.student)(part), its_labels) * (len(part) / len(inputs))
+            loss = (loss_of or plain_loss)(part, its_labels) * (len(part) / len(inputs))
             loss.backward()
             total += loss.item()
         return total

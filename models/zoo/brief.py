@@ -1,12 +1,12 @@
-"""The Simulator Attack paper's CIFAR networks with short recipes. Those of Table 5's backbone are bundled."""
+"""The Simulator Attack paper's CIFAR networks with short recipes. Weights of Table 5's backbone are bundled."""
 
 from dataclasses import replace
 
 from querybench.models.defences.feature_distillation import FeatureDistillation
 from querybench.models.entries import purified_model
 from querybench.models.registry import Model, register_model, registered
-from querybench.models.training.recipe import BriefRecipe
-from querybench.models.training.trained_weights import BrieflyTrained, Bundled
+from querybench.models.training.recipe import BriefRecipe, DistilledRecipe
+from querybench.models.training.trained_weights import BrieflyTrained, Bundled, Trained
 from querybench.models.zoo import defended  # noqa: F401 (it registers the plain networks and the codecs)
 
 # For CIFAR-10 and CIFAR-100: the epochs, and the accuracy known for the network. `docs/models.md` has the sources.
@@ -18,26 +18,42 @@ NETWORKS = {
     "gdas": ((40, 97.1), (40, 81.6)),
     "pyramidnet272": ((40, 96.7), (40, 83.7)),
 }
-# Checksums, and the accuracies alone and behind Feature Distillation.
-BUNDLED_FILES: dict[str, tuple[str, float, float]] = {}
+# Public networks, for those that one cycle leaves short of their mark.
+TEACHERS = {"resnet50_cifar10": "resnet56_cifar10.akamaster", "resnet50_cifar100": "densenet100_cifar100.dice"}
+BUNDLED_FILES = {
+    "brief_resnet50_cifar10": ("62009a0dd36dc7283e18f1acf14962ad668dd7b1133d888765a4ae99d0f28e23", 91.38),
+    "first_cycle_resnet50_cifar100": ("b67a7093ee5e7fa5c9f436d1267069589b358bdd7fe8f176f53aa1bdc701aedc", 67.75),
+}
+PURIFIED_ACCURACY = {"brief_resnet50_cifar10.bundled": 83.18}  # behind Feature Distillation
 
 
-def _register_bundled(brief: Model, title: str) -> None:
-    checksum, accuracy, distilled_accuracy = BUNDLED_FILES[brief.name]
-    weights = Bundled(brief.name, f"sha256:{checksum}")
-    backbone = replace(brief, name=f"{brief.name}.bundled", title=title, weights=weights, clean_accuracy=accuracy)
-    register_model(backbone)
-    register_model(purified_model("brief_comdefend", "ComDefend", registered(f"codec_{brief.dataset}"), backbone))
+def _register(plain: Model, weights: Trained, how: str, known: float) -> Model:
+    """Returns the bundled form, if there is one."""
+    title = f"{plain.title} ({how}; about {known:g} % is known)"
+    register_model(model := replace(plain, name=weights.name, title=title, weights=weights))
+    if model.name in BUNDLED_FILES:
+        checksum, accuracy = BUNDLED_FILES[model.name]
+        title = f"{plain.title} ({how}; {accuracy:.1f} % where about {known:g} % is known)"
+        bundled = Bundled(model.name, f"sha256:{checksum}")
+        model = replace(model, name=f"{model.name}.bundled", title=title, weights=bundled, clean_accuracy=accuracy)
+        register_model(model)
+    return model
+
+
+def _register_defended(backbone: Model) -> None:
+    register_model(purified_model("brief_comdefend", "ComDefend", registered(f"codec_{backbone.dataset}"), backbone))
     distilled = purified_model("brief_feature_distillation", "Feature Distillation", FeatureDistillation, backbone)
-    register_model(replace(distilled, name=f"{distilled.name}.bundled", clean_accuracy=distilled_accuracy))
+    name = distilled.name + (".bundled" if isinstance(backbone.weights, Bundled) else "")
+    register_model(replace(distilled, name=name, clean_accuracy=PURIFIED_ACCURACY.get(backbone.name)))
 
 
 for network, recipes in NETWORKS.items():
     for dataset, (epochs, known) in zip(("cifar10", "cifar100"), recipes, strict=True):
-        plain, name = registered(f"{network}_{dataset}"), f"brief_{network}_{dataset}"
-        title = f"{plain.title} ({epochs} epochs of Muon; about {known:g} % is known)"
-        brief = replace(plain, name=name, title=title, weights=BrieflyTrained(name, BriefRecipe(epochs=epochs), known))
-        register_model(brief)
-        if name in BUNDLED_FILES:
-            reached = f"{BUNDLED_FILES[name][1]:.1f} % where about {known:g} % is known"
-            _register_bundled(brief, f"{plain.title} ({epochs} epochs of Muon; {reached})")
+        plain, recipe, how = registered(f"{network}_{dataset}"), BriefRecipe(epochs=epochs), f"{epochs} epochs of Muon"
+        if teacher := TEACHERS.get(plain.name):
+            _register(plain, Trained(f"first_cycle_{plain.name}", recipe), how, known)
+            recipe = DistilledRecipe(epochs=3, learning_rate=0.0015, pool=(f"first_cycle_{network}", teacher))
+            how += f", and {recipe.epochs} of distillation"
+        brief = _register(plain, BrieflyTrained(f"brief_{plain.name}", recipe, known), how, known)
+        if network == "resnet50":
+            _register_defended(brief)
