@@ -1,6 +1,8 @@
 """The conformance tests on every attack in the registry, and what the built-in ones must do besides."""
 
 from dataclasses import replace
+from functools import update_wrapper
+from types import FunctionType
 
 import pytest
 import torch
@@ -32,7 +34,13 @@ def over(forms):
 SEARCHES = ("boundary", "gls", "square", "signhunter")  # They estimate no gradient.
 every_form = over(FORMS)
 
-globals().update({name: every_form(test) for name, test in vars(checks).items() if name.startswith("test_")})
+
+def copied(test):
+    """A mark would otherwise stay on the function that `querybench check` collects."""
+    return update_wrapper(FunctionType(test.__code__, test.__globals__), test)
+
+
+globals().update({name: every_form(copied(test)) for name, test in vars(checks).items() if name.startswith("test_")})
 
 
 @pytest.fixture
