@@ -3,7 +3,7 @@
 import math
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from querybench.methods.oracle import Oracle
 from querybench.methods.randomness import Noise
 from querybench.methods.threat import Threat
-from querybench.methods.vocabulary import Access, Goal, Norm
+from querybench.methods.vocabulary import Access, Counting, Goal, Norm
 from querybench.models.errors import QuerybenchError
 
 # A gradient needs a whole network's activations, so an attack that takes one sizes its batches as if it sent this many.
@@ -29,6 +29,7 @@ class Traits:
     access: Access = "scores"
     bounded: bool = True  # False for an attack that has no radius and is judged by the distance it reaches
     networks: tuple[str, ...] = ()  # the roles of its own networks, such as "surrogate"
+    optional: tuple[str, ...] = ()  # further roles, which it uses if it is given them
     only_asks: bool = False  # It takes no gradient and no weights from those, so they may be compiled.
     starts_adversarial: tuple[Goal, ...] = ()  # the goals for which it sets out from an image that already meets them
 
@@ -72,6 +73,10 @@ class State:
         """Measurements on one image, for its record."""
         return None
 
+    def ended_in(self, row: int) -> str | None:
+        """For an attack of several stages, the one that an image is in."""
+        return None
+
     def select(self, rows: Tensor) -> Self:
         return replace(self, **{name: tensor[rows] for name, tensor in vars(self).items()})
 
@@ -97,6 +102,16 @@ class Attack(ABC, Generic[StateT]):
     def as_published(cls, dataset: str, threat: Threat) -> Self:
         """The attack with the settings of the published tables."""
         return cls()
+
+    @classmethod
+    def for_images(cls, threat: Threat, shape: Sequence[int], counting: Counting) -> Self:
+        """The attack for a user's model. Under the paper's counting it keeps the authors' settings and faults."""
+        return cls.as_published("", threat) if counting == "paper" else cls.suited_to(threat, shape)
+
+    @classmethod
+    def suited_to(cls, threat: Threat, shape: Sequence[int]) -> Self:
+        """With settings that follow the radius and the images' shape, and without the released code's faults."""
+        return cls.as_published("", threat)
 
     def as_released(self) -> "Attack[Any]":
         """The attack that the authors' code computes, where that is not the one in their paper."""

@@ -21,7 +21,7 @@ class Arena:
     def usual(self, attack: str) -> Record | None:
         """The latest record of an attack with its published settings."""
         found = [record for record in self.records if record.experiment.attack == attack]
-        return next((record for record in reversed(found) if record.experiment.has_usual_settings), None)
+        return next((record for record in reversed(found) if record.experiment.has_published_settings), None)
 
 
 def own_networks(record: Record) -> dict[str, Ingredient]:

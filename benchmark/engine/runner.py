@@ -218,7 +218,7 @@ class Run:
                 picture=encode_row(pairs[index].numpy()) if row < job.pictured else None,
                 trace=state.trace(position),
                 stop=reasons[stop],
-                stage=self._attack.name if job.before else None,
+                stage=state.ended_in(position),
                 closest=self._witness.curves.get(row),
             )
             yield outcome, row, points[index]

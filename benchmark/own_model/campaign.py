@@ -8,7 +8,7 @@ import hashlib
 import inspect
 import re
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -23,9 +23,10 @@ from querybench.benchmark.engine.plan import Plan, Setup, describe_attack
 from querybench.benchmark.engine.recording import make_record
 from querybench.benchmark.own_model.fingerprint import recognise
 from querybench.benchmark.own_model.networks import Networks
-from querybench.benchmark.own_model.sample import OwnCandidates
 from querybench.benchmark.own_model.saving import publish, save_adversarial
+from querybench.benchmark.own_model.subject import Subject
 from querybench.benchmark.own_model.target import OwnModel
+from querybench.benchmark.own_model.terms import in_users_terms
 from querybench.benchmark.records.format import CHANGED, OWN_MODEL, Grade, Ingredient, Outcome, Record
 from querybench.benchmark.records.store import RecordStore
 from querybench.methods.attack import Attack
@@ -35,7 +36,7 @@ from querybench.methods.targets.meter import booked
 from querybench.methods.targets.target import Target
 from querybench.models.storage import file_checksum, remove_folder
 from querybench.models.user.code import blaming
-from querybench.models.user.offer import Offer, storable
+from querybench.models.user.offer import Offer
 
 
 @contextmanager
@@ -58,11 +59,11 @@ class Campaign:
     def _folder(self) -> Path:
         return self._command / self.model.ingredient.checksum[-16:]
 
-    def examine(self, offer: Offer, size: str | None, classes: int | None, labelled: int) -> None:
+    def examine(self, offer: Offer) -> None:
         """This alone is asked at every try, as it shows that the model is still the same."""
         model, account = self.model, self._command / "examination.calls"
         with model.meter.booking(account):
-            questions, logits = model.examine(offer, size, classes, labelled)
+            questions, logits = model.examine(offer)
             checksum = recognise(
                 model, questions, logits, self.store, lambda known: (self._command / known[-16:]).exists()
             )
@@ -80,7 +81,7 @@ class Campaign:
     def booking(self, account: str) -> AbstractContextManager[None]:
         return self.model.meter.booking(self._folder / f"{account}.calls")
 
-    def run(self, attack: Attack[Any], setup: Setup, networks: Networks, about: "About") -> Record:
+    def run(self, attack: Attack[Any], setup: Setup, networks: Networks, subject: Subject) -> Record:
         with self.booking(account := f"preparing-{_short(str(describe_attack(attack)))}"):
             plan = _plan(attack, setup, networks)
         accounts = [self._folder / f"{account}.calls", *([] if self._keys else self._folder.glob("screening*.calls"))]
@@ -93,11 +94,11 @@ class Campaign:
             saved = draft.folder / "adversarial"
 
             def save(outcome: Outcome, exact: Tensor, levels: Tensor) -> Outcome:
-                return save_adversarial(saved, about.candidates.name(outcome.image), outcome, exact, levels)
+                return save_adversarial(saved, subject.candidates.name(outcome.image), outcome, exact, levels)
 
             with nullcontext() if is_built_in(type(attack)) else blaming(f"The attack {attack.name}"):
                 plan = replace(plan, calls_before=booked(*accounts))
-                record = about.added_to(make_record(plan, draft, lambda done: bar.update(done - bar.n), save))
+                record = in_users_terms(make_record(plan, draft, lambda done: bar.update(done - bar.n), save), subject)
             publish(record, saved, self.store)
             self.store.write(record)
         return record
@@ -111,21 +112,6 @@ class Campaign:
             self._command.rmdir()
 
 
-@dataclass(frozen=True)
-class About:
-    """What a record says in the user's own terms."""
-
-    candidates: OwnCandidates
-    class_names: Sequence[str]
-    remarks: list[str]
-
-    def added_to(self, record: Record) -> Record:
-        used = {label for outcome in record.outcomes for label in (outcome.label, outcome.wanted) if label is not None}
-        outcomes = [each.model_copy(update={"file": self.candidates.name(each.image)}) for each in record.outcomes]
-        names = {label: storable(self.class_names[label]) for label in sorted(used) if self.class_names}
-        return record.model_copy(update={"outcomes": outcomes, "class_names": names, "remarks": self.remarks})
-
-
 def own_ingredient(name: str, title: str, checksum: str) -> Ingredient:
     return Ingredient(name=name, title=title, source=name, checksum=checksum, grade=Grade.STAND_IN)
 
@@ -135,9 +121,15 @@ def _plan(attack: Attack[Any], setup: Setup, networks: Networks) -> Plan:
     if not built_in and file.is_file():
         code = own_ingredient(file.name, file.name, file_checksum(file))
         setup = replace(setup, ingredients=setup.ingredients | {"code": code})
-    usual = not built_in or attack == attack.as_published("", setup.threat)
+    usual = not built_in or attack == attack.for_images(
+        setup.threat, setup.sample.images.pixels.shape[1:], setup.protocol.counting
+    )
     name = f"{OWN_MODEL}-{re.sub(r'[^A-Za-z0-9_]', '_', attack.name)[:80]}{'' if usual else CHANGED}"
-    return setup.plan(name, attack, {role: networks.find(role) for role in attack.traits.networks})
+    plan, adapted = (
+        setup.plan(name, attack, networks.of(attack)),
+        built_in and usual and attack != attack.as_published("", setup.threat),
+    )
+    return replace(plan, experiment=plan.experiment.model_copy(update={"adapted": adapted}))
 
 
 def _short(text: str) -> str:

@@ -45,6 +45,7 @@ class Choice:
         if isinstance(asked, str):
             asked = list(dict.fromkeys(name.strip() for name in asked.split(",") if name.strip()))
         specs = list(asked) if isinstance(asked, Sequence) else [asked]
+        self._given = [spec for spec in specs if isinstance(spec, Attack)]
         every = [spec for spec in specs if isinstance(spec, str) and spec.lower() == EVERY]
         self._named = [_configured(spec, threat) for spec in specs if spec not in every]
         for attack in self._named:
@@ -76,6 +77,18 @@ class Choice:
             )
         if surrogate and not set(roles) & {*CLASSIFIER_ROLES, *(FROM_POOL if train else ())}:
             self._notify("None of the attacks uses the surrogate. Those that learn from one do so only with --train.")
+
+    def fitted(self, networks: Networks) -> list[Attack[Any]]:
+        """Those that have their networks, with the settings that suit the images unless they came with their own."""
+
+        def check(attack: Attack[Any]) -> None:
+            for role in attack.traits.networks:
+                networks.check(role)
+
+        suited = networks.threat, networks.images.pixels.shape[1:], networks.options.counting
+        return [
+            each if any(each is one for one in self._given) else each.for_images(*suited) for each in self.usable(check)
+        ]
 
     def usable(self, check: Callable[[Attack[Any]], None]) -> list[Attack[Any]]:
         """`check` raises an UnavailableError for an attack that cannot run."""
@@ -110,8 +123,3 @@ def check_labels_suffice(attack: Attack[Any]) -> None:
             "It needs scores, and the model gives only labels. Use --attack boundary --norm l2, or dast with --train, "
             "or fgsm, bim, pgd or cw with --surrogate."
         )
-
-
-def check_networks(networks: Networks, attack: Attack[Any]) -> None:
-    for role in attack.traits.networks:
-        networks.check(role)

@@ -1,19 +1,22 @@
 """Finds the networks that attacks need for themselves: those that the user names, bundled ones, or trained ones."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import nn
 
 from querybench.benchmark.engine.plan import Described
 from querybench.benchmark.own_model.learning import FROM_POOL, STOLEN, learn_from_pool, steal_substitute
-from querybench.benchmark.own_model.opening import ModelSpec, open_model
+from querybench.benchmark.own_model.opening import open_model
+from querybench.benchmark.own_model.options import ModelSpec, Options
 from querybench.benchmark.own_model.sample import near_chance
 from querybench.benchmark.own_model.surrogate import Surrogate
 from querybench.benchmark.own_model.target import OwnModel
 from querybench.benchmark.records.format import Ingredient
+from querybench.methods.attack import Attack
 from querybench.methods.threat import Threat
 from querybench.models.datasets import DATASETS
 from querybench.models.datasets.images import Images, to_unit_range
@@ -33,18 +36,23 @@ class Networks:
     model: OwnModel
     threat: Threat
     images: Images
-    surrogates: Sequence[ModelSpec]
-    named: Mapping[str, ModelSpec]  # by role
-    train: bool | int  # a number shortens the training to so many steps
+    options: Options
     cleanup: ExitStack
     _found: dict[str, Described] = field(default_factory=dict)
 
+    @property
+    def _named(self) -> Mapping[str, ModelSpec]:
+        return self.options.networks or {}
+
     def check(self, role: str) -> None:
         """Raise what `find` would, without training. It is an UnavailableError if only something is missing."""
-        if role in self.named or not self.train or role not in (*FROM_POOL, STOLEN):
+        if role in self._named or not self.options.train or role not in (*FROM_POOL, STOLEN):
             self.find(role)
         elif role != STOLEN:
             self.find("surrogate")
+
+    def of(self, attack: Attack[Any]) -> dict[str, Described]:
+        return {role: self.find(role) for role in attack.traits.networks}
 
     def find(self, role: str) -> Described:
         if role not in self._found:
@@ -52,14 +60,14 @@ class Networks:
         return self._found[role]
 
     def _look_for(self, role: str) -> Described:
-        steps = None if isinstance(self.train, bool) else self.train
-        if role in self.named:
-            return self._open(self.named[role], role)
-        if role in CLASSIFIER_ROLES and self.surrogates:
-            return _joined([self._open(spec, role) for spec in self.surrogates])
-        if self.train and role == STOLEN:
+        steps = None if isinstance(self.options.train, bool) else self.options.train
+        if role in self._named:
+            return self._open(self._named[role], role)
+        if role in CLASSIFIER_ROLES and self.options.surrogates:
+            return _joined([self._open(spec, role) for spec in self.options.surrogates])
+        if self.options.train and role == STOLEN:
             return steal_substitute(self.model, steps)
-        if self.train and role in FROM_POOL:
+        if self.options.train and role in FROM_POOL:
             return learn_from_pool(role, self.model, self.threat, self.find("surrogate"), self.images, steps)
         if name := self._bundled(role):
             bundled = self._open(name, role)

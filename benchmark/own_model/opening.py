@@ -1,24 +1,22 @@
 """Opens a model in any of the forms in which a user can name it. Nothing here asks it anything."""
 
-import hashlib
 import os
 import re
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from urllib.parse import urlsplit
 
-import requests
 import torch
 from torch import Tensor, nn
 
-from querybench.benchmark.records.format import Grade, Ingredient
+from querybench.benchmark.own_model.opened import Opened, describe_opened
+from querybench.benchmark.own_model.options import ModelSpec, Options
+from querybench.benchmark.own_model.services import from_service, open_service
+from querybench.benchmark.records.format import Grade
 from querybench.benchmark.training.provenance import describe_model
 from querybench.methods.remote import RemoteClassifier
-from querybench.methods.targets.transport import ScoringService
-from querybench.models.classifier import Classifier, Preprocessing
 from querybench.models.datasets import DATASETS
 from querybench.models.errors import QuerybenchError
 from querybench.models.folding import folded
@@ -28,34 +26,12 @@ from querybench.models.tensors import tensor_checksum
 from querybench.models.user.code import blaming, load_named, names_code
 from querybench.models.user.onnx_file import OnnxClassifier
 
-ModelSpec = str | os.PathLike[str] | Callable[[Tensor], object]
-
-HEADERS_VARIABLE = "QUERYBENCH_HEADERS"
-HEADER = re.compile(r"([\w!#$%&'*+.^`|~-]+)\s*:\s*([!-~][ -~]*)", re.ASCII)
 WEIGHT_SUFFIXES = (".pt", ".pth", ".th", ".tar", ".ckpt", ".bin", ".safetensors", ".pkl", ".h5", ".keras")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Opened:
-    call: Callable[[Tensor], object]  # takes pixels in [0, 1], as `dtype`
-    ingredient: Ingredient
-    dtype: torch.dtype = torch.float32
-    channels: int | None = None  # this and the size are None where the model does not say
-    size: tuple[int, int] | None = None
-    classes: int | None = None  # likewise
-    preprocessing: Preprocessing | None = None  # how to bring a photograph to that size, if the model says
-    has_weights: bool = False  # Its checksum covers them.
-    fixed_batch: int = 1  # It is shown a multiple of this many images.
-    service: ScoringService | None = None  # which counts for itself, as it may send an image again
-
-    @property
-    def registered(self) -> bool:
-        return isinstance(self.call, Classifier)
-
-
-def open_model(spec: ModelSpec, device: torch.device, cleanup: ExitStack) -> Opened:
+def open_model(spec: ModelSpec, device: torch.device, cleanup: ExitStack, options: Options | None = None) -> Opened:
     if isinstance(spec, RemoteClassifier):
-        return replace(_from_service(spec), classes=spec.classes)
+        return replace(from_service(spec), classes=spec.classes)
     if callable(spec):
         name = getattr(spec, "__name__", type(spec).__name__)
         return _open_callable(spec, name, "given from Python", "", device, cleanup)
@@ -63,7 +39,7 @@ def open_model(spec: ModelSpec, device: torch.device, cleanup: ExitStack) -> Ope
         raise QuerybenchError(f"A {type(spec).__name__} is no model. Give a module, a function, a name or a path.")
     text = os.fspath(spec).strip()
     if "://" in text:
-        return _open_service(text, cleanup)
+        return open_service(text, cleanup, options or Options())
     if names_code(text):
         return _open_factory(text, device, cleanup)
     if text.lower().endswith(".onnx"):
@@ -78,11 +54,6 @@ def open_model(spec: ModelSpec, device: torch.device, cleanup: ExitStack) -> Ope
             "The model is no registry name, file.py:function or .onnx file. Begin a URL with https://."
         )
     return _open_registered(text, device)
-
-
-def _describe(name: str, source: str, *identity: str) -> Ingredient:
-    checksum = hashlib.sha256(" ".join(identity).encode(errors="surrogateescape")).hexdigest()
-    return Ingredient(name=name, title=name, source=source, grade=Grade.STAND_IN, checksum=f"sha256:{checksum}")
 
 
 def _open_registered(name: str, device: torch.device) -> Opened:
@@ -118,7 +89,7 @@ def _open_callable(
     model: Callable[[Tensor], object], name: str, source: str, code: str, device: torch.device, cleanup: ExitStack
 ) -> Opened:
     if not isinstance(model, nn.Module):
-        return Opened(call=model, ingredient=_describe(name, source, code))
+        return Opened(call=model, ingredient=describe_opened(name, source, code))
     tensors = list(chain(model.parameters(), model.buffers()))
     # A caller's module goes back to the device and the modes that it came with.
     if tensors:
@@ -133,7 +104,10 @@ def _open_callable(
     dtype = next((tensor.dtype for tensor in tensors if tensor.is_floating_point()), torch.float32)
     weights = tensor_checksum(tensor.detach() for tensor in tensors if not tensor.is_quantized)
     return Opened(
-        call=model.to(device), ingredient=_describe(name, source, code, weights), dtype=dtype, has_weights=bool(tensors)
+        call=model.to(device),
+        ingredient=describe_opened(name, source, code, weights),
+        dtype=dtype,
+        has_weights=bool(tensors),
     )
 
 
@@ -141,7 +115,7 @@ def _open_onnx(path: Path, device: torch.device) -> Opened:
     if not path.is_file():
         raise QuerybenchError(f"There is no file {path}. Check the path, which is relative to the current folder.")
     model = OnnxClassifier(path, device)
-    ingredient = _describe(path.name, "an ONNX file", file_checksum(path))
+    ingredient = describe_opened(path.name, "an ONNX file", file_checksum(path))
     if device.type == "cuda" and not model.on_gpu:
         title = f"{path.name}, run on the CPU for want of a working onnxruntime-gpu"
         ingredient = ingredient.model_copy(update={"title": title})
@@ -154,35 +128,3 @@ def _open_onnx(path: Path, device: torch.device) -> Opened:
         has_weights=True,
         fixed_batch=model.batch or 1,
     )
-
-
-def _open_service(url: str, cleanup: ExitStack) -> Opened:
-    try:
-        address = urlsplit(url)
-    except ValueError:
-        address = urlsplit("")
-    if address.scheme not in ("http", "https") or not address.hostname:
-        raise QuerybenchError("The model's URL must have the form https://host/path, or http://host/path.")
-    session = cleanup.enter_context(requests.Session())
-    headers = _headers()
-    session.headers.update(headers)
-    if "authorization" in map(str.lower, headers):
-        session.auth = lambda request: request  # Otherwise requests lets ~/.netrc replace that header.
-    return _from_service(ScoringService(url=url, session=session))
-
-
-def _from_service(service: ScoringService) -> Opened:
-    # The user name, the path and the query may each hold a key, so only the host is ever shown.
-    ingredient = _describe(f"the service at {urlsplit(service.url).hostname}", "a scoring service", service.url)
-    return Opened(call=service.answers, ingredient=ingredient, service=service)
-
-
-def _headers() -> dict[str, str]:
-    lines = [line.strip() for line in os.environ.get(HEADERS_VARIABLE, "").splitlines() if line.strip()]
-    matches = [HEADER.fullmatch(line) for line in lines]
-    if None in matches:
-        raise QuerybenchError(
-            f"Line {matches.index(None) + 1} of {HEADERS_VARIABLE} is no header. "
-            "Write one to a line, in ASCII, as in `Authorization: Bearer KEY`."
-        )
-    return {match[1]: match[2] for match in matches if match}

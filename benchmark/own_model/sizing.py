@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from querybench.benchmark.own_model.opening import Opened
+from querybench.benchmark.own_model.opened import Opened
 from querybench.models.classifier import NO_PREPROCESSING, Preprocessing
 from querybench.models.errors import QuerybenchError
 from querybench.models.user.offer import Offer

@@ -1,12 +1,11 @@
 """The figures that `querybench attack` returns, and the gate on them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 from querybench.benchmark.analysis.estimates import summarise
 from querybench.benchmark.records.format import Record
-from querybench.methods.attack import Attack
+from querybench.methods.registry import get_attack
 from querybench.models.errors import QuerybenchError
 
 
@@ -45,13 +44,13 @@ class GateError(QuerybenchError):
 
 
 def check_gate(
-    attacks: Sequence[Attack[Any]],
     records: list[Record],
     summaries: list[Summary],
     fail_above: float | None,
     notify: Callable[[str], None],
 ) -> None:
-    for attack, record in zip(attacks, records, strict=True):
+    for record in records:
+        attack = get_attack(record.experiment.attack)
         # Only the attacks on scores are all meant to take many steps.
         if attack.traits.access == "scores" and not any(each.success or each.steps > 1 for each in record.outcomes):
             idle = f"{attack.name} never got past its first step, so its 0 % says nothing. Raise --max-queries."

@@ -5,7 +5,8 @@ from contextlib import nullcontext
 import torch
 from torch import Tensor
 
-from querybench.benchmark.own_model.opening import Opened
+from querybench.benchmark.own_model.opened import Opened
+from querybench.benchmark.own_model.options import Options
 from querybench.benchmark.own_model.sizing import Sizing, sizings_to_try
 from querybench.methods.randomness import seeded_generator
 from querybench.methods.targets.meter import Meter
@@ -13,6 +14,7 @@ from querybench.methods.targets.precision import logit_slack
 from querybench.methods.targets.target import Generators, Target, usual_pass_size
 from querybench.models.datasets.images import to_unit_range
 from querybench.models.errors import QuerybenchError
+from querybench.models.user.classes import classes_in, read_classes
 from querybench.models.user.code import blaming
 from querybench.models.user.offer import Offer
 from querybench.models.user.outputs import Reading, table_of
@@ -29,9 +31,10 @@ class OwnModel(Target):
     examined: tuple[Tensor, Tensor]  # the questions, and the model's own rows for them
     feels_the_batch = False  # by more than the rounding of float32, as a quantised model does
 
-    def __init__(self, opened: Opened, device: torch.device, batch_size: int | None) -> None:
-        super().__init__(pass_size=batch_size, meter=opened.service.meter if opened.service else Meter())
+    def __init__(self, opened: Opened, device: torch.device, options: Options) -> None:
+        super().__init__(pass_size=options.batch_size, meter=opened.service.meter if opened.service else Meter())
         self.opened, self.device, self.ingredient = opened, device, opened.ingredient
+        self._options = options
 
     @property
     def coarse(self) -> bool:
@@ -63,11 +66,10 @@ class OwnModel(Target):
         return table_of(output, len(pixels)).to(pixels.device)
 
     @torch.no_grad()
-    def examine(self, offer: Offer, size: str | None, classes: int | None, labelled: int) -> tuple[Tensor, Tensor]:
-        """Returns the questions and their logits.
-
-        `classes` is their number by the user's word, and `labelled` the fewest that the offer's labels allow.
-        """
+    def examine(self, offer: Offer) -> tuple[Tensor, Tensor]:
+        """Returns the questions and their logits."""
+        size, labelled = self._options.size and str(self._options.size), classes_in(offer)
+        classes = read_classes(self._options.classes)[0]
         positions = list(range(0, len(offer), max(1, len(offer) // EXAMINED)))[:EXAMINED]
         self.sizing = self._accepted_sizing(offer, positions, size)
         clean = torch.stack([to_unit_range(self.sizing.read(offer, position)) for position in positions])

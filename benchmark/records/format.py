@@ -13,9 +13,9 @@ from querybench.models.training.history import History
 
 FORMAT_VERSION: Final = 1
 OWN_MODEL = "attack"  # the preset of a record of `querybench attack`, and the first word of its cell
-CHANGED = "-changed"  # ends such a cell if the attack does not have its published settings
+CHANGED = "-changed"  # ends such a cell if the user gave the attack other settings
 
-Stop = Literal["budget spent", "request too large", "gave up"]
+Stop = Literal["budget spent", "request too large", "gave up", "cap reached"]
 
 
 class Grade(StrEnum):
@@ -86,6 +86,7 @@ class Experiment(BaseModel, frozen=True, extra="forbid"):
     runner_version: int
     ingredients: dict[str, Ingredient]  # by role: target, images, surrogate, starts
     before: list[EarlierStage] = []
+    adapted: bool = False  # The settings are those that suit the images, and not the authors'.
 
     @field_validator("ingredients")
     @classmethod
@@ -95,8 +96,8 @@ class Experiment(BaseModel, frozen=True, extra="forbid"):
         return ingredients
 
     @property
-    def has_usual_settings(self) -> bool:
-        return not self.cell.endswith(CHANGED)
+    def has_published_settings(self) -> bool:
+        return not (self.adapted or self.cell.endswith(CHANGED))
 
     @property
     def key(self) -> str:
@@ -122,6 +123,7 @@ class Outcome(BaseModel, frozen=True):
     distance: float | None = None  # this and the next are known for successes only
     survives_8_bits: bool | None = None
     holds: float | None = None  # of a success against a randomised target: the share of repeats that fool it too
+    answer: int | None = None  # the class that the model gave the adversarial image
     l2_change: float | None = None  # how far the attack had moved the image when it ended, for failures too
     picture: str | None = None  # the clean image beside the last iterate, as a PNG in base64, if it was asked for
     rejection: str | None = None  # why a claimed success was not accepted
@@ -148,6 +150,15 @@ class Environment(BaseModel, frozen=True):
     runtime: str = "as given"  # or what ran a compiled form of the target
 
 
+class FixedSet(BaseModel, frozen=True):
+    """The first images of a user's data, which do not depend on the model. Accuracies are shares of these."""
+
+    images: int
+    right: list[int]  # the ids of those that the model gets right before any attack
+    labelled: bool  # Otherwise its own answers stand for the labels, and all are right.
+    is_bundled_sample: bool = False
+
+
 class Record(BaseModel, frozen=True):
     format: int = Field(default=FORMAT_VERSION, le=FORMAT_VERSION)
     experiment: Experiment
@@ -162,6 +173,8 @@ class Record(BaseModel, frozen=True):
     # The rest is from `querybench attack`.
     class_names: dict[int, str] = {}
     remarks: list[str] = []
+    fixed_set: FixedSet | None = None
+    white_box: list[int] | None = None  # the ids of the images that PGD broke, if the model has gradients
 
     @property
     def recency(self) -> tuple[int, int, datetime]:

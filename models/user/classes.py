@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from querybench.models.errors import QuerybenchError
@@ -37,7 +38,21 @@ def classes_in(offer: Offer) -> int:
     return min(MAX_CLASSES, max(2, max(numbers) + 1 if len(numbers) == len(offer) else len(offer.class_names)))
 
 
-def number_labels(offer: Offer, classes: int, names: Sequence[str]) -> tuple[list[int] | None, Sequence[str]]:
+@dataclass(frozen=True)
+class Numbering:
+    """One way to match the labels with the model's classes."""
+
+    labels: list[int] | None
+    class_names: Sequence[str]
+    rule: str = ""  # in words, such as "the names in the order of torchvision's ImageFolder"
+
+
+def numberings_of(offer: Offer, classes: int, names: Sequence[str]) -> list[Numbering]:
+    """Each that the usual rules give, the likeliest first. If there are several, accuracy must decide."""
+    return [Numbering(*_number_labels(offer, classes, names))]
+
+
+def _number_labels(offer: Offer, classes: int, names: Sequence[str]) -> tuple[list[int] | None, Sequence[str]]:
     """The labels as the model's class numbers, and the names of its classes if they are known."""
     if offer.labels is None:
         return None, names

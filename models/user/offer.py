@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
 
@@ -24,6 +24,8 @@ class Offer:
     labels: Sequence[Label] | None
     class_names: Sequence[str] = ()  # in the order of the classes, if nothing else gives it
     own_order: str | None = None  # how it is mixed already, if it is
+    columns: Mapping[str, Sequence[Label]] = field(default_factory=dict)  # others of its table, by `plain` heading
+    is_bundled_sample: bool = False
     remarks: list[str] = field(default_factory=list)
 
     def __len__(self) -> int:

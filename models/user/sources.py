@@ -47,4 +47,5 @@ def _offer_dataset(dataset: Dataset, count: int) -> Offer:
         read=lambda position: images.pixels[position],
         labels=images.labels.tolist(),
         own_order="in the dataset's own order",
+        is_bundled_sample=bundled,
     )

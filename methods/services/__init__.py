@@ -1,0 +1,1 @@
+"""Classifiers behind HTTP: one transport, and a dialect for each protocol."""
