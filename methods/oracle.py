@@ -18,14 +18,13 @@ class Ledger:
     counting: Counting
     queries: Tensor  # by the paper's rule
     calls: Tensor  # every point that the target answered
-    limit: Tensor  # the budget, or less during a stage with a cap
     refused: Tensor  # A request did not fit into what was left.
     gave_up: Tensor
 
     @classmethod
     def open(cls, images: int, budget: int, counting: Counting, device: torch.device) -> "Ledger":
         zeros = torch.zeros(images, dtype=torch.long, device=device)
-        return cls(budget, counting, zeros, zeros.clone(), zeros + budget, zeros.bool(), zeros.bool())
+        return cls(budget, counting, zeros, zeros.clone(), zeros.bool(), zeros.bool())
 
     @property
     def spent(self) -> Tensor:
@@ -35,15 +34,10 @@ class Ledger:
     def stopped(self) -> Tensor:
         return self.refused | self.gave_up
 
-    def begin_stage(self, cap: int) -> None:
-        self.limit.copy_((self.spent + min(cap, self.budget)).clamp(max=self.budget))
-        self.refused.zero_()
-        self.gave_up.zero_()
-
     def spend(self, rows: Tensor, wanted: Tensor, *, queries: Tensor | int, calls: Tensor | int) -> Tensor:
         """Book a request for the `wanted` ones among `rows`, and return which of them could afford it."""
         asking = wanted & ~self.stopped[rows]
-        granted = asking & ((self.limit - self.spent)[rows] >= (queries if self.counting == "paper" else calls))
+        granted = asking & (self.budget - self.spent[rows] >= (queries if self.counting == "paper" else calls))
         self.refused[rows] |= asking ^ granted
         self.queries.index_add_(0, rows, queries * granted)
         self.calls.index_add_(0, rows, calls * granted)
@@ -68,7 +62,7 @@ class Oracle:
 
     @property
     def remaining(self) -> Tensor:
-        return (self._ledger.limit - self._ledger.spent)[self._rows]
+        return self._ledger.budget - self._ledger.spent[self._rows]
 
     @property
     def exhausted(self) -> Tensor:

@@ -35,14 +35,13 @@ def arenas_of(records: Iterable[Record], latest: Collection[str] = ()) -> list[A
     for record in sorted(records, key=lambda each: (each.experiment.key in latest, *each.recency, each.experiment.key)):
         experiment, protocol = record.experiment, record.experiment.protocol
         shared = [each.checksum for role in SHARED_ROLES if (each := experiment.ingredients.get(role))]
-        threat = experiment.norm, experiment.goal, experiment.epsilon
+        threat: tuple[object, ...] = experiment.norm, experiment.goal, experiment.epsilon
+        threat += (experiment.aims,) if experiment.aims else ()
         rules = protocol.budget, protocol.counting, protocol.seed, protocol.device_kind
         entries = groups.setdefault(repr((experiment.ingredients["target"].name, shared, threat, *rules)), {})
         networks = [each.checksum for each in own_networks(record).values()]
         file = code.name if (code := experiment.ingredients.get("code")) else None
-        entries[repr((experiment.attack, file, sorted(experiment.settings.items()), experiment.before, networks))] = (
-            record
-        )
+        entries[repr((experiment.attack, file, sorted(experiment.settings.items()), networks))] = record
     arenas = [
         Arena(identity, sorted(entries.values(), key=lambda each: (each.experiment.key in latest, each.finished_at)))
         for identity, entries in sorted(groups.items())

@@ -19,12 +19,6 @@ def wanted_classes(labels: Tensor, classes: int) -> Tensor:
     return (labels + 1) % classes
 
 
-@dataclass(frozen=True)
-class Stage:
-    attack: Attack[Any]
-    cap: int  # the most that it may spend on an image
-
-
 @dataclass(frozen=True, kw_only=True)
 class Job:
     attack: Attack[Any]
@@ -33,7 +27,6 @@ class Job:
     classes: int
     images: Images  # none of which meets the goal already
     budget: int
-    before: tuple[Stage, ...] = ()  # Each takes the images that the last one left, and `attack` takes the rest.
     counting: Counting = "strict"
     seed: int = 0
     networks: Mapping[str, nn.Module] = field(default_factory=dict)
@@ -44,14 +37,10 @@ class Job:
     batch_size: int | None = None  # images attacked at once, and in one pass; by default chosen for the device
 
     @property
-    def stages(self) -> tuple[Stage, ...]:
-        return *self.before, Stage(self.attack, self.budget)
-
-    @property
     def batching(self) -> Batching:
-        shape, attacks = self.images.pixels.shape[1:], [stage.attack for stage in self.stages]
-        at_once = self.batch_size or usual_at_once(self.device, shape, max(attack.probes for attack in attacks))
+        shape = self.images.pixels.shape[1:]
+        at_once = self.batch_size or usual_at_once(self.device, shape, self.attack.probes)
         return Batching(
-            at_once=min(at_once, *(attack.capacity(self.networks) for attack in attacks)),
+            at_once=min(at_once, self.attack.capacity(self.networks)),
             pass_size=self.batch_size or usual_pass_size(self.device, shape),
         )

@@ -1,4 +1,4 @@
-"""Which images of a stage are under attack, and which wait. An image is known by its row in the job."""
+"""Which images are under attack, and which wait. An image is known by its row in the job."""
 
 from collections.abc import Callable, Iterator
 from typing import Any

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 import torch
@@ -10,17 +10,19 @@ from pydantic import JsonValue
 from pydantic_core import to_jsonable_python
 from torch import Tensor, nn
 
-from querybench.benchmark.engine.job import Job, Stage, wanted_classes
+from querybench.benchmark.engine.job import Job, wanted_classes
 from querybench.benchmark.engine.runner import RUNNER_VERSION
 from querybench.benchmark.engine.screening import Sample
 from querybench.benchmark.engine.starts import Starts
-from querybench.benchmark.records.format import EarlierStage, Experiment, Grade, Ingredient, Protocol
+from querybench.benchmark.records.format import Experiment, Grade, Ingredient, Protocol
 from querybench.methods.attack import Attack
 from querybench.methods.targets.compiling import fastest
+from querybench.methods.targets.meter import CapReachedError
 from querybench.methods.targets.target import Target
 from querybench.methods.threat import Threat
 from querybench.methods.vocabulary import Runtime
 from querybench.models.classifier import Classifier
+from querybench.models.errors import QuerybenchError
 from querybench.models.tensors import tensor_checksum
 
 PICTURED = 4
@@ -53,23 +55,19 @@ class Setup:
     ingredients: dict[str, Ingredient]  # the target's and the images', and any that only name the record
     find_starts: Callable[[Tensor], Starts]  # for the wanted classes
     device: torch.device
-    wanted: Tensor | None = None
+    wanted: Tensor | None = None  # a class for each image, if targeted; by default the one after its own
     pictured: bool = False
     runtime: Runtime = "auto"
 
-    def plan(
-        self, name: str, attack: Attack[Any], networks: Mapping[str, Described], before: tuple[Stage, ...] = ()
-    ) -> Plan:
+    def plan(self, name: str, attack: Attack[Any], networks: Mapping[str, Described]) -> Plan:
         protocol, threat, images = self.protocol, self.threat, self.sample.images
         ingredients = {role: each.ingredient for role, each in networks.items()}
         ingredients = {"target": self.ingredients["target"]} | ingredients | self.ingredients
-        starts, calls = None, self.target.meter.calls
-        if any(threat.goal in each.traits.starts_adversarial for each in (attack, *(stage.attack for stage in before))):
-            starts = self.find_starts(wanted_classes(images.labels, self.classes))
+        calls = self.target.meter.calls
+        if starts := self._starts(attack):
             ingredients["starts"] = describe_starts(starts, ingredients["images"])
         job = Job(
             attack=attack,
-            before=before,
             threat=threat,
             target=self.target,
             classes=self.classes,
@@ -77,10 +75,7 @@ class Setup:
             budget=protocol.budget,
             counting=protocol.counting,
             seed=protocol.seed,
-            networks={
-                role: self._network(each, [attack, *(stage.attack for stage in before)], role)
-                for role, each in networks.items()
-            },
+            networks={role: self._network(each, attack) for role, each in networks.items()},
             starts=starts.pixels if starts else None,
             wanted=self.wanted,
             pictured=PICTURED if self.pictured else 0,
@@ -94,22 +89,44 @@ class Setup:
             goal=threat.goal,
             epsilon=threat.epsilon if math.isfinite(threat.epsilon) else None,
             **describe_attack(attack),
-            before=[EarlierStage(**describe_attack(stage.attack), cap=stage.cap) for stage in before],
+            aims=self._aims(),
             runner_version=RUNNER_VERSION,
             ingredients=ingredients,
         )
         calls = len(self.sample.predicted) + self.target.meter.calls - calls
         return Plan(job=job, experiment=experiment, screening_calls=calls, calls_before=calls)
 
-    def _network(self, described: Described, attacks: list[Attack[Any]], role: str) -> nn.Module:
-        only_asked = all(attack.traits.only_asks for attack in attacks if role in attack.traits.networks)
-        if self.runtime == "torch" or not only_asked or not isinstance(described.network, Classifier):
+    def _starts(self, attack: Attack[Any]) -> Starts | None:
+        if self.threat.goal not in attack.traits.starts_adversarial:
+            return None
+        usual = wanted_classes(self.sample.images.labels, self.classes)
+        try:
+            return self.find_starts(usual if self.wanted is None else self.wanted)
+        except QuerybenchError as error:
+            if isinstance(error, CapReachedError) or not getattr(attack.traits, "starts_optional", False):
+                raise
+            return None
+
+    def _aims(self) -> str | None:
+        """A cell's name and seed already say what it aims at."""
+        if self.wanted is None or not self.protocol.on_own_model:
+            return None
+        wanted, usual = self.wanted.cpu(), wanted_classes(self.sample.images.labels, self.classes).cpu()
+        return None if wanted.equal(usual) else tensor_checksum([wanted])
+
+    def _network(self, described: Described, attack: Attack[Any]) -> nn.Module:
+        if self.runtime == "torch" or not attack.traits.only_asks or not isinstance(described.network, Classifier):
             return described.network
         return fastest(described.network, self.sample.images.pixels[:1].to(self.device), described.ingredient.checksum)
 
 
 def describe_attack(attack: Attack[Any]) -> dict[str, Any]:
-    settings: dict[str, JsonValue] = to_jsonable_python(asdict(attack), fallback=repr)
+    """A setting that is marked as a `later` one is left out at its default, so that adding it renames no record."""
+    values = asdict(attack)
+    for each in fields(attack):
+        if each.metadata.get("later") and getattr(attack, each.name) == each.default:
+            del values[each.name]
+    settings: dict[str, JsonValue] = to_jsonable_python(values, fallback=repr)
     return {"attack": attack.name, "attack_version": attack.version, "settings": settings}
 
 

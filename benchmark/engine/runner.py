@@ -39,17 +39,21 @@ class Run:
     """Between two steps it can be saved, and then go on in another process or with another batch size."""
 
     def __init__(self, job: Job, on_success: OnSuccess | None = None, outcomes: Sequence[Outcome] = ()) -> None:
-        for stage in job.stages:
-            stage.attack.check_usable(job.threat, job.networks, has_starts=job.starts is not None)
+        has_starts = job.starts is not None or getattr(job.attack.traits, "starts_optional", False)
+        job.attack.check_usable(job.threat, job.networks, has_starts=has_starts)
         self._job, self._on_success, self.outcomes = job, on_success, list(outcomes)
         self._ledger = Ledger.open(len(job.images), job.budget, job.counting, job.device)
         self._images, self._witness = job.images.to(job.device), Witness()
-        self._starts = None if job.starts is None else job.starts.to(job.device, copy=True)
+        self._starts = None if job.starts is None else job.starts.to(job.device)
         labels = self._images.labels
         wanted = wanted_classes(labels, job.classes) if job.wanted is None else job.wanted.to(job.device)
         self._classes = wanted if job.threat.targeted else labels
         self._claims: list[tuple[Outcome, int, Tensor]] = []  # with the row and the point
-        self._begin(0)
+        self._attack, done = job.attack, {outcome.image for outcome in self.outcomes}
+        waiting = [row for row, image in enumerate(job.images.ids.tolist()) if image not in done]
+        self._lineup = Lineup(waiting, job.device)
+        self._steps, self._free_steps = torch.zeros_like(self._classes), torch.zeros_like(self._classes)
+        self._streams = {name: Streams(job.seed, name, job.images.ids, job.device) for name in ("attack", "target")}
 
     @property
     def finished(self) -> bool:
@@ -64,8 +68,6 @@ class Run:
 
     @torch.no_grad()
     def step(self, batching: Batching) -> None:
-        if not self._lineup:
-            self._begin(self._stage + 1)
         self._pass_size = batching.pass_size
         self._lineup.fill(batching.at_once, self._start, self._in_phase)
         rows, ledger = self._lineup.rows, self._ledger
@@ -84,7 +86,6 @@ class Run:
         """All but the outcomes, which this first brings up to date."""
         self._judge()
         return {
-            "stage": self._stage,
             "counts": [tensor.cpu() for tensor in self._counts()],
             "streams": {name: streams.states() for name, streams in self._streams.items()},
             "lineup": self._lineup.saved(),
@@ -92,7 +93,6 @@ class Run:
         }
 
     def restore(self, saved: dict[str, Any]) -> None:
-        self._begin(saved["stage"])
         for tensor, values in zip(self._counts(), saved["counts"], strict=True):
             tensor.copy_(values)
         for name, streams in self._streams.items():
@@ -103,27 +103,11 @@ class Run:
     def _counts(self) -> list[Tensor]:
         return [self._steps, self._free_steps, *filter(torch.is_tensor, vars(self._ledger).values())]
 
-    def _begin(self, number: int) -> None:
-        job, done = self._job, {outcome.image for outcome in self.outcomes}
-        self._stage, self._attack = number, job.stages[number].attack
-        self._ledger.begin_stage(job.stages[number].cap)
-        self._lineup = Lineup(
-            [row for row, image in enumerate(job.images.ids.tolist()) if image not in done], job.device
-        )
-        self._steps, self._free_steps = torch.zeros_like(self._classes), torch.zeros_like(self._classes)
-        self._streams = {
-            name: Streams(job.seed, f"{name} {number}" if number else name, job.images.ids, job.device)
-            for name in ("attack", "target")
-        }
-
     def _in_phase(self) -> bool:
         period, rows = self._attack.period, self._lineup.rows
         return period == 1 or not len(rows) or int(self._steps[rows[0]]) % period == 0
 
     def _start(self, rows: Tensor) -> State:
-        if self._stage and self._starts is not None:  # An earlier stage may have come closer.
-            for row in set(rows.tolist()) & self._witness.closest.keys():
-                self._starts[row].copy_(self._witness.closest[row])
         state: State = self._attack.start(self._batch(rows))
         return state
 
@@ -157,10 +141,8 @@ class Run:
         return logits
 
     def _retire(self, claimed: Tensor, stopped: Tensor) -> None:
-        job, rows, last = self._job, self._lineup.rows, self._stage == len(self._job.before)
-        leaving = claimed | stopped
-        ending = leaving if last else claimed | (stopped & (self._ledger.spent[rows] >= job.budget))
-        for outcome, row, point in self._outcomes(ending.nonzero().flatten(), claimed):
+        job, rows, leaving = self._job, self._lineup.rows, claimed | stopped
+        for outcome, row, point in self._outcomes(leaving.nonzero().flatten(), claimed):
             if outcome.stop:
                 self.outcomes.append(outcome)
                 self._witness.forget(row)

@@ -65,13 +65,6 @@ class Protocol(BaseModel, frozen=True, extra="forbid"):
         return self.preset == OWN_MODEL
 
 
-class EarlierStage(BaseModel, frozen=True, extra="forbid"):
-    attack: str
-    attack_version: int
-    settings: dict[str, JsonValue]
-    cap: int
-
-
 class Experiment(BaseModel, frozen=True, extra="forbid"):
     """All that decides the outcomes. With a field that it does not know, it would pass for another experiment."""
 
@@ -85,7 +78,7 @@ class Experiment(BaseModel, frozen=True, extra="forbid"):
     settings: dict[str, JsonValue]
     runner_version: int
     ingredients: dict[str, Ingredient]  # by role: target, images, surrogate, starts
-    before: list[EarlierStage] = []
+    aims: str | None = None  # a checksum of the wanted classes, if the user chose them
     adapted: bool = False  # The settings are those that suit the images, and not the authors'.
 
     @field_validator("ingredients")
@@ -131,7 +124,7 @@ class Outcome(BaseModel, frozen=True):
     file: str | None = None  # the user's name for the image; this and the next are from `querybench attack`
     saved: str | None = None  # the name of the adversarial image's file
     stop: Stop | None = None  # why a failure ended
-    stage: str | None = None  # the attack that it ended under, if there were several
+    stage: str | None = None  # the stage that it ended in, for an attack that has several
     closest: list[tuple[int, float]] | None = None  # after so many calls, the distance of the closest fooling point
 
 

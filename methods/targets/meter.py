@@ -6,14 +6,22 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+from querybench.models.errors import QuerybenchError
+
+
+class CapReachedError(QuerybenchError):
+    """The calls were not made."""
+
 
 class Meter:
-    def __init__(self) -> None:
-        self.calls = 0
+    def __init__(self, cap: int | None = None) -> None:
+        self.calls, self.cap = 0, cap
         self._accounts: list[BinaryIO] = []
 
     def add(self, calls: int) -> None:
         """Before they are made, as a process that is killed cannot count them afterwards."""
+        if self.cap is not None and calls > 0 and self.calls + calls > self.cap:
+            raise CapReachedError("The model has seen all the images that --max-calls allows. Raise it to go on.")
         self.calls += calls
         for account in self._accounts:
             account.write(b"%d\n" % calls)

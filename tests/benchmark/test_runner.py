@@ -6,7 +6,6 @@ import pytest
 import torch
 
 from querybench.benchmark.conformance.toys import Linear, by_image, make_job
-from querybench.benchmark.engine.job import Stage
 from querybench.benchmark.engine.runner import run_attack
 from querybench.benchmark.engine.verification import judge
 from querybench.methods.attack import Attack, State, Traits
@@ -170,26 +169,6 @@ def test_a_failure_says_why_it_ended():
     assert stops("fgsm", 7) == {"gave up"}
 
 
-def test_each_stage_takes_the_images_that_the_last_one_left_and_all_share_the_budget():
-    job = make_job("bandits", "linf", classifier=(model := Linear()), counting="strict", budget=60, count=40)
-    square = make_job("square", "linf").attack
-    alone = by_image(run_attack(replace(job, attack=square, budget=8)))
-    model.seen = 0
-    staged = by_image(run_attack(replace(job, before=(Stage(square, cap=8),))))
-    assert model.seen == sum(outcome.calls + outcome.verification_calls for outcome in staged)
-    for first, both in zip(alone, staged, strict=True):
-        if first.success:
-            assert both == first.model_copy(update={"stage": "square"})
-        else:
-            assert (both.stage, 8 < both.calls <= 60) == ("bandits", True)
-    assert {(outcome.stage, outcome.success) for outcome in staged} == {
-        ("square", True),
-        ("bandits", True),
-        ("bandits", False),
-    }
-    assert by_image(run_attack(replace(job, before=(Stage(square, cap=8),), batch_size=3))) == staged
-
-
 def approach(batch):
     """Fools the model from ever closer at first, and then from afar, and from outside [0, 1]."""
     share = torch.tensor([1.0, 0.9, 0.8, 0.95, 0.7, 1, 1])[batch.steps].view(-1, 1, 1, 1)
@@ -207,12 +186,3 @@ def test_the_witness_keeps_the_closest_point_that_fooled_the_target_even_in_a_fa
         assert outcome.closest == [
             (calls, pytest.approx(share * whole)) for calls, share in ((1, 1), (2, 0.9), (3, 0.8))
         ]
-
-
-def test_a_later_stage_that_starts_adversarial_sets_out_from_the_closest_point():
-    class FromItsStart(Claims):
-        traits = Traits(starts_adversarial=("untargeted",))
-
-    job = make_job(FromItsStart(propose=lambda batch: batch.origin), epsilon=100, counting="strict")
-    job = replace(job, starts=job.images.pixels, before=(Stage(Claims(propose=approach, claim=False), cap=6),))
-    assert all(outcome.distance == pytest.approx(outcome.closest[-1][1]) for outcome in run_attack(job))
