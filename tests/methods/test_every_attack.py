@@ -31,7 +31,7 @@ def over(forms):
     return pytest.mark.parametrize("form", marked, ids="-".join)
 
 
-SEARCHES = ("boundary", "gls", "square", "signhunter")  # They estimate no gradient.
+SEARCHES = ("adba", "boundary", "gls", "hopskipjump", "rays", "square", "signhunter")  # They follow no gradient.
 every_form = over(FORMS)
 
 
@@ -75,7 +75,7 @@ def test_the_budget_is_used(form, counting):
 @every_form
 def test_the_seed_decides_the_draws(form):
     job = make_job(*form)
-    draws_nothing = form[0] in ("meta", "fgsm", "bim", "dast", "cw", "signhunter")
+    draws_nothing = form[0] in ("meta", "fgsm", "bim", "dast", "cw", "signhunter", "rays", "adba")
     if form[0] != "gfcs":  # It draws only once its surrogate has failed, and a linear one may never.
         assert (run_attack(job) == run_attack(replace(job, seed=1))) == draws_nothing
 
