@@ -28,7 +28,7 @@ def attack(
 
     The keywords are the fields of `Options`. Raises GateError if the gate fails, and QuerybenchError for bad input.
     """
-    chosen = Options(**options)
+    chosen = Options.of(options)
     store = RecordStore(Path(chosen.out).expanduser().absolute())
     with assessing(model, data, attack, norm, eps, chosen, store) as records:
         store.notify(f"wrote {render_run(store, records)}, with the images in {store.reports / 'adversarial'}")

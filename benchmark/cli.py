@@ -1,6 +1,7 @@
 """The `querybench` command."""
 
 import argparse
+import re
 import sys
 from collections.abc import Sequence
 
@@ -20,15 +21,27 @@ COMMANDS = {
     "list": (listings.configure, "show the cells, attacks and models"),
 }
 
+PIPE_CLOSED = 141  # as a shell reports it
+NEGATIVE = re.compile(r"-\.?\d")
+
+
+def _with_values_attached(arguments: Sequence[str]) -> list[str]:
+    """argparse takes -1..1 or -0.5,0,0 for an option, unless it follows an equals sign."""
+    joined: list[str] = []
+    for word in arguments:
+        is_value = NEGATIVE.match(word) and joined and re.fullmatch(r"--[\w-]+", joined[-1])
+        joined.append(f"{joined.pop()}={word}" if is_value else word)
+    return joined
+
 
 def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="querybench", description="A benchmark for black-box adversarial attacks.")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, (configure, summary) in COMMANDS.items():
         # Where pytest reads the other options, the start of one of those must not be taken for one of ours.
         whole = name in ("run", "submit", "prepare", "reproduce")
         configure(commands.add_parser(name, help=summary, description=summary, allow_abbrev=not whole))
-    options, others = parser.parse_known_args(arguments)
+    options, others = parser.parse_known_args(_with_values_attached(sys.argv[1:] if arguments is None else arguments))
     if "benchmark_options" in options:
         options.benchmark_options = others
     elif others:
@@ -39,10 +52,11 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
 def main(arguments: Sequence[str] | None = None) -> int:
     tune_process()
     options = _parse(arguments)
+    command = vars(options).pop("command")
     try:
         return int(options.run(options) or 0)
-    except BrokenPipeError:  # The reader, `head` say, has seen enough.
-        return 0
+    except BrokenPipeError:  # The reader, `head` say, has seen enough. Only a list has then done its work.
+        return 0 if command == "list" else PIPE_CLOSED
     except USER_ERRORS as error:
         print(f"querybench: {explain(error)}", file=sys.stderr)
         return 1

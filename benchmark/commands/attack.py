@@ -6,10 +6,12 @@ from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace
 from contextlib import redirect_stdout
 from dataclasses import asdict
 from functools import partial
+from typing import Any
 
 from querybench.benchmark.arguments import positive_integer
 
 GATE_FAILED = 3
+MODELS = "a registry name, hf:ORG/NAME, timm:NAME, file.py:factory, a file.onnx or a URL"
 HEADERS = ("Attack", "Images", "Success %", "Avg. queries", "Median", "Avg. calls", "Median", "Total calls")
 
 
@@ -28,9 +30,15 @@ def _role_and_model(text: str) -> tuple[str, str]:
 
 
 def configure_attack(parser: ArgumentParser) -> None:
+    parser.add_argument("--model", required=True, help=MODELS)
+    add_options(parser)
+    parser.set_defaults(run=_attack)
+
+
+def add_options(parser: ArgumentParser) -> None:
+    """All but --model. `keywords_of` reads them."""
     add = partial(parser.add_argument, default=SUPPRESS)  # The defaults are those of the Python function.
     number = partial(add, type=positive_integer, metavar="N")
-    add("--model", required=True, help="a registry name, timm:NAME, file.py:factory, a file.onnx or a URL")
     add("--data", required=True, help="a dataset's name, a folder of images, a CSV of labels in one, or an .npz")
     add("--attack", metavar="NAMES", help="joined by commas; also file.py:Class, or all (default: square)")
     add("--norm", help="linf (the default) or l2")
@@ -44,7 +52,7 @@ def configure_attack(parser: ArgumentParser) -> None:
     add("--seed", type=int, metavar="N", help="default: 0")
     add("--device", help="cpu, cuda or cuda:N (default: cuda if there is one)")
     add("--out", metavar="DIR", help="for the report, the records and the adversarial images (default: reports)")
-    add("--fail-above", type=_percentage, metavar="PERCENT", help="exit with 3 if an attack succeeds more often")
+    add("--fail-above", type=_percentage, metavar="PERCENT", help="exit with 3 if more of the images are broken")
     add("--json", action="store_true", default=False, help="print only a list with each attack's figures")
     add("--size", metavar="HxW", help="the model's input, if it is not the images' own size")
     add("--mean", metavar="R,G,B", help="what to subtract from the pixels, if the model does not normalise them")
@@ -63,7 +71,7 @@ def configure_attack(parser: ArgumentParser) -> None:
         metavar="ROLE=MODEL",
         help="an attack's own network, such as simulator=NAME",
     )
-    number("--batch-size", help="images attacked at once, and in one request (default: chosen for the device)")
+    number("--batch-size", help="images attacked at once, or in one request to a service (default: chosen to suit)")
     add("--runtime", type=str.lower, choices=["auto", "torch"], help="torch never compiles the model (default: auto)")
     add("--dialect", type=str.lower, help="the service's protocol, if the URL's path does not show it")
     number("--concurrency", help="requests to a service that are in flight at once")
@@ -72,7 +80,12 @@ def configure_attack(parser: ArgumentParser) -> None:
     add("--dry-run", action="store_true", help="give the most calls and the likely time, and attack nothing")
     add("--yes", action="store_true", help="do not ask before a run that may send a service over 100,000 images")
     add("--force", action="store_true", help="go on despite an accuracy near chance, or a tiny l2 radius")
-    parser.set_defaults(run=_attack)
+
+
+def keywords_of(options: Namespace) -> dict[str, Any]:
+    """For the Python function."""
+    keywords = {name: value for name, value in vars(options).items() if name not in ("run", "json")}
+    return keywords | {"networks": dict(keywords.get("networks", ()))}
 
 
 def _attack(options: Namespace) -> int:
@@ -80,11 +93,10 @@ def _attack(options: Namespace) -> int:
 
     from querybench.benchmark.api import GateError, attack
 
-    arguments = {name: value for name, value in vars(options).items() if name not in ("run", "json")}
-    arguments["networks"], failure = dict(arguments.get("networks", ())), None
+    failure = None
     try:
         with redirect_stdout(sys.stderr):  # A user's model may print.
-            summaries = attack(**arguments)
+            summaries = attack(**keywords_of(options))
     except GateError as error:
         summaries, failure = error.summaries, error
     rows = [asdict(summary) for summary in summaries]

@@ -46,7 +46,7 @@ def assessing(
         seed=options.seed,
         device_kind=device.type,
     )
-    command = protocol, threat, choice.names, len(offer), options.size, len(options.surrogates), options.train
+    command = protocol, threat, choice.names, len(offer), options.deciding
 
     with ExitStack() as cleanup, true_float32(device), explaining_memory():
         target = OwnModel(open_model(model, device, cleanup, options), device, options)

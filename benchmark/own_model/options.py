@@ -1,16 +1,49 @@
 """The options of `querybench attack` and `querybench compare`, with their defaults."""
 
+import math
 import os
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import get_args
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from numbers import Integral, Real
+from typing import Any, get_args
 
+import torch
 from torch import Tensor
 
 from querybench.methods.vocabulary import Counting, Runtime
-from querybench.models.errors import QuerybenchError
+from querybench.models.errors import QuerybenchError, unknown_name
 
 ModelSpec = str | os.PathLike[str] | Callable[[Tensor], object]
+
+
+def _is(*kinds: type) -> Callable[[object], bool]:
+    return lambda value: isinstance(value, kinds) and (bool in kinds or not isinstance(value, bool))
+
+
+def _is_count(value: Any) -> bool:
+    return _is(int)(value) and bool(1 <= value < 2**62)
+
+
+RULES: tuple[tuple[str, Callable[[Any], bool], str], ...] = (
+    ("images max_queries batch_size concurrency max_calls", _is_count, "Give a whole number of 1 or more."),
+    ("seed", _is(Integral), "Give a whole number."),
+    ("targeted", _is(bool), "Give True or False. To aim at one class, use target."),
+    ("force bgr channels_last dry_run yes", _is(bool), "Give True or False."),
+    ("train", lambda value: _is(bool)(value) or _is_count(value), "Give True, False or a number of steps."),
+    ("fail_above", lambda value: _is(Real)(value) and 0 <= value <= 100, "Give a percentage from 0 to 100."),
+    ("rate", lambda value: _is(Real)(value) and 0 < value < math.inf, "Give a positive number of requests a second."),
+    ("counting", lambda value: value in get_args(Counting), f"Use {' or '.join(get_args(Counting))}."),
+    ("runtime", lambda value: value in get_args(Runtime), f"Use {' or '.join(get_args(Runtime))}."),
+    ("target abstain", _is(Integral, str), "Give a class by its number or its name."),
+    ("mean std", _is(str, Real, Iterable), "Give a number, or one for each channel."),
+    ("classes", _is(Integral, os.PathLike, Iterable), "Give their names, a file of those, or their number."),
+    ("size", _is(str, int), 'Give text such as "224x224".'),
+    ("input_range", _is(str), 'Give "0-255" or "-1..1".'),
+    ("dialect", _is(str), "Give the protocol's name."),
+    ("device", _is(str, torch.device), 'Give "cpu" or "cuda".'),
+    ("out", _is(str, os.PathLike), "Give the path of a folder."),
+    ("networks", _is(Mapping), "Give a dict from roles to models."),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,14 +82,24 @@ class Options:
     yes: bool = False
 
     def __post_init__(self) -> None:
-        for name in ("images", "max_queries", "batch_size", "concurrency", "max_calls"):
-            if (count := getattr(self, name)) is not None and not (isinstance(count, int) and 1 <= count < 2**62):
-                raise QuerybenchError(f"{name} cannot be {count!r}. Give a whole number of 1 or more.")
-        if self.fail_above is not None and not 0 <= self.fail_above <= 100:
-            raise QuerybenchError(f"The gate cannot be at {self.fail_above}. Give a percentage from 0 to 100.")
-        for name, words in (("counting", get_args(Counting)), ("runtime", get_args(Runtime))):
-            if (word := getattr(self, name)) not in words:
-                raise QuerybenchError(f"There is no {name} {word!r}. Use {' or '.join(words)}.")
+        for names, is_valid, fix in RULES:
+            for name in names.split():
+                unset = (value := getattr(self, name)) is None and getattr(Options, name) is None
+                if not unset and not is_valid(value):
+                    raise QuerybenchError(f"{name} cannot be {value!r:.60}. {fix}")
+
+    @classmethod
+    def of(cls, keywords: Mapping[str, Any]) -> "Options":
+        known = [each.name for each in fields(cls)]
+        if unknown := [name for name in keywords if name not in known]:
+            raise unknown_name("option", unknown[0], known, "`querybench attack --help` lists them.")
+        return cls(**keywords)
+
+    @property
+    def deciding(self) -> dict[str, object]:
+        """Those that change what the model is asked, or how its answers are read."""
+        names = "size", "mean", "std", "input_range", "bgr", "channels_last", "classes", "abstain", "target", "dialect"
+        return {name: getattr(self, name) for name in (*names, "train")} | {"surrogates": len(self.surrogates)}
 
     @property
     def surrogates(self) -> list[ModelSpec]:

@@ -79,6 +79,7 @@ class Experiment(BaseModel, frozen=True, extra="forbid"):
     runner_version: int
     ingredients: dict[str, Ingredient]  # by role: target, images, surrogate, starts
     aims: str | None = None  # a checksum of the wanted classes, if the user chose them
+    follows: list[str] = []  # the keys of records of its arena. Its outcomes are only of the images that those left.
     adapted: bool = False  # The settings are those that suit the images, and not the authors'.
 
     @field_validator("ingredients")
@@ -168,6 +169,11 @@ class Record(BaseModel, frozen=True):
     remarks: list[str] = []
     fixed_set: FixedSet | None = None
     white_box: list[int] | None = None  # the ids of the images that PGD broke, if the model has gradients
+
+    @property
+    def is_partial(self) -> bool:
+        """`--max-calls` cut it short, so its failures say nothing of the model."""
+        return any(outcome.stop == "cap reached" for outcome in self.outcomes)
 
     @property
     def recency(self) -> tuple[int, int, datetime]:
