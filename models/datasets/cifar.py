@@ -14,6 +14,16 @@ from torch import Tensor
 from querybench.models.datasets.dataset import Dataset, Split
 from querybench.models.datasets.images import Images
 
+FINE_CLASSES = """
+apple aquarium_fish baby bear beaver bed bee beetle bicycle bottle bowl boy bridge bus butterfly camel can castle
+caterpillar cattle chair chimpanzee clock cloud cockroach couch crab crocodile cup dinosaur dolphin elephant flatfish
+forest fox girl hamster house kangaroo keyboard lamp lawn_mower leopard lion lizard lobster man maple_tree motorcycle
+mountain mouse mushroom oak_tree orange orchid otter palm_tree pear pickup_truck pine_tree plain plate poppy porcupine
+possum rabbit raccoon ray road rocket rose sea seal shark shrew skunk skyscraper snail snake spider squirrel streetcar
+sunflower sweet_pepper table tank telephone television tiger tractor train trout tulip turtle wardrobe whale
+willow_tree wolf woman worm
+"""
+
 
 class ArrayUnpickler(pickle.Unpickler):
     """The archives hold pickles. This reads their arrays and refuses anything that could run code."""
@@ -67,6 +77,7 @@ CIFAR10 = Cifar(
     name="cifar10",
     title="CIFAR-10",
     classes=10,
+    class_names=("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"),
     archives={"https://www.cs.toronto.edu/~kriz/cifar-10-python.tar.gz": "md5:c58f30108f718f92721af3b95e74349a"},
     folder_name="cifar-10-batches-py",
     files={"train": tuple(f"data_batch_{number}" for number in range(1, 6)), "test": ("test_batch",)},
@@ -77,6 +88,7 @@ CIFAR100 = Cifar(
     name="cifar100",
     title="CIFAR-100",
     classes=100,
+    class_names=tuple(FINE_CLASSES.split()),
     archives={"https://www.cs.toronto.edu/~kriz/cifar-100-python.tar.gz": "md5:eb9058c3a382ffc7106e4002c42a8d85"},
     folder_name="cifar-100-python",
     files={"train": ("train",), "test": ("test",)},

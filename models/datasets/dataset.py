@@ -24,6 +24,7 @@ class Dataset(ABC):
     name: str
     title: str
     classes: int
+    class_names: tuple[str, ...] = ()
     shape: tuple[int, int, int]
     sizes: dict[Split, int]
     archives: dict[str, str]  # checksums, by URL

@@ -50,6 +50,7 @@ MNIST = Mnist(
     name="mnist",
     title="MNIST",
     classes=10,
+    class_names=tuple("0123456789"),
     shape=(1, 28, 28),
     sizes={"train": 60_000, "test": 10_000},
     archives={

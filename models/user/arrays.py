@@ -1,6 +1,7 @@
 """Images and labels as arrays, in memory or in an .npz file."""
 
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from querybench.models.errors import QuerybenchError
-from querybench.models.user.offer import Label, Offer, as_label, plain
+from querybench.models.user.offer import Label, Offer, as_label, plain, spellings_in
+from querybench.models.user.photographs import KEEP_THREE, ROUNDING, as_pixels
 
 MAX_BYTES = 2**32  # unpacked
-ROUNDING = 1e-3  # of an 8-bit level
+CHANNELS = (1, 3, 4)
+PEAKS = (1, 255, 65_535)
 # Normalised pixels stay within a few standard deviations, and hardly any image from 0 to 255 is as dark as this.
 DARKEST_PEAK = 16
 
@@ -46,62 +49,66 @@ def read_npz(path: Path) -> Offer:
 
 
 def offer_arrays(images: Any, labels: Any, title: str) -> Offer:
-    pixels = _channels_first(_as_array(images), title)
-    peak = _full_scale(pixels, title)
-    read_labels = None if labels is None else _labels(_as_array(labels), len(pixels), title)
-
-    def read(position: int) -> Tensor:
-        levels = torch.from_numpy(pixels[position].astype(np.float64) * (255 / peak)).clamp(0, 255)
-        # So that 8-bit images are the same to the last bit, however they were stored.
-        allowed = max(ROUNDING, 255 * float(np.finfo(pixels.dtype).eps)) if pixels.dtype.kind == "f" else 1
-        return levels.round().byte() if (levels - levels.round()).abs().max() <= allowed else (levels / 255).float()
-
+    pixels = channels_first(as_array(images), title)
+    peak = full_scale([pixels], title)
+    read_labels, spellings = (None, []) if labels is None else as_labels(as_array(labels), len(pixels), title)
     return Offer(
         title=title,
         names=[str(position) for position in range(len(pixels))],
-        read=read,
+        read=lambda position: as_pixels(pixels[position], peak),
         labels=read_labels,
-        class_names=sorted({plain(str(label)) for label in read_labels or ()}),
+        spellings=spellings,
     )
 
 
-def _as_array(values: Any) -> NDArray[Any]:
+def as_array(values: Any) -> NDArray[Any]:
+    if isinstance(values, Tensor):
+        return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
     try:
-        return np.asarray(values.detach().cpu() if isinstance(values, Tensor) else values)
+        return np.asarray(values)
     except (ValueError, TypeError) as error:
         raise QuerybenchError("The images and the labels must each be one array. Stack them.") from error
 
 
-def _channels_first(images: NDArray[Any], title: str) -> NDArray[Any]:
+def channels_first(images: NDArray[Any], title: str) -> NDArray[Any]:
+    """Without an alpha channel that is opaque throughout."""
     shape, images = images.shape, images[:, None] if images.ndim == 3 else images
-    if images.ndim == 4 and images.size and images.dtype.kind in "biuf":
-        first, last = images.shape[1] in (1, 3, 4), images.shape[3] in (1, 3, 4)
-        if first or last:
-            return (images if first else images.transpose(0, 3, 1, 2))[:, :3]
-    raise QuerybenchError(
-        f"The images of {title} are {images.dtype} of the shape {shape}. They must be numbers of the shape "
-        "(count, channels, height, width) or (count, height, width, channels), with 1, 3 or 4 channels."
-    )
+    if not (images.ndim == 4 and images.size and images.dtype.kind in "biuf" and {*images.shape[1::2]} & {*CHANNELS}):
+        raise QuerybenchError(
+            f"The images of {title} are {images.dtype} of the shape {shape}. They must be numbers of the shape "
+            "(count, channels, height, width) or (count, height, width, channels), with 1 or 3 channels or bands."
+        )
+    images = images if images.shape[1] in CHANNELS else images.transpose(0, 3, 1, 2)
+    if images.shape[1] == 4 and not (images[:, 3].min() == images.max() and images.max().item() in PEAKS):
+        raise QuerybenchError(
+            f"The images of {title} have a fourth channel that is not opaque alpha, such as transparency, the K of "
+            f"CMYK or a near-infrared band. {KEEP_THREE}"
+        )
+    return images[:, :3]
 
 
-def _full_scale(images: NDArray[Any], title: str) -> int:
-    least, most = float(images.min()), float(images.max())
-    if not np.isfinite([least, most]).all():
+def full_scale(parts: Sequence[NDArray[Any]], title: str) -> int:
+    """The value of white."""
+    ends = np.array([(part.min(), part.max()) for part in parts], np.float64)
+    least, most, dtype = ends.min(), ends.max(), np.result_type(*{part.dtype for part in parts})
+    if not np.isfinite(ends).all():
         raise QuerybenchError(f"The images of {title} have NaN or infinite pixels. Mend or remove those.")
     if least >= -ROUNDING / 255:
-        if most <= 1 + ROUNDING / 255 and images.dtype != np.uint8:
+        if most <= 1 + ROUNDING / 255 and dtype != np.uint8:
             return 1
-        if most <= 255 + ROUNDING and (most >= DARKEST_PEAK or images.dtype.kind != "f"):
+        if most <= 255 + ROUNDING and (most >= DARKEST_PEAK or dtype.kind != "f"):
             return 255
-        if images.dtype == np.uint16:
+        if dtype == np.uint16:
             return 65_535
     raise QuerybenchError(
-        f"The pixels of {title} run from {least:.3g} to {most:.3g}, so they seem to be normalised already. "
-        "Save them from 0 to 1 or from 0 to 255, and let the model normalise them."
+        f"The pixels of {title} run from {least:.3g} to {most:.3g}, so they seem to be normalised already, or on a "
+        "scale of their own. Give them from 0 to 1 or from 0 to 255, without a transform such as Normalize. "
+        "If the model does not normalise them itself, give it --mean and --std."
     )
 
 
-def _labels(labels: NDArray[Any], count: int, title: str) -> list[Label]:
+def as_labels(labels: NDArray[Any], count: int, title: str) -> tuple[list[Label], list[str]]:
+    """With their spellings, if they are text."""
     if labels.ndim == 2 and labels.shape[1] > 1 and labels.dtype.kind in "biuf" and len(labels) == count:
         if not (np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all()):
             raise QuerybenchError(f"The labels of {title} have rows that are not one-hot. Give each image one class.")
@@ -109,7 +116,8 @@ def _labels(labels: NDArray[Any], count: int, title: str) -> list[Label]:
     if labels.size != count:
         raise QuerybenchError(f"{title} has {count:,} images, but labels of the shape {labels.shape}. Give each one.")
     if labels.dtype.kind not in "biuf":
-        return [as_label(text) for text in labels.astype(str).flat]
+        texts = labels.astype(str).ravel().tolist()
+        return [as_label(text) for text in texts], spellings_in(texts)
     if not (labels.astype(np.float64) % 1 == 0).all():
         raise QuerybenchError(f"The labels of {title} are not all whole numbers. Give each image its class's number.")
-    return [int(label) for label in labels.flat]
+    return [int(label) for label in labels.flat], []

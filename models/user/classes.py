@@ -1,29 +1,43 @@
 """Matches the labels of a user's images with the classes of the model."""
 
+import math
 import os
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import product
+from numbers import Integral
 
 from querybench.models.errors import QuerybenchError
-from querybench.models.user.label_file import read_text
-from querybench.models.user.offer import Offer, plain
+from querybench.models.user.class_list import read_class_list
+from querybench.models.user.offer import Label, Offer, as_label, natural_key, plain
 from querybench.models.user.outputs import MAX_CLASSES
 
 IMAGENET_CLASSES = 1_000
+WORDNET_ID = r"n\d{8}"
+MAX_READINGS = 16  # of the labels that name more than one class
 NAME_THEM = "Use class numbers, or give --classes a file with the model's class names in order, one to a line."
+ORDERS: dict[str, Callable[[str], str | list[tuple[str, int]]]] = {
+    "the names in the order of torchvision's ImageFolder, with capitals first and 10 before 2": str,
+    "the names in alphabetical order, whatever their case": plain,
+    "the names with 2 before 10": natural_key,
+    "the names with 2 before 10, whatever their case": lambda name: natural_key(plain(name)),
+}
+
+Find = Callable[[Label], int | None]
+Rule = tuple[str, Find, Sequence[str]]  # in words, a label's class, and the names that it gives the classes
 
 
 def read_classes(given: int | str | os.PathLike[str] | Sequence[str] | None) -> tuple[int | None, Sequence[str]]:
     """How many classes the user says there are, and their names."""
     if given is None:
         return None, ()
-    if isinstance(given, int) or (isinstance(given, str) and given.isdecimal()):
+    if isinstance(given, Integral | str) and re.fullmatch(r"-?\d+", str(given)):
         count, names = int(given), []
     else:
-        lines = read_text(Path(given).expanduser()).splitlines() if isinstance(given, str | os.PathLike) else given
-        names = [line.strip() for line in lines if line.strip()]
+        names = read_class_list(given)
         count = len(names)
     if not 2 <= count <= MAX_CLASSES:
         raise QuerybenchError(
@@ -35,7 +49,35 @@ def read_classes(given: int | str | os.PathLike[str] | Sequence[str] | None) -> 
 def classes_in(offer: Offer) -> int:
     """The fewest classes that the labels allow."""
     numbers = [label for label in offer.labels or () if isinstance(label, int)]
-    return min(MAX_CLASSES, max(2, max(numbers) + 1 if len(numbers) == len(offer) else len(offer.class_names)))
+    named = len({plain(name) for name in offer.spellings})
+    return min(MAX_CLASSES, max(2, max(numbers) + 1 if len(numbers) == len(offer) else named))
+
+
+class ClassIndex:
+    """Finds a class by its name, or by a part of one such as `n01440764 tench, Tinca tinca`."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self._classes = defaultdict[tuple[str, str], list[int]](list)
+        for number, name in enumerate(names):
+            words = re.sub(rf"^{WORDNET_ID}\W+", "", name)
+            parts = [*re.findall(rf"^{WORDNET_ID}\b", name), words, *words.split(",")]
+            keys = {("part", spelt) for part in parts for spelt in _spelt(part)}
+            for key in keys | {("whole", spelt) for spelt in _spelt(name)}:
+                self._classes[key].append(number)
+
+    def all(self, label: Label) -> list[int]:
+        """Those that match most closely."""
+        keys = [(extent, spelt) for spelt in _spelt(str(label)) for extent in ("whole", "part")]
+        return next(filter(None, map(self._classes.get, keys)), [])
+
+    def only(self, label: Label) -> int | None:
+        return found[0] if len(found := self.all(label)) == 1 else None
+
+
+def _spelt(name: str) -> tuple[str, str]:
+    """Exactly and loosely, with a mark that keeps the two apart."""
+    exact = str(as_label(name))
+    return f"={exact}", f"~{' '.join(plain(exact).replace('_', ' ').split())}"
 
 
 @dataclass(frozen=True)
@@ -45,55 +87,104 @@ class Numbering:
     labels: list[int] | None
     class_names: Sequence[str]
     rule: str = ""  # in words, such as "the names in the order of torchvision's ImageFolder"
+    # The class of anything that is written as the labels are, such as a column of targets that also counts from 1.
+    class_of: Find = field(default=lambda _: None, compare=False, repr=False)
 
 
 def numberings_of(offer: Offer, classes: int, names: Sequence[str]) -> list[Numbering]:
     """Each that the usual rules give, the likeliest first. If there are several, accuracy must decide."""
-    return [Numbering(*_number_labels(offer, classes, names))]
-
-
-def _number_labels(offer: Offer, classes: int, names: Sequence[str]) -> tuple[list[int] | None, Sequence[str]]:
-    """The labels as the model's class numbers, and the names of its classes if they are known."""
+    if all(name == f"LABEL_{number}" for number, name in enumerate(names)):  # Hugging Face's word for "no name"
+        names = ()
     if offer.labels is None:
-        return None, names
-    numbers = [label for label in offer.labels if isinstance(label, int)]
-    if len(numbers) == len(offer) and not any(str(number) in names for number in set(numbers)):
-        for name, number in zip(offer.names, numbers, strict=True):
-            if not 0 <= number < classes:
-                hint = "If the labels count from 1, take 1 off each" if min(numbers) >= 1 else "Check the labels"
-                raise QuerybenchError(
-                    f"Image {name} has the label {number}, but the model's classes are 0 to {classes - 1}. {hint}."
-                )
-        return numbers, names
-
-    if numbers and not names:
-        position = next(position for position, label in enumerate(offer.labels) if not isinstance(label, int))
-        raise QuerybenchError(
-            f"Image {offer.names[position]} has the label {offer.labels[position]!r}, where others have "
-            f"numbers. {NAME_THEM}"
-        )
-    names = names or _implied_names(offer, classes)
-    index = {plain(name): number for number, name in enumerate(names)} | {name: n for n, name in enumerate(names)}
-    labels = [index.get(str(label), index.get(plain(str(label)), -1)) for label in offer.labels]
-    if -1 in labels:
-        position = labels.index(-1)
-        raise QuerybenchError(
-            f"Image {offer.names[position]} has the label {offer.labels[position]!r}, which is not among the model's "
-            f"classes. {NAME_THEM}"
-        )
-    return labels, names
+        return [Numbering(None, names)]
+    used = list(dict.fromkeys(offer.labels))
+    found: dict[tuple[int, ...], Numbering] = {}
+    for rule, class_of, implied in _rules(offer, used, classes, names):
+        numbers = {label: n for label in used if (n := class_of(label)) is not None and 0 <= n < classes}
+        if len(numbers) == len(used) and (key := tuple(numbers.values())) not in found:
+            known = names or (implied if len(implied) == classes else ())
+            found[key] = Numbering([numbers[label] for label in offer.labels], known, rule, class_of)
+    if not found:
+        raise _mismatch(offer, offer.labels, classes, names)
+    return list(found.values())
 
 
-def _implied_names(offer: Offer, classes: int) -> Sequence[str]:
-    if classes == IMAGENET_CLASSES and all(re.fullmatch(r"n\d{8}", name) for name in offer.class_names):
+def _rules(offer: Offer, used: list[Label], classes: int, names: Sequence[str]) -> Iterator[Rule]:
+    """All that may apply. One that leaves a label without a class does not."""
+    numbers = sorted(label for label in used if isinstance(label, int))
+    all_numbers = len(numbers) == len(used)
+    if not offer.class_names:
+        yield from _by_name(used, classes, names)
+    yield "the labels as class numbers", partial(_counted_from, 0), offer.class_names
+    if offer.class_names:
+        yield from _by_sources_names(offer.class_names, used, classes, names)
+        return
+    yield "the labels as class numbers that count from 1", partial(_counted_from, 1), ()
+    if len(numbers) == classes:
+        yield "the labels in rising order", ClassIndex(ranked := list(map(str, numbers))).only, ranked
+    # Sorting would hide a name that the model does not know, or a stray word among numbers.
+    if all_numbers or (not names and 2 * len(numbers) < len(used)):
+        spellings = offer.spellings
+        if len(spellings) != classes:  # Then `Cat` and `cat` are one class.
+            spellings = list({plain(name): name for name in reversed(spellings)}.values())
+        for rule, key in ORDERS.items() if len(spellings) == classes else ():
+            yield rule, ClassIndex(ordered := sorted(sorted(spellings), key=key)).only, ordered
+
+
+def _by_sources_names(own: Sequence[str], used: list[Label], classes: int, names: Sequence[str]) -> Iterator[Rule]:
+    """A dataset numbers its `own` classes, which may be only some of the model's, or in another order."""
+    named, index = dict[Label, Label](enumerate(map(as_label, own))), ClassIndex(names)
+    if any(label not in named for label in used) or all(label in index.all(named[label]) for label in used):
+        return
+    as_numbers: Rule = "the names of the dataset's classes as class numbers", partial(_counted_from, 0), ()
+    for rule, class_of, implied in (*_by_name([named[label] for label in used], classes, names), as_numbers):
+        yield rule, {label: class_of(name) for label, name in named.items()}.get, implied
+
+
+def _counted_from(first: int, label: Label) -> int | None:
+    return label - first if isinstance(label, int) else None
+
+
+def _by_name(used: list[Label], classes: int, names: Sequence[str]) -> Iterator[Rule]:
+    index = ClassIndex(names)
+    if all(choices := [index.all(label) for label in used]):
+        shared = {label: each for label, each in zip(used, choices, strict=True) if len(each) > 1}
+        if math.prod(map(len, shared.values())) > MAX_READINGS:
+            raise QuerybenchError(
+                f"Several of the model's classes share the names {', '.join(map(repr, list(shared)[:12]))}. "
+                "Use class numbers, or give --classes a file in which each has a name of its own."
+            )
+        for reading in product(*map(reversed, shared.values())):
+            chosen = dict(zip(shared, reading, strict=True))
+            words = "".join(f", with {label!r} as class {number}" for label, number in chosen.items())
+            yield f"the labels as the model's class names{words}", partial(_chosen_or, index.only, chosen), names
+    elif classes - IMAGENET_CLASSES in (0, 1) and all(re.fullmatch(WORDNET_ID, str(label)) for label in used):
         from timm.data.imagenet_info import ImageNetInfo  # Slow, and most runs never need it.
 
-        wordnet_ids: list[str] = ImageNetInfo().label_names()
-        return wordnet_ids
-    if len(offer.class_names) != classes:
-        shown = ", ".join(map(repr, offer.class_names[:12]))
-        raise QuerybenchError(
-            f"The model has {classes:,} classes, but {offer.title} names {len(offer.class_names):,} ({shown}), so "
-            f"their order is unknown. {NAME_THEM}"
-        )
-    return offer.class_names
+        wordnet_ids = [*["background"] * (classes - IMAGENET_CLASSES), *ImageNetInfo().label_names()]
+        yield "the labels as ImageNet's WordNet ids", ClassIndex(wordnet_ids).only, wordnet_ids
+
+
+def _chosen_or(otherwise: Find, chosen: Mapping[Label, int], label: Label) -> int | None:
+    return chosen.get(label, otherwise(label))
+
+
+def _mismatch(offer: Offer, labels: Sequence[Label], classes: int, names: Sequence[str]) -> QuerybenchError:
+    def first(is_odd: Callable[[Label], bool]) -> str:
+        name, label = next(pair for pair in zip(offer.names, labels, strict=True) if is_odd(pair[1]))
+        return f"Image {name} has the label {label!r}"
+
+    numbers = {label for label in labels if isinstance(label, int)}
+    if numbers == set(labels):
+        odd = first(lambda label: label not in range(classes))
+        return QuerybenchError(f"{odd}, but the model's classes are 0 to {classes - 1}. Check the labels.")
+    if names:
+        index = ClassIndex(names)
+        odd = first(lambda label: not index.all(label))
+        return QuerybenchError(f"{odd}, which is not among the model's classes. {NAME_THEM}")
+    if numbers:
+        return QuerybenchError(f"{first(lambda label: label not in numbers)}, where others have numbers. {NAME_THEM}")
+    return QuerybenchError(
+        f"The model has {classes:,} classes, but {offer.title} names {len(offer.spellings):,} "
+        f"({', '.join(map(repr, sorted(offer.spellings)[:12]))}), so their order is unknown. {NAME_THEM}"
+    )

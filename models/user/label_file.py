@@ -4,19 +4,31 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
 
 from charset_normalizer import from_bytes
 
 from querybench.models.errors import QuerybenchError
-from querybench.models.user.offer import Label, as_label, plain
+from querybench.models.user.offer import as_label, bare, plain
 from querybench.models.user.photographs import SUFFIXES
 
 MAX_BYTES = 2**28
 SEPARATORS = ",;\t| "
 SNIFFED_LINES = 200
-LABEL_HEADERS = ("label", "labels", "labelid", "classid", "classindex", "class", "target", "classname", "category", "y")
+# Headings, the surest first. Those of the second kind may as well head something else, such as the classes to aim at.
+SURE_HEADINGS = (
+    *("label", "labels", "truelabel", "trueclass", "groundtruth", "gt", "finelabel", "labelid", "labelname"),
+    *("classid", "classindex", "classidx", "class", "classname"),
+)
+LIKELY_HEADINGS = ("target", "category", "categoryid", "cls", "species", "breed", "diagnosis", "digit", "y")
+FILE_HEADING = re.compile(r"(image|img|file|photo|f)?(id|name|path|filename)?")
+# What else is listed for each image, as a word of a heading or of a table's name.
+NOT_LABELS = re.compile(
+    r"(?<![a-z])(k?folds?|splits?|subset|partition|usage|is_?(train|val|valid|test)|width|height|size|bytes|url|md5|"
+    r"captions?|scores?)(?![a-z])",
+    re.IGNORECASE,
+)
 
 Row = tuple[int, list[str]]  # with its line number
 
@@ -29,11 +41,21 @@ def read_text(path: Path) -> str:
     return str(text)
 
 
-class _Files:
+def label_heading(headings: Iterable[str]) -> str | None:
+    """The one that heads the labels, if any says so."""
+    named = {heading: bare(heading) for heading in headings}
+    for known in (*SURE_HEADINGS, *LIKELY_HEADINGS):
+        is_coordinate = known == "y" and "x" in named.values()
+        if len(found := [heading for heading in named if named[heading] == known]) == 1 and not is_coordinate:
+            return found[0]
+    return None
+
+
+class Files:
     """Finds a file by its path, by the end of it, or by either without the suffix, where only one fits."""
 
     def __init__(self, names: Sequence[str]) -> None:
-        self._exact, self._loose = set(names), dict[str, str | None]()
+        self.names, self._exact, self._loose = names, set(names), dict[str, str | None]()
         for name in names:
             path = PurePosixPath(plain(name))
             for key in {str(path), str(path.with_suffix("")), path.name, path.stem, str(as_label(path.stem))}:
@@ -47,33 +69,85 @@ class _Files:
         return next(filter(None, map(self._loose.get, (*endings, str(as_label(cell))))), None)
 
 
-def read_labels(path: Path, names: Sequence[str]) -> dict[str, Label]:
-    """The label of each of `names` that the table lists."""
-    text, files = read_text(path), _Files(names)
-    head = "\n".join([line for line in text.splitlines() if line.strip()][:SNIFFED_LINES])
-    separator = max(SEPARATORS, key=lambda mark: _file_columns(_rows(head, mark, path), files).total() > 0)
-    rows = _rows(text, separator, path)
-    if not (votes := _file_columns(rows[:SNIFFED_LINES], files)):
-        raise QuerybenchError(
-            f"{path} names none of the images beside it, or gives them no label. Write rows such as `{names[0]},3`."
-        )
-    column = max(votes, key=lambda each: (_has_suffixes(rows, each), _distinct(rows, each, files), -each))
-    listing = [number for number, (_, row) in enumerate(rows) if files.find(_cell(row, column))]
-    first, last = listing[0], listing[-1] if _has_suffixes(rows, column) else len(rows)
-    labelled = _label_column(path, rows[first - 1][1] if first else [], [row for _, row in rows[first:]], column)
+class OtherListError(QuerybenchError):
+    """The table plainly holds something other than labels."""
 
-    labels: dict[str, Label] = {}
-    for number, (line, row) in enumerate(rows):
-        cell, label = _cell(row, column), as_label(_cell(row, labelled))
-        if not (name := files.find(cell)):
-            # Above the list there may be a title, below it a total, and within it the header again.
-            if _is_image_name(cell) or (first < number < last and cell and label != "" and row != rows[first - 1][1]):
-                raise QuerybenchError(f"{path}, line {line}: {cell!r} is not one image of the folder. Correct the row.")
-        elif label == "":
-            raise QuerybenchError(f"{path}, line {line}: {cell!r} has no label. Give it one, or delete the row.")
-        elif plain(str(labels.setdefault(name, label))) != plain(str(label)):
-            raise QuerybenchError(f"{path}, line {line}: {cell!r} has another label further up. Keep only one.")
-    return labels
+
+class LabelTable:
+    """Finds the columns at once. Faults in the rows are left to `read`, as they matter only if it is used."""
+
+    def __init__(self, path: Path, files: Files) -> None:
+        self.path, self._files, text = path, files, read_text(path)
+        head = "\n".join([line for line in text.splitlines() if line.strip()][:SNIFFED_LINES])
+        separator = max(SEPARATORS, key=lambda mark: _file_columns(_rows(head, mark, path), files).total() > 0)
+        self._rows = rows = _rows(text, separator, path)
+        if not (votes := _file_columns(rows[:SNIFFED_LINES], files)):
+            raise QuerybenchError(
+                f"{path} names none of the images beside it, or gives them no label. Write rows such as "
+                f"`{files.names[0]},3`, or move it away."
+            )
+        self._first = next(n for n, (_, row) in enumerate(rows) if any(files.find(_cell(row, each)) for each in votes))
+        self._header = header = rows[self._first - 1][1] if self._first else []
+
+        def fitness(column: int) -> tuple[bool, bool, int, int]:
+            # Where images are called 0, 1, 2, a column that counts the rows names them too.
+            headed = bool((heading := bare(_cell(header, column))) and FILE_HEADING.fullmatch(heading))
+            return _has_suffixes(rows, column), headed, _distinct(rows, column, files), -column
+
+        self._file_column = max(votes, key=fitness)
+        listing = [row for _, row in rows[self._first :] if _cell(row, self._file_column)]
+        others = {column for row in listing for column, cell in enumerate(row) if cell} - {self._file_column}
+        self._headings = {column: _cell(header, column) for column in sorted(others)}
+        self._label_column = self._find_labels()
+        self.heading = self._headings.pop(self._label_column)
+        labels = {_cell(row, self._label_column) for row in listing}
+        numbered = all(isinstance(as_label(_cell(row, self._file_column)), int) for row in listing)
+        if numbered and len(labels) == len(listing) < len(files.names):
+            raise OtherListError(f"{path} seems to list classes, not images. If not, write the files' names in full.")
+
+    @property
+    def says_so(self) -> bool:
+        """Whether its heading or its name leaves no doubt that it holds labels."""
+        return bare(self.heading) in SURE_HEADINGS or "label" in plain(self.path.stem)
+
+    def _find_labels(self) -> int:
+        columns = {heading: column for column, heading in self._headings.items()}
+        if (heading := label_heading(self._headings.values())) and [*self._headings.values()].count(heading) == 1:
+            return columns[heading]
+        if len(self._headings) != 1:
+            raise QuerybenchError(
+                f"{self.path} has {len(self._headings)} columns beside the file names. Head one of them `label`."
+            )
+        ((heading, column),) = columns.items()
+        if NOT_LABELS.search(heading):
+            raise OtherListError(f"{self.path} gives each image a {heading!r}. If that is its class, head it `label`.")
+        return column
+
+    def read(self) -> tuple[dict[str, str], dict[str, dict[str, str]]]:
+        """The label of each image that it lists, and the other columns by their `plain` headings."""
+        rows, path, column = self._rows, self.path, self._file_column
+        found = [self._files.find(_cell(row, column)) for _, row in rows]
+        last = max(n for n, name in enumerate(found) if name) if _has_suffixes(rows, column) else len(rows)
+        labels, listed = dict[str, str](), dict[str, list[str]]()
+        for number, ((line, row), name) in enumerate(zip(rows, found, strict=True)):
+            cell, label = _cell(row, column), _cell(row, self._label_column)
+            if not name:
+                # Above the list there may be a title, below it a total, and within it the header again.
+                if _is_image_name(cell) or (self._first <= number < last and cell and label and row != self._header):
+                    raise QuerybenchError(
+                        f"{path}, line {line}: {cell!r} is not one image of the folder. Correct the row."
+                    )
+            elif not label:
+                raise QuerybenchError(f"{path}, line {line}: {cell!r} has no label. Give it one, or delete the row.")
+            elif len({plain(str(as_label(each))) for each in (labels.setdefault(name, label), label)}) > 1:
+                raise QuerybenchError(f"{path}, line {line}: {cell!r} has another label further up. Keep only one.")
+            else:
+                listed.setdefault(name, row)
+        return labels, {
+            plain(heading): {name: _cell(row, each) for name, row in listed.items()}
+            for each, heading in self._headings.items()
+            if heading
+        }
 
 
 def _rows(text: str, separator: str, path: Path) -> list[Row]:
@@ -95,7 +169,7 @@ def _is_image_name(cell: str) -> bool:
     return PurePosixPath(cell.lower()).suffix in SUFFIXES
 
 
-def _file_columns(rows: list[Row], files: _Files) -> Counter[int]:
+def _file_columns(rows: list[Row], files: Files) -> Counter[int]:
     full = (row for _, row in rows if sum(map(bool, row)) > 1)
     return Counter(column for row in full for column, cell in enumerate(row) if files.find(cell))
 
@@ -104,17 +178,5 @@ def _has_suffixes(rows: list[Row], column: int) -> bool:
     return any(_is_image_name(_cell(row, column)) for _, row in rows[:SNIFFED_LINES])
 
 
-def _distinct(rows: list[Row], column: int, files: _Files) -> int:
+def _distinct(rows: list[Row], column: int, files: Files) -> int:
     return len({files.find(_cell(row, column)) for _, row in rows[:SNIFFED_LINES]} - {None})
-
-
-def _label_column(path: Path, header: list[str], rows: list[list[str]], file_column: int) -> int:
-    filled = {column for row in rows for column, cell in enumerate(row) if cell and _cell(row, file_column)}
-    others = sorted(filled - {file_column})
-    titles = {column: re.sub(r"[\W_]", "", plain(_cell(header, column))) for column in others}
-    if len(others) == 1:
-        return others[0]
-    for known in LABEL_HEADERS:
-        if len(named := [column for column in others if titles[column] == known]) == 1:
-            return named[0]
-    raise QuerybenchError(f"{path} has {len(others)} columns beside the file names. Head one of them `label`.")

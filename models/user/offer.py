@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
 
@@ -22,7 +22,8 @@ class Offer:
     names: Sequence[str]  # of the images, for the user to find them by
     read: Callable[[int], Tensor]  # (1 or 3, height, width); 8-bit, or in [0, 1]
     labels: Sequence[Label] | None
-    class_names: Sequence[str] = ()  # in the order of the classes, if nothing else gives it
+    class_names: Sequence[str] = ()  # by number, where the labels are numbers and their source names them
+    spellings: Sequence[str] = ()  # of the classes, where the labels were text; in no order, and some may lack images
     own_order: str | None = None  # how it is mixed already, if it is
     columns: Mapping[str, Sequence[Label]] = field(default_factory=dict)  # others of its table, by `plain` heading
     is_bundled_sample: bool = False
@@ -61,6 +62,11 @@ def as_label(text: str) -> Label:
     return int(float(number[1])) if number and float(number[1]).is_integer() else text.strip()
 
 
+def spellings_in(texts: Iterable[str]) -> list[str]:
+    """One for each label, as 3 and 3.0 are the same."""
+    return list({as_label(text): text for text in dict.fromkeys(texts)}.values())
+
+
 def storable(name: str) -> str:
     """A file's name need not be valid Unicode, which JSON cannot hold."""
     return name.encode(errors="replace").decode()
@@ -69,3 +75,8 @@ def storable(name: str) -> str:
 def plain(name: str) -> str:
     """Without the differences that people do not see or mean."""
     return unicodedata.normalize("NFKC", name).strip().casefold()
+
+
+def bare(name: str) -> str:
+    """Its letters and digits alone, so that `True Label` is `true_label`."""
+    return re.sub(r"[\W_]", "", plain(name))

@@ -34,7 +34,8 @@ def open_data(data: Data, count: int) -> Offer:
     if suffix in TABLES:
         return read_folder(path.parent, path)
     if suffix in SUFFIXES:
-        return Offer(title=path.name, names=[path.name], read=lambda _: read_photograph(path), labels=None)
+        pixels = read_photograph(path, remarks := list[str]())
+        return Offer(title=path.name, names=[path.name], read=lambda _: pixels, labels=None, remarks=remarks)
     raise QuerybenchError(f"{path} is not a kind of data that querybench reads. {KINDS}")
 
 
@@ -46,6 +47,7 @@ def _offer_dataset(dataset: Dataset, count: int) -> Offer:
         names=[str(image) for image in images.ids.tolist()],
         read=lambda position: images.pixels[position],
         labels=images.labels.tolist(),
+        class_names=dataset.class_names,
         own_order="in the dataset's own order",
         is_bundled_sample=bundled,
     )

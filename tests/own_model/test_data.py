@@ -12,7 +12,8 @@ from PIL import Image
 
 from querybench.models.errors import QuerybenchError
 from querybench.models.user import arrays, folder
-from querybench.models.user.label_file import read_labels
+from querybench.models.user.label_file import Files, LabelTable
+from querybench.models.user.offer import as_label
 from querybench.models.user.photographs import read_photograph
 from tests.own_model.user import IMAGES, LABELS, Net, picture, write_images
 
@@ -23,9 +24,14 @@ ARRAYS = {
     "float16": ((PIXELS / 255).astype("f2"), NUMBERS.astype(float)),
     "float to 255": (PIXELS.astype("f4"), np.eye(3)[NUMBERS]),
     "int64": (PIXELS.astype(int), np.array(NAMES)[NUMBERS]),
+    "labels from 1": (PIXELS, NUMBERS + 1),
     "16 bits": (PIXELS.astype("u2") * 257, NUMBERS.astype(str)),
-    "with alpha": (np.concatenate([PIXELS, PIXELS[:, :1]], 1).transpose(0, 2, 3, 1), NUMBERS),
+    "with alpha": (np.concatenate([PIXELS, 0 * PIXELS[:, :1] + 255], 1).transpose(0, 2, 3, 1), NUMBERS),
 }
+
+
+def read_labels(path, names):
+    return {name: as_label(label) for name, label in LabelTable(path, Files(names)).read()[0].items()}
 
 
 @pytest.mark.parametrize("form", ARRAYS)
@@ -107,12 +113,12 @@ def test_image_modes_and_exif():
         "grey.png": (picture(wide[:1]), {}, wide[:1]),
         "deep.png": (Image.fromarray(wide[0].numpy().astype("u2") * 257), {}, wide[:1]),
         "alpha.png": (picture(wide).convert("RGBA"), {}, wide),
-        "palette.png": (palette, {"transparency": bytes(range(40))}, wide),
+        "palette.png": (palette, {"transparency": 3}, wide),
         "turned.png": (picture(wide.rot90(1, (1, 2))), {"exif": exif}, wide),
     }
     for name, (stored, options, expected) in cases.items():
         stored.save(name, **options)
-        assert torch.equal(read_photograph(Path(name)), expected), name
+        assert torch.equal(read_photograph(Path(name), []), expected), name
 
 
 def test_mixed_sizes_need_a_size_and_grey_images_meet_either_kind_of_model(attack):
@@ -129,7 +135,7 @@ def test_mixed_sizes_need_a_size_and_grey_images_meet_either_kind_of_model(attac
     ("data", "message"),
     [
         (((PIXELS / 255 - 0.5) / 0.25, NUMBERS), "normalised already"),
-        ((PIXELS, NUMBERS + 1), "classes are 0 to 2. If the labels count from 1"),
+        ((PIXELS, np.arange(36) % 4), "Image 3 has the label 3, but the model's classes are 0 to 2"),
         ((PIXELS, NUMBERS[:5]), "36 images, but labels"),
         ((PIXELS, np.full((36, 3), 0.3)), "not one-hot"),
         ((PIXELS, np.array(["ant", "bee"])[NUMBERS % 2]), "order is unknown.*--classes"),
@@ -178,7 +184,7 @@ def test_only_the_images_that_are_needed_are_read(attack, monkeypatch):
         Path("set"), lambda number, label: f"{label}/{number}.png", IMAGES.repeat(9, 1, 1, 1), LABELS.repeat(9)
     )
     read = []
-    monkeypatch.setattr(folder, "read_photograph", lambda path: read.append(path) or read_photograph(path))
+    monkeypatch.setattr(folder, "read_photograph", lambda path, _: read.append(path) or read_photograph(path, []))
     attack(None, "set")
     assert len(set(read)) < 60
 
