@@ -1,1 +1,1 @@
-"""Intervals, and comparisons of attacks on the same images."""
+"""Intervals, a model's robust accuracy, and comparisons of attacks or models on the same images."""

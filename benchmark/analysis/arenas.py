@@ -2,7 +2,9 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
+from querybench.benchmark.analysis.assessment import attacked_by
 from querybench.benchmark.records.format import Experiment, Ingredient, Record
 
 SHARED_ROLES = ("target", "images")
@@ -18,9 +20,17 @@ class Arena:
         """For what all of them share."""
         return self.records[-1].experiment
 
+    @cached_property
+    def images(self) -> int:
+        return len(attacked_by(self.records))
+
+    def is_whole(self, record: Record) -> bool:
+        """Whether it took every image to its end. Only such records can be set against each other."""
+        return len(record.outcomes) == self.images and not record.is_partial
+
     def usual(self, attack: str) -> Record | None:
         """The latest record of an attack with its published settings."""
-        found = [record for record in self.records if record.experiment.attack == attack]
+        found = [record for record in self.records if record.experiment.attack == attack and self.is_whole(record)]
         return next((record for record in reversed(found) if record.experiment.has_published_settings), None)
 
 
@@ -41,9 +51,10 @@ def arenas_of(records: Iterable[Record], latest: Collection[str] = ()) -> list[A
         entries = groups.setdefault(repr((experiment.ingredients["target"].name, shared, threat, *rules)), {})
         networks = [each.checksum for each in own_networks(record).values()]
         file = code.name if (code := experiment.ingredients.get("code")) else None
-        entries[repr((experiment.attack, file, sorted(experiment.settings.items()), networks))] = record
+        extent = experiment.follows, record.is_partial
+        entries[repr((experiment.attack, file, sorted(experiment.settings.items()), networks, extent))] = record
     arenas = [
         Arena(identity, sorted(entries.values(), key=lambda each: (each.experiment.key in latest, each.finished_at)))
         for identity, entries in sorted(groups.items())
     ]
-    return sorted(arenas, key=lambda arena: -len(arena.records[0].outcomes) * arena.experiment.protocol.budget)
+    return sorted(arenas, key=lambda arena: -arena.images * arena.experiment.protocol.budget)

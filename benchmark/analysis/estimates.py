@@ -65,7 +65,7 @@ def mean(counts: Sequence[float]) -> Estimate:
     return Estimate(value, (value / factor, value * factor))
 
 
-def median(counts: Sequence[int]) -> Estimate:
+def median(counts: Sequence[float]) -> Estimate:
     """With an interval between two order statistics, which assumes nothing about the distribution."""
     ordered, value = sorted(counts), float(np.median(counts))
     if len(counts) < MIN_FOR_INTERVAL:

@@ -38,13 +38,16 @@ def cost_ratio(first: Record, second: Record) -> Estimate:
 
 
 def success_gain(first: Record, second: Record) -> Estimate:
-    """The difference of the success rates in points, with Bonett and Price's interval for paired proportions."""
     pairs = [
         (ours.success, theirs.success)
         for ours, theirs in zip(*(each.outcomes for each in _paired(first, second)), strict=True)
     ]
-    wins, losses = pairs.count((True, False)), pairs.count((False, True))
-    won, lost = (wins + 1) / (len(pairs) + 2), (losses + 1) / (len(pairs) + 2)
-    margin = special.ndtri((1 + CONFIDENCE) / 2) * math.sqrt((won + lost - (won - lost) ** 2) / (len(pairs) + 2))
+    return paired_gain(pairs.count((True, False)), pairs.count((False, True)), len(pairs))
+
+
+def paired_gain(wins: int, losses: int, pairs: int) -> Estimate:
+    """The difference of two rates in points, with Bonett and Price's interval for paired proportions."""
+    won, lost = (wins + 1) / (pairs + 2), (losses + 1) / (pairs + 2)
+    margin = special.ndtri((1 + CONFIDENCE) / 2) * math.sqrt((won + lost - (won - lost) ** 2) / (pairs + 2))
     interval = 100 * max(won - lost - margin, -1), 100 * min(won - lost + margin, 1)
-    return Estimate(100 * (wins - losses) / len(pairs), interval)
+    return Estimate(100 * (wins - losses) / pairs, interval)

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from itertools import chain, count
 from pathlib import Path
 
@@ -39,23 +40,24 @@ class Written:
 
         `looks_ours(old, new)` speaks for a file that is on no list, as in a folder that has none. A copy is kept.
         """
+        usual, found_at = self._store.reports / name, cache(self._found)
         inputs = _digest(contents.inputs.encode()) if isinstance(contents, Costly) else "-"
         if isinstance(contents, Costly):
-            if self._versions.get(name, {}).get(self._found(name)) == inputs:
-                return self._store.reports / name
+            if self._versions.get(name, {}).get(found_at(name)) == inputs:
+                return usual
             contents = contents.make()
-        usual, digest = self._store.reports / name, _digest(contents)
-        unlisted = name not in self._versions and self._found(name) not in ("", digest)
-        if unlisted and looks_ours(old := usual.read_bytes(), contents):
+        digest = _digest(contents)
+        unlisted = name not in self._versions and found_at(name) not in ("", digest)
+        if unlisted and looks_ours(usual.read_bytes(), contents):
             self._store.keep_copy(usual)
-            self._note(name, _digest(old), "-")
+            self._note(name, found_at(name), "-")
         stem, _, suffix = name.rpartition(".")
         names = chain([name], (f"{stem}.querybench{number if number > 1 else ''}.{suffix}" for number in count(1)))
-        name = next(each for each in names if self._is_free(each) or self._found(each) == digest)
+        name = next(each for each in names if found_at(each) == digest or self._is_free(each, found_at(each)))
         if (path := self._store.reports / name) != usual:
             self._store.notify(f"{usual} is not as querybench wrote it, so it stays. The new one is {path.name}.")
-        self._note(name, digest, inputs)
-        if self._found(name) != digest:
+        if found_at(name) != digest:
+            self._note(name, digest, inputs)
             with staged(path, durable=False) as draft:  # Waiting for the disk would take longer than many an attack.
                 draft.write_bytes(contents)
         self._versions[name] = {digest: inputs}
@@ -63,7 +65,7 @@ class Written:
 
     def remove_all_but(self, kept: Collection[Path]) -> None:
         for name in list(self._versions):
-            if (path := self._store.reports / name) not in kept and self._is_free(name):
+            if (path := self._store.reports / name) not in kept and self._is_free(name, self._found(name)):
                 path.unlink(missing_ok=True)
                 del self._versions[name]
 
@@ -75,8 +77,8 @@ class Written:
         path = self._store.reports / name
         return _digest(path.read_bytes()) if path.is_file() and not path.is_symlink() else ""
 
-    def _is_free(self, name: str) -> bool:
-        return not os.path.lexists(self._store.reports / name) or self._found(name) in self._versions.get(name, ())
+    def _is_free(self, name: str, found: str) -> bool:
+        return not os.path.lexists(self._store.reports / name) or found in self._versions.get(name, ())
 
     def _note(self, name: str, digest: str, inputs: str) -> None:
         """Before the file is written, so that a stop in between leaves both versions on the list."""

@@ -24,8 +24,13 @@ def percentage(value: float) -> str:
     return f"{value:.1f}".removesuffix(".0")
 
 
+def length(value: float) -> str:
+    return f"{value:.3g}" if math.isfinite(value) else "∞"
+
+
 def describe_threat(experiment: Experiment) -> str:
-    epsilon = experiment.epsilon or math.inf
+    if (epsilon := experiment.epsilon) is None:
+        return f"{TITLES[experiment.norm]} with no radius, {experiment.goal}"
     in_levels = experiment.norm == "linf" and round(255 * epsilon, 9) % 1 == 0
     radius = f"{255 * epsilon:.0f}/255" if in_levels else f"{epsilon:g}"
     return f"{TITLES[experiment.norm]} ≤ {radius}, {experiment.goal}"

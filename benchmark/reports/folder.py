@@ -1,19 +1,24 @@
 """Writes the pages into a reports folder."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
+from querybench.benchmark.analysis.assessment import Assessment
+from querybench.benchmark.analysis.comparison import Pairing
 from querybench.benchmark.papers.catalogue import is_known
 from querybench.benchmark.records.format import Record
+from querybench.benchmark.records.latest import Command, Compared, Latest
 from querybench.benchmark.records.store import RecordStore
 from querybench.benchmark.records.written import Costly, writing
 from querybench.benchmark.reports.attack_pages import REPORT, attack_files
-from querybench.benchmark.reports.render import render_files
+from querybench.benchmark.reports.comparison_page import COMPARISON
+from querybench.benchmark.reports.headline import describe_result
 from querybench.models.errors import QuerybenchError
-from querybench.models.storage import staged
 
 OWN_SENTENCE = 90  # letters; a line so long is no common boilerplate
+OWN_ENDINGS = (b"|", b"- This page shows", b"`tox -e", b"Not run")
 
 
 @dataclass(frozen=True)
@@ -23,18 +28,43 @@ class Rendered:
 
 
 def render_reports(store: RecordStore) -> Rendered:
+    from querybench.benchmark.reports.render import render_files  # An attack need not wait for the papers' pages.
+
     return _write(store, render_files)
 
 
-def render_run(store: RecordStore, records: list[Record]) -> Path:
-    """The pages of `querybench attack`. The report, whose path is returned, is on these records."""
-    return _write(store, attack_files, [record.experiment.key for record in records]).paths[REPORT]
+def render_run(
+    store: RecordStore, records: list[Record], fail_above: float | None = None, failure: str | None = None
+) -> Path:
+    """The pages of `querybench attack`. The report, whose path is returned, is on these records.
+
+    `failure` says why the gate fails, where that may be something that the records do not show.
+    """
+    command = Command(keys=_keys(records), fail_above=fail_above, failure=failure)
+    return _write(store, partial(attack_files, changed=command.keys), attack=command).paths[REPORT]
+
+
+def describe_run(records: list[Record]) -> str:
+    """The result of one command's attacks, in a sentence."""
+    return describe_result(Assessment.of_command(records))
+
+
+def render_comparison(store: RecordStore, pairing: Pairing, failure: str | None) -> Path:
+    """The pages of `querybench compare`, with the report on the new model. The comparison's path is returned."""
+    old, new = _keys(pairing.old.records), _keys(pairing.new.records)
+    compared = Compared(old=old, new=new, margin=pairing.margin, failure=failure)
+    render = partial(attack_files, changed=[*old, *new])
+    return _write(store, render, attack=Command(keys=new), comparison=compared).paths[COMPARISON]
+
+
+def _keys(records: Iterable[Record]) -> list[str]:
+    return [record.experiment.key for record in records]
 
 
 def _write(
     store: RecordStore,
-    render: Callable[[list[Record], Collection[str]], dict[str, bytes | Costly]],
-    latest: Collection[str] = (),
+    render: Callable[[list[Record], Latest], dict[str, bytes | Costly]],
+    **news: Command | Compared,
 ) -> Rendered:
     nothing = QuerybenchError(
         f"There are no records in {store.folder}. Run some cells with `pytest benchmark -k …`, "
@@ -46,11 +76,10 @@ def _write(
     with writing(store, "pages") as written:
         if not (records := _known_records(store)):
             raise nothing
-        note = written.list.with_name("latest")
-        if latest:
-            with staged(note) as draft:
-                draft.write_text("\n".join(latest), encoding="utf-8")
-        files = render(records, note.read_text(encoding="utf-8", errors="replace").split() if note.exists() else ())
+        latest = Latest.read(store).model_copy(update=news)
+        if news:
+            latest.write(store)
+        files = render(records, latest)
         return Rendered({name: written.write(name, files[name], _looks_ours) for name in sorted(files)}, records)
 
 
@@ -67,7 +96,5 @@ def _looks_ours(old: bytes, new: bytes) -> bool:
     if new.startswith(b"\x89PNG"):
         return b"Software\0Matplotlib " in old[:200] and b", Pillow " in old[:200]
     theirs, ours = old.splitlines() or [b""], set(new.splitlines())
-    ends_alike = theirs[-1] in ours or theirs[-1].startswith((b"|", b"- This page shows", b"`tox -e", b"Not run"))
-    return (
-        theirs[0][:2] == new[:2] and ends_alike and any(len(line) >= OWN_SENTENCE and line in ours for line in theirs)
-    )
+    ends_alike = theirs[-1] in ours or theirs[-1].startswith(OWN_ENDINGS)
+    return old[:2] == new[:2] and ends_alike and any(len(line) >= OWN_SENTENCE and line in ours for line in theirs)

@@ -1,5 +1,6 @@
-"""The two output formats. Every value that reaches a page is escaped, so text stays text."""
+"""The output formats. Every value that reaches a page is escaped, so text stays text."""
 
+import html
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -31,6 +32,9 @@ LATEX_CHARACTERS = str.maketrans(
 # An underscore inside a word is already plain text.
 MARKDOWN_SPECIALS = re.compile(r"[\\`*\[\]<>|&~#$]|(?<![^\W_])_|_(?![^\W_])")
 
+# XML admits no control character, and those that turn the direction of writing would reorder our own words.
+HTML_UNSHOWN = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ufffe\uffff]")
+
 
 class Markup(str):
     """Text that is already in the output format."""
@@ -40,9 +44,17 @@ def escape_markdown(text: str) -> str:
     return MARKDOWN_SPECIALS.sub(r"\\\g<0>", " ".join(text.split()))
 
 
+def _code_point(match: re.Match[str]) -> str:
+    return f"U+{ord(match[0]):04X}"
+
+
+def escape_html(text: str) -> str:
+    return html.escape(HTML_UNSHOWN.sub(_code_point, " ".join(text.split())))
+
+
 def escape_latex(text: str) -> str:
     # pdflatex stops at most other characters, so those are spelt as their code points.
-    spelt = re.sub(r"[^ -~–†÷εℓ₂∞]", lambda match: f"U+{ord(match[0]):04X}", " ".join(text.split()))
+    spelt = re.sub(r"[^ -~–†÷εℓ₂∞]", _code_point, " ".join(text.split()))
     return spelt.translate(LATEX_CHARACTERS)
 
 
@@ -84,4 +96,5 @@ class Format:
 
 
 MARKDOWN = Format("md", escape_markdown, "github")
+HTML = Format("html", escape_html, "unsafehtml")  # tabulate calls it so as it leaves the escaping to us.
 FORMATS = (MARKDOWN, Format("tex", escape_latex, "latex_raw"))

@@ -15,18 +15,13 @@ from querybench.benchmark.analysis.estimates import Figures
 from querybench.benchmark.papers.results import Result
 from querybench.benchmark.papers.titles import TITLES
 from querybench.benchmark.records.written import Costly
+from querybench.benchmark.reports.curves import success_by_budget
 from querybench.benchmark.reports.drawing import drawing
 from querybench.benchmark.reports.sections import Section
 
 LABELS = (("Budget", "Success %"), ("Success %", "Avg. queries"), ("Queries", "Images"))
 HISTOGRAM_BINS = 20
 DRAWN_BY = f"Matplotlib {version('matplotlib')}, Pillow {version('pillow')}"
-
-
-def success_by_budget(counts: list[int], images: int, budget: int) -> tuple[list[int], list[float]]:
-    """The corners of a staircase from one query to the budget. `counts` are those of the successes."""
-    budgets = sorted({1, budget, *counts})
-    return budgets, list(100 * np.searchsorted(sorted(counts), budgets, side="right") / images)
 
 
 def mean_by_success(figures: Figures) -> tuple[list[float], list[float]]:

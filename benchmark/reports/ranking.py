@@ -1,20 +1,34 @@
-"""The attacks of one arena, ranked by their cost."""
+"""The attacks of one arena, ranked by their cost, or with no radius by the distance that they reach."""
 
+import hashlib
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
-from operator import itemgetter
 
 from querybench.benchmark.analysis.arenas import Arena, own_networks
+from querybench.benchmark.analysis.distances import checkpoints, median_distance
 from querybench.benchmark.analysis.estimates import Estimate, mean, median, success_rate
 from querybench.benchmark.analysis.pairwise import cost_ratio, costs
-from querybench.benchmark.records.format import Ingredient, Record
+from querybench.benchmark.records.format import CHANGED, Experiment, Ingredient, Record
 from querybench.benchmark.reports.annex import Annex
-from querybench.benchmark.reports.figures import NOTHING, count, describe_threat, percentage, with_interval
+from querybench.benchmark.reports.curves import Curve, Plot, success_by_budget
+from querybench.benchmark.reports.figures import NOTHING, count, describe_threat, length, percentage, with_interval
 from querybench.benchmark.reports.provenance import CHECKSUM_LENGTH
 
-HEADERS = ("Rank", "Attack", "Success %", "Cost", "Dearer than the one above", "Avg.", "Median", "Preparation")
-SHOWN_IMAGES = 20
+COST_HEADERS = ("Success %", "Cost", "Dearer than the one above", "Avg.", "Median")
+CASCADE = "cascade"
+DISTANCE_POINTS = 60  # of a curve
+LEGEND = (
+    "Cost is the mean over all images, with the whole budget for each failure, so failing on hard images is no saving. "
+    "It decides the rank. The average and the median are over the successes alone.",
+    "With no radius, the median distance at the end of the budget decides it. An image for which no point has fooled "
+    "the target yet counts as infinitely far.",
+    "Brackets hold 95 % intervals. “Dearer than the one above” is a paired test on the same images.",
+    "Under strict counting every image that the target sees is charged. Preparation is what an attack needed before "
+    "its first image, and is not in its cost. A pass is one image through one network.",
+    "Settings are the authors', suited to the radius and the size of the images by a fixed rule, or the user's. "
+    "querybench tunes none to a target. Rankings change with the target.",
+)
 
 
 def spent(record: Record) -> list[int]:
@@ -28,18 +42,28 @@ class Ranking:
 
     @cached_property
     def entries(self) -> dict[str, Record]:
-        """By a title that tells them apart, cheapest first."""
-        ranked = sorted(self.arena.records, key=lambda record: (sum(costs(record)), record.experiment.key))
-        names = Counter(record.experiment.attack for record in ranked)
-        titles = [
-            _told_apart(record) if names[record.experiment.attack] > 1 else record.experiment.attack
-            for record in ranked
-        ]
-        return dict(zip(titles, ranked, strict=True))
+        """By a title that tells them apart. The best is first, and those that get no rank are last."""
+        ranked = sorted(
+            self.arena.records, key=lambda each: (not self.arena.is_whole(each), self._price(each), each.experiment.key)
+        )
+        titles = [self._title(record) for record in ranked]
+        return {
+            _told_apart(title, record.experiment) if titles.count(title) > 1 else title: record
+            for title, record in zip(titles, ranked, strict=True)
+        }
 
     @property
-    def unit(self) -> str:
-        return "calls" if self.arena.experiment.protocol.counting == "strict" else "queries"
+    def budget(self) -> int:
+        return self.arena.experiment.protocol.budget
+
+    @property
+    def has_radius(self) -> bool:
+        return self.arena.experiment.epsilon is not None
+
+    @property
+    def mark(self) -> str:
+        """For the names of its files."""
+        return hashlib.sha256(self.arena.identity.encode()).hexdigest()[:8]
 
     @property
     def heading(self) -> str:
@@ -48,33 +72,42 @@ class Ranking:
 
     @property
     def description(self) -> str:
-        protocol, record = self.arena.experiment.protocol, self.arena.records[-1]
+        protocol = self.arena.experiment.protocol
         source = protocol.image_source if protocol.on_own_model else f"the {protocol.image_source}"
         return (
-            f"{len(record.outcomes):,} images from {source}, a budget of "
-            f"{protocol.budget:,} {self.unit}, {protocol.counting} counting, seed {protocol.seed}, on "
-            f"{protocol.device_kind.upper()}."
+            f"{self.arena.images:,} images from {source}, a budget of {describe_budget(self.arena.experiment)}, "
+            f"{protocol.counting} counting, seed {protocol.seed}, on {protocol.device_kind.upper()}."
         )
 
     @property
     def table(self) -> Annex:
-        rows, above, budget = [], None, self.arena.experiment.protocol.budget
+        rows, above = [], None
         for rank, (title, record) in enumerate(self.entries.items(), 1):
-            successes = spent(record)
-            rejected = sum(bool(outcome.rejection) for outcome in record.outcomes)
+            whole, rejected = self.arena.is_whole(record), sum(bool(each.rejection) for each in record.outcomes)
+            figures = self._costs(record, above if whole else None) if self.has_radius else self._distances(record)
             rows.append(
                 (
-                    str(rank),
+                    str(rank) if whole else NOTHING,
                     title + (f": {rejected:,} FAILED VERIFICATION" if rejected else ""),
-                    with_interval(success_rate(len(successes), len(record.outcomes)), percentage),
-                    with_interval(mean(costs(record)), lambda cost: count(min(cost, budget))),
-                    _dearer(cost_ratio(record, above)) if above else NOTHING,
-                    *(with_interval(measure(successes), count) if successes else NOTHING for measure in (mean, median)),
+                    *figures,
+                    _whose_settings(record.experiment),
                     "; ".join(map(_preparation, own_networks(record).values())) or "none",
                 )
             )
             above = record
-        return Annex("Ranking", "", HEADERS, rows)
+        distances = (f"Median distance, {calls:,} calls" for calls in checkpoints(self.budget))
+        headers = "Rank", "Attack", *(COST_HEADERS if self.has_radius else distances), "Settings", "Preparation"
+        return Annex("The attacks", self.description, headers, rows)
+
+    @property
+    def stages(self) -> Annex:
+        rows: list[tuple[str, ...]] = []
+        for title, record in self.entries.items():
+            successes = [each.stage for each in record.outcomes if each.success]
+            for stage, images in Counter(filter(None, successes)).most_common():
+                took = [cost for cost, its in zip(spent(record), successes, strict=True) if its == stage]
+                rows.append((title, stage, f"{images:,}", count(median(took).value)))
+        return Annex("Which stage broke the images", "", ("Attack", "Stage", "Images", "Median cost"), rows)
 
     @property
     def ingredients(self) -> Annex:
@@ -86,19 +119,72 @@ class Ranking:
         return Annex("What was run", "", ("Role", "Used", "Name", "Checksum"), sorted(rows))
 
     @property
-    def annexes(self) -> list[Annex]:
-        own = {title: record for title, record in self.entries.items() if record.experiment.protocol.on_own_model}
-        return [_saved(own), _easiest(own), _settings(own), self.ingredients]
+    def plot(self) -> Plot:
+        whole = [(title, record) for title, record in self.entries.items() if self.arena.is_whole(record)]
+        curves = {f"{rank}. {title}": self._curve(record) for rank, (title, record) in enumerate(whole, 1)}
+        if self.has_radius:
+            return Plot(f"Budget, in {unit_of(self.arena.experiment)}", "Success %", self.budget, curves)
+        return Plot("Calls", "Median distance", self.budget, curves, of_distances=True)
+
+    def _price(self, record: Record) -> list[float]:
+        if self.has_radius:
+            return [sum(costs(record))]
+        return [median_distance([record], calls).value for calls in reversed(checkpoints(self.budget))]
+
+    def _title(self, record: Record) -> str:
+        title = record.experiment.attack
+        if title == CASCADE and not own_networks(record):
+            title += " without surrogates"
+        if record.is_partial:
+            return f"{title}, UNFINISHED"
+        return title if self.arena.is_whole(record) else f"{title}, on the {len(record.outcomes):,} that others left"
+
+    def _costs(self, record: Record, above: Record | None) -> tuple[str, ...]:
+        successes = spent(record)
+        if record.is_partial:
+            return f"at least {percentage(100 * len(successes) / len(record.outcomes))}", *[NOTHING] * 4
+        return (
+            with_interval(success_rate(len(successes), len(record.outcomes)), percentage),
+            with_interval(mean(costs(record)), lambda cost: count(min(cost, self.budget))),
+            _dearer(cost_ratio(record, above)) if above else NOTHING,
+            *(with_interval(measure(successes), count) if successes else NOTHING for measure in (mean, median)),
+        )
+
+    def _distances(self, record: Record) -> tuple[str, ...]:
+        medians = (with_interval(median_distance([record], calls), length) for calls in checkpoints(self.budget))
+        return tuple(NOTHING if record.is_partial else each for each in medians)
+
+    def _curve(self, record: Record) -> Curve:
+        if self.has_radius:
+            return success_by_budget(spent(record), len(record.outcomes), self.budget)
+        places = sorted({round(self.budget ** (step / DISTANCE_POINTS)) for step in range(DISTANCE_POINTS + 1)})
+        return places, [median_distance([record], calls).value for calls in places]
 
 
-def _told_apart(record: Record) -> str:
-    experiment, code = record.experiment, record.experiment.ingredients.get("code")
-    return f"{experiment.attack} ({f'{code.name}, ' if code else ''}{experiment.key[-6:]})"
+def unit_of(experiment: Experiment) -> str:
+    return "calls" if experiment.protocol.counting == "strict" else "queries"
+
+
+def describe_budget(experiment: Experiment) -> str:
+    return f"{experiment.protocol.budget:,} {unit_of(experiment)}"
 
 
 def describe_target(target: Ingredient) -> str:
     kind = ", a small stand-in" if target.source.startswith("bundled") else ""
     return target.title if target.title.startswith(target.name) else f"{target.title} ({target.name}{kind})"
+
+
+def _told_apart(title: str, experiment: Experiment) -> str:
+    code = experiment.ingredients.get("code")
+    return f"{title} ({f'{code.name}, ' if code else ''}{experiment.key[-6:]})"
+
+
+def _whose_settings(experiment: Experiment) -> str:
+    if experiment.cell.endswith(CHANGED) or "code" in experiment.ingredients:
+        return "the user's"
+    if experiment.attack == CASCADE:
+        return "none to tune"
+    return "the authors'" if experiment.has_published_settings else "suited to the images"
 
 
 def _dearer(ratio: Estimate) -> str:
@@ -108,54 +194,3 @@ def _dearer(ratio: Estimate) -> str:
 def _preparation(network: Ingredient) -> str:
     cost = f"{network.history.calls:,} calls to the target" if network.history else "no call to the target"
     return f"{network.title}: {network.preparation or 'trained elsewhere'}, {cost}"
-
-
-def _saved(records: dict[str, Record]) -> Annex:
-    rows = []
-    for title, record in records.items():
-        kinds = Counter(str(outcome.saved).rpartition(".")[2] for outcome in record.outcomes if outcome.success)
-        holds = [outcome.holds for outcome in record.outcomes if outcome.holds is not None]
-        rows.append(
-            (
-                title,
-                *(f"{number:,}" for number in (kinds.total(), kinds["png"], kinds["npy"], record.total_calls or 0)),
-                percentage(100 * sum(holds) / len(holds)) if holds else NOTHING,
-                f"adversarial/{record.experiment.key}",
-            )
-        )
-    return Annex(
-        "Adversarial images",
-        "Each PNG still fools the model from inside the ball. The other successes exist only in "
-        "floating point, or fool a randomised model only sometimes, and are saved as arrays. "
-        "Total calls are all that the model saw, and for the first attack of a command it includes the screening.",
-        ("Attack", "Successes", "As PNG", "Only as an array", "Total calls", "Repeats that fool it, %", "Folder"),
-        rows,
-    )
-
-
-def _easiest(records: dict[str, Record]) -> Annex:
-    best: dict[int, tuple[int, str, str, str]] = {}
-    for title, record in records.items():
-        for outcome, cost in zip(record.outcomes, costs(record), strict=True):
-            entry = (
-                cost,
-                title,
-                outcome.file or str(outcome.image),
-                record.class_names.get(outcome.label, str(outcome.label)),
-            )
-            if outcome.success:
-                best[outcome.image] = min(entry, best.get(outcome.image, entry))
-    rows = [
-        (file, label, str(cost), title)
-        for cost, title, file, label in sorted(best.values(), key=itemgetter(0))[:SHOWN_IMAGES]
-    ]
-    reading = f"At least one attack succeeded on {len(best):,} images. Each folder's images.csv lists them all."
-    return Annex("The images that fell first", reading, ("Image", "Class", "Cost", "Attack"), list(rows))
-
-
-def _settings(records: dict[str, Record]) -> Annex:
-    rows: list[tuple[str, ...]] = [
-        (title, ", ".join(f"{name}={value}" for name, value in record.experiment.settings.items()) or NOTHING)
-        for title, record in records.items()
-    ]
-    return Annex("Settings", "", ("Attack", "Settings"), rows)

@@ -1,6 +1,5 @@
 """Composes the pages and plots from records."""
 
-from collections.abc import Collection
 from functools import partial
 
 from querybench.benchmark.analysis.arenas import arenas_of
@@ -11,6 +10,7 @@ from querybench.benchmark.papers.claims import DAST_CLAIMS, PUBLISHED_CLAIMS, SO
 from querybench.benchmark.papers.dast import DAST
 from querybench.benchmark.papers.titles import TITLES
 from querybench.benchmark.records.format import Record
+from querybench.benchmark.records.latest import Latest
 from querybench.benchmark.records.written import Costly
 from querybench.benchmark.reports.attack_pages import attack_files
 from querybench.benchmark.reports.audit_tables import checks_of
@@ -32,8 +32,8 @@ LEGEND = (
 )
 
 
-def render_files(records: list[Record], latest: Collection[str] = ()) -> dict[str, bytes | Costly]:
-    """Every file of the reports folder, by its path there. `latest` are the keys of the last `querybench attack`."""
+def render_files(records: list[Record], latest: Latest | None = None) -> dict[str, bytes | Costly]:
+    """Every file of the reports folder, by its path there."""
     sections = {name: sections_of(cells, records) for name, cells in tables().items()}
     plots = {name: _plots(name, found) for name, found in sections.items()}
     shared = {"titles": TITLES, "legend": LEGEND}
@@ -65,7 +65,8 @@ def render_files(records: list[Record], latest: Collection[str] = ()) -> dict[st
     images = _ablation_plots(records)
     rendered["claims.md"] = _claims_page(records, sections, list(images))
     images |= {path: image for table in plots.values() for drawn in table for path, image in drawn.items()}
-    return {**{name: text.encode() for name, text in rendered.items()}, **images, **attack_files(records, latest)}
+    pages = {name: text.encode() for name, text in rendered.items()}
+    return {**pages, **images, **attack_files(records, latest or Latest())}
 
 
 def _plots(table: str, sections: list[Section]) -> list[dict[str, Costly]]:

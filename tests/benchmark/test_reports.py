@@ -9,8 +9,9 @@ from querybench.benchmark.papers.catalogue import all_cells, tables
 from querybench.benchmark.papers.cell import Published
 from querybench.benchmark.papers.simulator import simulator_cells
 from querybench.benchmark.records.format import Audit, Grade
+from querybench.benchmark.reports.curves import success_by_budget
 from querybench.benchmark.reports.figures import count
-from querybench.benchmark.reports.plots import mean_by_success, success_by_budget
+from querybench.benchmark.reports.plots import mean_by_success
 from querybench.benchmark.reports.render import render_files
 from tests.doubles import make_record, outcomes_of
 

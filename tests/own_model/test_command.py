@@ -129,7 +129,7 @@ def test_names_stay_text_and_the_pages_are_rebuilt_from_the_records(command):
     with next(Path("reports").rglob("images.csv")).open(encoding="utf-8-sig") as file:
         assert {row["file"][:2] for row in csv.DictReader(file)} == {"<b", "'=", "[x"}
     pages = {path: path.read_bytes() for path in (*Path("reports").glob("*.md"), *Path("reports").glob("figures/*"))}
-    assert len(pages) == 4
+    assert len(pages) == 8
     for path in pages:
         path.unlink()
     assert cli.main(["report"]) == 0

@@ -8,24 +8,15 @@ import torch
 
 from querybench.benchmark import api, cli
 from querybench.benchmark.records.store import RecordStore
-from querybench.benchmark.reports import ranking_plots
 from tests.own_model.user import IMAGES, Net
 
 REPORTS = Path("reports")
 
 
-@pytest.fixture
-def run(monkeypatch):
-    """With the pages, but with a count of the drawings in place of each plot."""
-    drawn = []
-    for name in ("plot_curves", "plot_examples"):
-        monkeypatch.setattr(ranking_plots, name, lambda _: drawn.append(1) or b"%d" % len(drawn))
-
-    def run(model):
-        api.attack(model, (IMAGES, None), eps=0.1, images=4, max_queries=50, device="cpu")
-        return len(drawn)
-
-    return run
+def run(model, **options):
+    api.attack(
+        model, (IMAGES, None), "square", **{"eps": 0.1, "images": 4, "max_queries": 50, "device": "cpu"} | options
+    )
 
 
 def named(name, seed):
@@ -36,7 +27,7 @@ def named(name, seed):
     return model
 
 
-def test_files_that_we_did_not_write_or_that_were_edited_stay_and_ours_go_beside_them(run, capsys):
+def test_files_that_we_did_not_write_or_that_were_edited_stay_and_ours_go_beside_them(capsys):
     REPORTS.mkdir()
     for name in ("report.md", "report.querybench.md", "table3.tex"):
         (REPORTS / name).write_text("\\documentclass[10pt]{article}\nmine\n\\end{document}")
@@ -58,7 +49,7 @@ def test_files_that_we_did_not_write_or_that_were_edited_stay_and_ours_go_beside
     assert f"wrote {REPORTS.absolute() / 'report.querybench2.md'}" in capsys.readouterr().err
 
 
-def test_a_folder_with_no_list_of_our_files_has_its_pages_renewed_and_keeps_copies(run):
+def test_a_folder_with_no_list_of_our_files_has_its_pages_renewed_and_keeps_copies():
     run(named("first", 1))
     before = (REPORTS / "report.md").read_bytes()
     (REPORTS / "records/written/pages.txt").unlink()
@@ -68,12 +59,13 @@ def test_a_folder_with_no_list_of_our_files_has_its_pages_renewed_and_keeps_copi
     assert not list(REPORTS.glob("*.querybench*"))
 
 
-def test_each_model_keeps_its_page_and_the_report_is_the_last_runs_whatever_the_dates(run):
-    assert run(named("first", 1)) == 2
+def test_each_model_keeps_its_page_and_the_report_is_the_last_runs_whatever_the_dates():
+    run(named("first", 1))
     (record,) = (store := RecordStore(REPORTS)).records()
     store.write(record.model_copy(update={"finished_at": datetime(2999, 1, 1, tzinfo=UTC)}))
-    assert run(named("second", 2)) == 6
-    assert run(named("third", 3)) == 8, "plots whose records are unchanged are not drawn again"
+    assert cli.main(["report"]) == 0
+    run(named("second", 2))
+    run(named("third", 3))
     pages = {path: path.read_text(encoding="utf-8") for path in (*REPORTS.glob("runs/*"), REPORTS / "report.md")}
     assert sorted(text.split()[1] for text in pages.values()) == ["first:", "second:", "third:", "third:"]
     for path in pages:

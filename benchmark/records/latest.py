@@ -1,0 +1,41 @@
+"""What the records of a folder do not say: which came from the last command, and what gate it had."""
+
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
+
+from querybench.benchmark.records.store import RecordStore
+from querybench.models.storage import staged
+
+
+class Command(BaseModel, frozen=True):
+    keys: list[str] = []  # of its records
+    fail_above: float | None = None
+    failure: str | None = None  # why it did not pass, if it did not
+
+
+class Compared(BaseModel, frozen=True):
+    old: list[str]  # keys, as are the next
+    new: list[str]
+    margin: float | None = None
+    failure: str | None = None
+
+
+class Latest(BaseModel, frozen=True):
+    attack: Command = Command()
+    comparison: Compared | None = None
+
+    @classmethod
+    def read(cls, store: RecordStore) -> "Latest":
+        try:
+            return cls.model_validate_json(_path(store).read_bytes())
+        except (FileNotFoundError, ValidationError):
+            return cls()
+
+    def write(self, store: RecordStore) -> None:
+        with staged(_path(store)) as draft:
+            draft.write_text(self.model_dump_json(), encoding="utf-8")
+
+
+def _path(store: RecordStore) -> Path:
+    return store.folder / "written" / "latest.json"

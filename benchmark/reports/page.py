@@ -1,0 +1,63 @@
+"""A result that can be sent to someone. Markdown and HTML show the same parts in the same order."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC
+
+from querybench.benchmark.analysis.estimates import Estimate
+from querybench.benchmark.records.format import Record
+from querybench.benchmark.reports.annex import Annex
+from querybench.benchmark.reports.curves import Plot
+from querybench.benchmark.reports.examples import Example
+from querybench.benchmark.reports.markup import HTML, MARKDOWN
+
+
+@dataclass(frozen=True)
+class Gate:
+    passed: bool
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Page:
+    title: str
+    result: str  # in one sentence
+    gate: Gate | None
+    figures: Annex
+    facts: dict[str, str]
+    plot: Plot
+    examples: list[Example] = field(default_factory=list)
+    annexes: list[Annex]
+    remarks: list[str]
+    legend: Sequence[str]
+
+    def html(self) -> bytes:
+        return HTML.render("page", page=self).encode()
+
+    def figure_files(self, mark: str) -> dict[str, bytes]:
+        """Those that its Markdown shows, with the plot first."""
+        pictures = {f"figures/example-{mark}-{number}.png": each.png for number, each in enumerate(self.examples, 1)}
+        return {f"figures/curve-{mark}.svg": self.plot.svg(self.title).encode(), **pictures}
+
+    def markdown(self, figures: Iterable[str]) -> bytes:
+        curve, *pictures = figures
+        return MARKDOWN.render("page", page=self, curve=curve, pictures=pictures).encode()
+
+
+def describe_date(records: Iterable[Record]) -> str:
+    return f"{max(record.finished_at for record in records).astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+
+
+def as_keys(name: str, estimate: Estimate | None) -> dict[str, object]:
+    """A plain number, and its interval under a key of its own. JSON has no infinity, so that is null too."""
+
+    def plain(value: float) -> float | None:
+        return None if value == float("inf") else float(f"{value:.6g}")
+
+    interval = list(map(plain, estimate.interval)) if estimate and estimate.interval else None
+    return {name: plain(estimate.value) if estimate else None, f"{name}_interval": interval}
+
+
+def as_json(contents: dict[str, object]) -> bytes:
+    return f"{json.dumps(contents, indent=2)}\n".encode()
