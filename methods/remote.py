@@ -1,12 +1,13 @@
-"""A classifier behind an HTTP scoring service. `targets/transport.py` has the convention."""
+"""A classifier behind an HTTP scoring service, by the convention of `services/azure.py`."""
 
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from querybench.methods.services.scoring import ScoringService
+from querybench.methods.services.transport import ServiceError
 from querybench.methods.targets.target import Generators, Target
-from querybench.methods.targets.transport import ScoringService
 from querybench.methods.vocabulary import Access
 from querybench.models.user.outputs import Reading, are_probabilities
 
@@ -21,14 +22,14 @@ class RemoteClassifier(ScoringService, Target):
 
     def answer(self, pixels: Tensor, generators: Generators = None) -> Tensor:
         answers, shape = self.answers(pixels), (len(pixels), self.classes)
-        if answers.shape == shape[:1]:
+        if answers.shape[1] == 1:
             if self.access == "scores":
-                raise self._refusal("answered with labels, but this attack needs probabilities")
+                raise ServiceError("answered with labels, but this attack needs probabilities")
             if not torch.isin(answers, torch.arange(self.classes)).all():
-                raise self._refusal(f"answered with labels other than 0 to {self.classes - 1}")
-            return Reading("labels", self.classes, 1).logits(answers[:, None]).to(pixels)
+                raise ServiceError(f"answered with labels other than 0 to {self.classes - 1}")
+            return Reading("labels", self.classes, 1).logits(answers).to(pixels)
         if answers.shape != shape:
-            raise self._refusal(f"answered with the shape {tuple(answers.shape)}, not {shape}")
+            raise ServiceError(f"answered with the shape {tuple(answers.shape)}, not {shape}")
         if not are_probabilities(answers):
-            raise self._refusal("answered with scores that are not probabilities")
+            raise ServiceError("answered with scores that are not probabilities")
         return Reading("probabilities", self.classes, self.classes).logits(answers).to(pixels)

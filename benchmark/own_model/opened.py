@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from querybench.benchmark.records.format import Grade, Ingredient
-from querybench.methods.targets.transport import ScoringService
+from querybench.methods.services.scoring import ScoringService
 from querybench.models.classifier import Classifier, Preprocessing
 
 

@@ -3,38 +3,73 @@
 import os
 import re
 from contextlib import ExitStack
+from dataclasses import replace
 from urllib.parse import urlsplit
 
-import requests
+import torch
 
 from querybench.benchmark.own_model.opened import Opened, describe_opened
 from querybench.benchmark.own_model.options import Options
-from querybench.methods.targets.transport import ScoringService
+from querybench.methods.services.dialect import dialect_for
+from querybench.methods.services.exchange import new_session
+from querybench.methods.services.labels import Labels
+from querybench.methods.services.scoring import ScoringService
+from querybench.methods.services.transport import CONCURRENCY
 from querybench.models.errors import QuerybenchError
+from querybench.models.user.classes import read_classes
 
+BATCH_SIZE = 64
 HEADERS_VARIABLE = "QUERYBENCH_HEADERS"
 HEADER = re.compile(r"([\w!#$%&'*+.^`|~-]+)\s*:\s*([!-~][ -~]*)", re.ASCII)
 
 
 def open_service(url: str, cleanup: ExitStack, options: Options) -> Opened:
-    try:
-        address = urlsplit(url)
-    except ValueError:
-        address = urlsplit("")
-    if address.scheme not in ("http", "https") or not address.hostname:
-        raise QuerybenchError("The model's URL must have the form https://host/path, or http://host/path.")
-    session = cleanup.enter_context(requests.Session())
+    if not _is_address(url):
+        raise QuerybenchError(
+            "The model's URL must have the form https://host/path, or http://host/path. In a password, write / as %2F."
+        )
+    session = cleanup.enter_context(new_session())
     headers = _headers()
     session.headers.update(headers)
     if "authorization" in map(str.lower, headers):
         session.auth = lambda request: request  # Otherwise requests lets ~/.netrc replace that header.
-    return from_service(ScoringService(url=url, session=session))
+    service = ScoringService(
+        url=url,
+        session=session,
+        dialect=dialect_for(url, options.dialect),
+        labels=Labels(*read_classes(options.classes)),
+        batch_size=options.batch_size or BATCH_SIZE,
+        concurrency=options.concurrency or CONCURRENCY,
+        rate=options.rate,
+        channels_last=options.channels_last,
+    )
+    service.introduce()
+    if service.takes_8_bits and (options.mean, options.std, options.input_range) != (None, None, None):
+        raise QuerybenchError(
+            "The service takes 8-bit images, and is sent those as they are. Leave out --mean, --std and --input-range."
+        )
+    signature, ranks = service.signature, service.dialect.ranks
+    return replace(
+        from_service(service),
+        dtype=signature.dtype if signature.dtype.is_floating_point else torch.float32,
+        channels=signature.channels,
+        size=signature.size,
+        classes=service.labels.count if ranks else None,
+    )
 
 
 def from_service(service: ScoringService) -> Opened:
     # The user name, the path and the query may each hold a key, so only the host is ever shown.
     ingredient = describe_opened(f"the service at {urlsplit(service.url).hostname}", "a scoring service", service.url)
     return Opened(call=service.answers, ingredient=ingredient, service=service)
+
+
+def _is_address(url: str) -> bool:
+    try:
+        address = urlsplit(url)
+        return address.scheme in ("http", "https") and bool(address.hostname) and address.port != 0
+    except ValueError:
+        return False
 
 
 def _headers() -> dict[str, str]:

@@ -11,9 +11,9 @@ import pytest
 import torch
 
 from querybench.benchmark.own_model.opening import open_model
-from querybench.methods.targets import transport
 from querybench.models.errors import QuerybenchError
 from tests.own_model.user import IMAGES, LABELS, Net
+from tests.servers import skip_waits
 
 FORMS = {
     "probabilities": lambda logits: logits.double().softmax(1),
@@ -171,7 +171,7 @@ def service(monkeypatch):
         def log_message(self, *_):
             pass
 
-    monkeypatch.setattr(transport, "time", SimpleNamespace(sleep=lambda _: None))
+    skip_waits(monkeypatch)
     monkeypatch.setenv("QUERYBENCH_HEADERS", "X-Team: red\nAuthorization: Bearer SECRET\n")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:

@@ -1,0 +1,170 @@
+"""A classifier behind a URL: splits images into requests in its dialect, and joins the answers into a table."""
+
+import math
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import urlsplit
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from pydantic_core import from_json
+from torch import Tensor
+
+from querybench.methods.services.azure import Azure
+from querybench.methods.services.dialect import Dialect
+from querybench.methods.services.exchange import Reply, Request
+from querybench.methods.services.labels import Labels, UnknownLabelError
+from querybench.methods.services.signature import Signature
+from querybench.methods.services.tables import row_of
+from querybench.methods.services.transport import ServiceError, Transport, explanation, rejection, status_of
+from querybench.models.errors import QuerybenchError
+
+MAX_REQUEST_VALUES = 2**20  # about 20 MB of JSON
+SHORTEST_PASS = 256  # images. A pass ends with its slowest request, so it should hold many.
+TOO_LARGE, MISSHAPEN = 413, (400, 415, 422)
+HINTS = {
+    **dict.fromkeys(range(300, 400), ", a redirect, which is not followed as it would take your keys along"),
+    **dict.fromkeys(MISSHAPEN, ", perhaps because it wants another --size, --batch-size or --dialect"),
+    **dict.fromkeys((401, 403), ", so it wants a key, or another one, in QUERYBENCH_HEADERS"),
+    **dict.fromkeys((404, 405), ", so the URL's path may be wrong"),
+    TOO_LARGE: " to its smallest request, so it wants a smaller --size",
+}
+MALFORMED = (ValueError, TypeError, LookupError, AttributeError, OverflowError)
+
+
+@dataclass(kw_only=True, eq=False)
+class ScoringService(Transport):
+    url: str = field(repr=False)
+    dialect: Dialect = field(default_factory=Azure)
+    labels: Labels = field(default_factory=Labels)
+    batch_size: int = 500  # the most images in a request
+    channels_last: bool = False  # how `answers` is given its images
+    pass_size: int | None = None  # By default as many images as keep every connection busy.
+    takes_8_bits: bool = False  # `introduce` finds that out.
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._signatures = self._completed(Signature())  # One is left after the first answer.
+        self._arrived: dict[bytes, NDArray[np.float64]] = {}
+
+    @property
+    def signature(self) -> Signature:
+        return self._signatures[0]
+
+    def introduce(self) -> None:
+        """Read the model's metadata, if its dialect has any. That shows it no image."""
+        with suppress(*MALFORMED):
+            self._signatures = self._completed(self.dialect.signature(urlsplit(self.url).path.rstrip("/"), self._fetch))
+        self.takes_8_bits = self.signature.dtype == torch.uint8
+        self.batch_size = min(self.batch_size, self.signature.batch or self.dialect.most_images or self.batch_size)
+        # A multiple of the batch, so that the images that share a request do not depend on the concurrency.
+        self.pass_size = self.pass_size or self.batch_size * max(self.concurrency, SHORTEST_PASS // self.batch_size)
+
+    def answers(self, pixels: Tensor) -> Tensor:
+        """A row for each image, with the numbers as they came, in float64.
+
+        An error gets the attribute `answered`. It lists the images whose answers did arrive, and the next call gives
+        those for free.
+        """
+        images, earlier, self._arrived = pixels.detach().cpu(), self._arrived, {}
+        if self.takes_8_bits:
+            images = (255 * images).round().clamp(0, 255).byte()
+        found = (earlier.get(_key(image)) for image in (images if earlier else ()))
+        rows = {position: row for position, row in enumerate(found) if row is not None}
+        try:
+            self._ask_in_any_layout(images, rows)
+        except BaseException as error:
+            self._arrived = {_key(images[position]): row for position, row in rows.items()}
+            vars(error)["answered"] = sorted(rows)
+            raise
+        if len({len(row) for row in rows.values()}) > 1:
+            raise ServiceError("answered with more scores for some images than for others")
+        return torch.from_numpy(np.stack([rows[position] for position in range(len(images))]))
+
+    def _completed(self, signature: Signature) -> list[Signature]:
+        """In each layout that it may have. The service's word counts first, then the user's, then the habit."""
+        layouts = self.dialect.layouts
+        if self.channels_last and "channels last" in layouts:
+            layouts = ("channels last", *(layout for layout in layouts if layout == "flat"))
+        return [signature] if signature.layout else [replace(signature, layout=layout) for layout in layouts]
+
+    def _ask_in_any_layout(self, images: Tensor, rows: dict[int, NDArray[np.float64]]) -> None:
+        """Until the first answer, a request that is refused for its form is tried in the dialect's next layout."""
+        refusals = []
+        for signature in self._signatures:
+            try:
+                return self._ask(images, signature, rows)
+            except ServiceError as error:
+                refusals.append(error)
+                if rows or error.status not in MISSHAPEN:
+                    break
+        raise refusals[0 if refusals[-1].status in MISSHAPEN and not rows else -1]
+
+    def _ask(self, images: Tensor, signature: Signature, rows: dict[int, NDArray[np.float64]]) -> None:
+        most = self.batch_size
+        while most > 1 and most * math.prod(images.shape[1:]) > MAX_REQUEST_VALUES and not signature.batch:
+            most //= 2
+        waiting = deque(_split([position for position in range(len(images)) if position not in rows], most))
+
+        def request_for(part: Sequence[int]) -> Request:
+            body = self.dialect.encode(signature.arrange(images[list(part)], self.channels_last), signature)
+            return Request(self.url, body, self.dialect.content_type, signature.batch or len(part))
+
+        def receive(part: Sequence[int], reply: Reply) -> None:
+            if (status := status_of(reply)) == TOO_LARGE and len(part) > 1 and not signature.batch:
+                self.batch_size = min(self.batch_size, math.ceil(len(part) / 2))
+                unsent = sorted([*part, *(position for other in waiting for position in other)])
+                waiting.clear()
+                return waiting.extend(_split(unsent, self.batch_size))
+            if status != 200:
+                raise ServiceError(rejection(reply, HINTS.get(status, "")), status=status)
+            self._signatures = [signature]
+            return rows.update(zip(part, self._read(reply, signature.batch or len(part)), strict=False))
+
+        self.deliver(waiting, request_for, receive)
+
+    def _read(self, reply: Reply, count: int) -> list[NDArray[np.float64]]:
+        if reply.body.lstrip().startswith(b"<"):
+            raise ServiceError("answered with a web page", "Check the URL and QUERYBENCH_HEADERS")
+        rows, unknown = [], None
+        try:
+            entries = self.dialect.decode(_document(reply), count)
+            rows = [row_of(entry, self.labels, self.dialect.ranks) for entry in entries]
+        except UnknownLabelError as error:
+            unknown = reply.quote(error.args[0])
+        except (*MALFORMED, QuerybenchError):
+            pass  # Raised from here, our error would carry the service's words along as they came.
+        if unknown is not None:
+            fix = "Give --classes a file with its labels, one to a line, or their count if they are numbers"
+            raise ServiceError(f"answered with the unknown label “{unknown}”", fix)
+        if len(rows) != count:
+            fault = f"answered with no scores or label for each of {count} images{explanation(reply)}"
+            raise ServiceError(fault, f"Check that its dialect is {self.dialect.names[0]}, or name that in --dialect")
+        if not all(np.isfinite(row).all() for row in rows):
+            raise ServiceError("answered with NaN, null or infinite values")
+        return rows
+
+    def _fetch(self, path: str) -> Any:
+        replies: list[Reply] = []
+        request = Request(urlsplit(self.url)._replace(path=path).geturl())
+        self.deliver(deque([request]), lambda request: request, lambda _, reply: replies.append(reply))
+        return _document(replies[0]) if status_of(replies[0]) == 200 else None
+
+
+def _document(reply: Reply) -> Any:
+    text = reply.body.decode("utf-8-sig", errors="replace")
+    with suppress(ValueError):
+        return from_json(text)
+    return text.strip()
+
+
+def _split(positions: Sequence[int], size: int) -> list[Sequence[int]]:
+    return [positions[first : first + size] for first in range(0, len(positions), size)]
+
+
+def _key(image: Tensor) -> bytes:
+    return image.numpy().tobytes()
