@@ -37,7 +37,7 @@ def open_service(url: str, cleanup: ExitStack, options: Options) -> Opened:
         url=url,
         session=session,
         dialect=dialect_for(url, options.dialect),
-        labels=Labels(*read_classes(options.classes)),
+        labels=Labels(*read_classes(options.classes), options.abstain),
         batch_size=options.batch_size or BATCH_SIZE,
         concurrency=options.concurrency or CONCURRENCY,
         rate=options.rate,
@@ -48,13 +48,14 @@ def open_service(url: str, cleanup: ExitStack, options: Options) -> Opened:
         raise QuerybenchError(
             "The service takes 8-bit images, and is sent those as they are. Leave out --mean, --std and --input-range."
         )
-    signature, ranks = service.signature, service.dialect.ranks
+    signature, labels, ranks = service.signature, service.labels, service.dialect.ranks
     return replace(
         from_service(service),
         dtype=signature.dtype if signature.dtype.is_floating_point else torch.float32,
         channels=signature.channels,
         size=signature.size,
-        classes=service.labels.count if ranks else None,
+        classes=labels.count if ranks else None,
+        class_names=labels.known_names if ranks and not labels.given else (),
     )
 
 

@@ -24,7 +24,7 @@ from querybench.methods.services.transport import ServiceError, Transport, expla
 from querybench.models.errors import QuerybenchError
 
 MAX_REQUEST_VALUES = 2**20  # about 20 MB of JSON
-SHORTEST_PASS = 256  # images. A pass ends with its slowest request, so it should hold many.
+SHORTEST_PASS = 64  # images. A pass ends with its slowest request, so it should hold many.
 TOO_LARGE, MISSHAPEN = 413, (400, 415, 422)
 HINTS = {
     **dict.fromkeys(range(300, 400), ", a redirect, which is not followed as it would take your keys along"),
@@ -42,8 +42,7 @@ class ScoringService(Transport):
     dialect: Dialect = field(default_factory=Azure)
     labels: Labels = field(default_factory=Labels)
     batch_size: int = 500  # the most images in a request
-    channels_last: bool = False  # how `answers` is given its images
-    pass_size: int | None = None  # By default as many images as keep every connection busy.
+    channels_last: bool = False  # The user says that the service wants them so.
     takes_8_bits: bool = False  # `introduce` finds that out.
 
     def __post_init__(self) -> None:
@@ -55,14 +54,20 @@ class ScoringService(Transport):
     def signature(self) -> Signature:
         return self._signatures[0]
 
+    @property
+    def pass_size(self) -> int | None:
+        """As many images as keep every connection busy. It shrinks with the batch, once large images have been sent.
+
+        It is a multiple of the batch, so that which images share a request does not depend on the concurrency.
+        """
+        return self.batch_size * max(self.concurrency, SHORTEST_PASS // self.batch_size)
+
     def introduce(self) -> None:
         """Read the model's metadata, if its dialect has any. That shows it no image."""
         with suppress(*MALFORMED):
             self._signatures = self._completed(self.dialect.signature(urlsplit(self.url).path.rstrip("/"), self._fetch))
         self.takes_8_bits = self.signature.dtype == torch.uint8
         self.batch_size = min(self.batch_size, self.signature.batch or self.dialect.most_images or self.batch_size)
-        # A multiple of the batch, so that the images that share a request do not depend on the concurrency.
-        self.pass_size = self.pass_size or self.batch_size * max(self.concurrency, SHORTEST_PASS // self.batch_size)
 
     def answers(self, pixels: Tensor) -> Tensor:
         """A row for each image, with the numbers as they came, in float64.
@@ -105,13 +110,12 @@ class ScoringService(Transport):
         raise refusals[0 if refusals[-1].status in MISSHAPEN and not rows else -1]
 
     def _ask(self, images: Tensor, signature: Signature, rows: dict[int, NDArray[np.float64]]) -> None:
-        most = self.batch_size
-        while most > 1 and most * math.prod(images.shape[1:]) > MAX_REQUEST_VALUES and not signature.batch:
-            most //= 2
-        waiting = deque(_split([position for position in range(len(images)) if position not in rows], most))
+        while self.batch_size > max(1, signature.batch or MAX_REQUEST_VALUES // images[0].numel()):
+            self.batch_size //= 2
+        waiting = deque(_split([position for position in range(len(images)) if position not in rows], self.batch_size))
 
         def request_for(part: Sequence[int]) -> Request:
-            body = self.dialect.encode(signature.arrange(images[list(part)], self.channels_last), signature)
+            body = self.dialect.encode(signature.arrange(images[list(part)]), signature)
             return Request(self.url, body, self.dialect.content_type, signature.batch or len(part))
 
         def receive(part: Sequence[int], reply: Reply) -> None:

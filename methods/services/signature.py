@@ -45,13 +45,13 @@ class Signature:
                 )
         return replace(known, size=(height, width) if height and width else None)
 
-    def arrange(self, images: Tensor, channels_last: bool) -> Tensor:
-        """`channels_last` is how they come. Flat rows keep that order, and files are made from channels first."""
+    def arrange(self, images: Tensor) -> Tensor:
+        """They may come with the channels first or last. Flat rows keep that order; files are made from the first."""
         if self.batch:
             images = torch.cat([images, images[:1].expand(self.batch - len(images), -1, -1, -1)])
         if self.layout == "flat":
             return images.flatten(1)
-        images = images.permute(0, 3, 1, 2) if channels_last else images
+        images = images.permute(0, 3, 1, 2) if images.shape[1] not in (1, 3) and images.shape[3] in (1, 3) else images
         images = images.permute(0, 2, 3, 1) if self.layout == "channels last" else images
         images = images.squeeze(1) if self.layout == "grey" else images
         return images if self.batched else images[0]

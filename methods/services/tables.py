@@ -35,8 +35,11 @@ def row_of(entry: Any, labels: Labels, ranks: bool = False) -> NDArray[np.float6
     entry = _squeezed(entry)
     if isinstance(entry, dict) and len(entry) == 1 and not ranks:
         return row_of(next(iter(entry.values())), labels)
-    if (ranking := _ranking(entry, labels, ranks)) is not None:
-        if not all(isinstance(score, int | float) and 0 <= score <= 1 for _, score in ranking):
+    is_name = isinstance(entry, str) and (labels.names or not entry.isdecimal())
+    if is_name or (ranks and isinstance(entry, str | int)):
+        return np.array([labels.number(entry)], np.float64)
+    if (ranking := _ranking(entry, ranks)) is not None:
+        if not ranking or not all(isinstance(score, int | float) and 0 <= score <= 1 for _, score in ranking):
             raise ValueError
         return labels.row(ranking)
     if isinstance(entry, dict):
@@ -51,13 +54,9 @@ def _squeezed(entry: Any) -> Any:
     return _squeezed(entry[0]) if isinstance(entry, list) and len(entry) == 1 else entry
 
 
-def _ranking(entry: Any, labels: Labels, ranks: bool) -> list[tuple[object, Any]] | None:
+def _ranking(entry: Any, ranks: bool) -> list[tuple[object, Any]] | None:
     """The labels that an entry names, with their scores."""
     match entry:
-        case str() if ranks or labels.names or not entry.isdecimal():
-            return [(entry, 1)]
-        case int() if ranks:
-            return [(entry, 1)]
         case [dict(), *_]:
             return [pair for item in entry for pair in _pairs(item) or item.items()]
         case dict() if pairs := _pairs(entry):

@@ -20,7 +20,7 @@ from querybench.benchmark.conformance.toys import SHAPE, Linear, by_image, make_
 from querybench.benchmark.engine.runner import run_attack
 from querybench.benchmark.engine.service import serving
 from querybench.methods.remote import RemoteClassifier
-from querybench.methods.services import exchange
+from querybench.methods.services import exchange, scoring
 from querybench.methods.targets.meter import CapReachedError, Meter
 from querybench.models.datasets import DATASETS
 from querybench.models.datasets.samples import bundled_sample
@@ -165,6 +165,12 @@ def test_a_rate_limit_is_waited_out_but_not_for_ever(service, caplog):
     with pytest.raises(QuerybenchError, match="still answered with status 429 after 572 s"):
         service.client(PIXELS)
     assert service.client.meter.calls == service.seen == 2
+
+
+def test_large_images_go_in_smaller_requests(service, monkeypatch):
+    monkeypatch.setattr(scoring, "MAX_REQUEST_VALUES", 20 * MANY[0].numel())
+    service.connect(batch_size=64, concurrency=1)(MANY)
+    assert service.sizes == [16, 16, 8]
 
 
 def test_the_rate_spaces_all_requests(service):

@@ -122,7 +122,7 @@ def test_scores_are_found_however_they_are_wrapped(serve, path, answer):
     [
         (json.dumps(json.dumps({"result": [2, 0]})), [[2], [0]]),
         ({"predictions": [{"0": 2}, {"0": 0}]}, [[2], [0]]),
-        ({"result": ["dog", "Tabby_Cat"]}, [[0, 0, 1], [1, 0, 0]]),
+        ({"result": ["dog", "Tabby_Cat", "unsure"]}, [[2], [0], [-1]]),
         ([{"label": "Dog", "confidence": 0.5}, {"label": 0, "confidence": 1}], [[0, 0.5, 0], [1, 0, 0]]),
         ({"scores": SCORES[0]}, SCORES[:1]),
         (SCORES[0], SCORES[:1]),
@@ -130,7 +130,7 @@ def test_scores_are_found_however_they_are_wrapped(serve, path, answer):
     ],
 )
 def test_labels_and_squeezed_answers_are_read(serve, answer, rows):
-    assert serve("/score", answer).open(classes=NAMES).call(PIXELS[: len(rows)]).tolist() == rows
+    assert serve("/score", answer).open(classes=NAMES, abstain="unsure").call(PIXELS[: len(rows)]).tolist() == rows
 
 
 @pytest.mark.parametrize(
@@ -211,7 +211,7 @@ def test_an_upload_is_the_exact_image_and_absent_classes_get_zero(serve, answer)
         ({"tabby": 0.4, "tiger_cat": 0.3, "Egyptian_cat": 0.2}, [281, 282, 285]),
         ([{"label": "Cardigan, Cardigan Welsh corgi", "score": 0.5}, {"label": "cardigan", "score": 0.2}], [264, 474]),
         ({"class": "n02123045 tabby, tabby cat", "probability": 0.4}, [281]),
-        ("goldfish\n", [1]),
+        ({"crayfish": 0.5, "spiny_lobster": 0.2, "crane": 0.1}, [123, 124, 134]),
     ],
 )
 def test_imagenets_names_need_no_option(serve, answer, columns):
@@ -223,6 +223,7 @@ def test_imagenets_names_need_no_option(serve, answer, columns):
     ("answer", "options", "message"),
     [
         ({"hot dog or not": 0.9}, {}, "unknown label “hot dog or not”.*--classes"),
+        ("3", {}, "unknown label “3”.*--classes"),
         ({"3": 0.9}, {}, "unknown label “3”.*--classes"),
         ({"3": 0.9}, {"classes": 3}, "unknown label"),
         ({"1": 0.9}, {"classes": ["2", "3"]}, "unknown label"),
