@@ -10,7 +10,7 @@ def configure(parser: ArgumentParser) -> None:
         "--export",
         type=Path,
         metavar="DIR",
-        help="copy the records there, compact and without pictures, and render those",
+        help="copy the records there without your file names, class names and pictures, and render those",
     )
     parser.set_defaults(run=_report)
 
@@ -20,8 +20,9 @@ def _report(options: Namespace) -> None:
     from querybench.benchmark.reports.folder import render_reports
 
     store = RecordStore(options.reports.expanduser())
-    if options.export and (records := store.records()):
-        store = RecordStore(options.export.expanduser())
-        for record in records:
-            store.write(record, compact=True)
+    if options.export and store.records():
+        from querybench.benchmark.reports.sharing import export  # It loads PyTorch, to know the public models.
+
+        private, store = store, RecordStore(options.export.expanduser())
+        export(private, store)
     print(*render_reports(store).paths.values(), sep="\n")

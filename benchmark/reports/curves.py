@@ -10,7 +10,7 @@ from querybench.benchmark.reports.markup import HTML, Markup
 
 Curve = tuple[Sequence[int], Sequence[float]]  # the corners of a staircase, from left to right
 
-WIDTH, LEFT, RIGHT, TOP, BOTTOM = 480, 58, 456, 10, 250  # narrow enough to be read on a phone
+WIDTH, LEFT, RIGHT, TOP, BOTTOM = 480, 58, 450, 10, 250  # narrow enough to be read on a phone
 LINE_HEIGHT, TITLE_LETTERS, NAME_LETTERS, MARKERS = 20, 62, 50, 3
 # A colour of Okabe and Ito, dashes, and a marker, so that print and any eye can tell the curves apart.
 STYLES = (

@@ -62,7 +62,7 @@ def escape_latex(text: str) -> str:
 class Format:
     suffix: str
     escape: Callable[[str], str]
-    table_style: str
+    table_style: str = "plain"
 
     @cached_property
     def _environment(self) -> jinja2.Environment:
@@ -96,5 +96,5 @@ class Format:
 
 
 MARKDOWN = Format("md", escape_markdown, "github")
-HTML = Format("html", escape_html, "unsafehtml")  # tabulate calls it so as it leaves the escaping to us.
+HTML = Format("html", escape_html)
 FORMATS = (MARKDOWN, Format("tex", escape_latex, "latex_raw"))

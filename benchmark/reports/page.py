@@ -10,7 +10,7 @@ from querybench.benchmark.records.format import Record
 from querybench.benchmark.reports.annex import Annex
 from querybench.benchmark.reports.curves import Plot
 from querybench.benchmark.reports.examples import Example
-from querybench.benchmark.reports.markup import HTML, MARKDOWN
+from querybench.benchmark.reports.markup import HTML, MARKDOWN, Markup
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Page:
     legend: Sequence[str]
 
     def html(self) -> bytes:
-        return HTML.render("page", page=self).encode()
+        return HTML.render("page", page=self, markup=Markup).encode()
 
     def figure_files(self, mark: str) -> dict[str, bytes]:
         """Those that its Markdown shows, with the plot first."""

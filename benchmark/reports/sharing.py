@@ -1,0 +1,112 @@
+"""Copies records for others to see. Of a user's own runs, only text that is known to be public goes with them."""
+
+import hashlib
+import re
+from collections.abc import Iterable
+
+from pydantic import JsonValue
+
+from querybench.benchmark.records.format import Experiment, Ingredient, Outcome, Record
+from querybench.benchmark.records.latest import Latest
+from querybench.benchmark.records.store import RecordStore
+from querybench.models.datasets import DATASETS
+from querybench.models.errors import QuerybenchError
+from querybench.models.registry import all_models
+
+PRIVATE_IMAGES = "a private set"
+REMARK = "This is an export. File names, class names, pictures and the remarks of the run are left out."
+FAILURE = "The reason is left out of this export."
+
+
+def export(source: RecordStore, destination: RecordStore) -> None:
+    if source.reports.resolve() == destination.reports.resolve():
+        raise QuerybenchError("An export needs a folder of its own, away from the names that it leaves out.")
+    records = source.records()
+    # A record's key covers the names, and the keys of those that it follows.
+    keys: dict[str, str] = {}
+    for record in sorted(records, key=lambda each: (bool(each.experiment.follows), each.recency)):
+        shared = _anonymous(record, keys)
+        keys[record.experiment.key] = shared.experiment.key
+        destination.write(shared, compact=True)
+    if (latest := Latest.read(source)) != Latest():
+        _renamed(latest, keys).write(destination)
+    for path, record in destination.read(destination.folder).items():
+        if _anonymous(record, {}) != record:
+            destination.notify(f"{path} was there before, and may hold names that the pages will show.")
+
+
+def _anonymous(record: Record, keys: dict[str, str]) -> Record:
+    if not record.experiment.protocol.on_own_model:
+        return record
+    return record.model_copy(
+        update={
+            "experiment": _experiment(record.experiment, keys),
+            "outcomes": list(map(_outcome, record.outcomes)),
+            "class_names": {},
+            "remarks": [REMARK],
+        }
+    )
+
+
+def _experiment(experiment: Experiment, keys: dict[str, str]) -> Experiment:
+    source = experiment.protocol.image_source
+    return experiment.model_copy(
+        update={
+            "protocol": experiment.protocol.model_copy(
+                update={"image_source": source if _is_public(source) else PRIVATE_IMAGES}
+            ),
+            "ingredients": {role: _ingredient(role, each) for role, each in experiment.ingredients.items()},
+            "settings": {name: _setting(value) for name, value in experiment.settings.items()},
+            "follows": _new_keys(experiment.follows, keys),
+        }
+    )
+
+
+def _outcome(outcome: Outcome) -> Outcome:
+    saved = outcome.saved and f"{outcome.image:05}.{outcome.saved.rpartition('.')[2]}"  # The pages count the kinds.
+    return outcome.model_copy(update={"file": None, "picture": None, "saved": saved})
+
+
+def _is_public(name: str) -> bool:
+    datasets = "|".join(re.escape(each.title) for each in DATASETS.values())
+    known = rf"the ({datasets}) (test set|sample that is bundled)|timm:\w+(\.\w+)?"
+    return all(re.fullmatch(known, member) or member in all_models() for member in name.split(" + "))
+
+
+def _ingredient(role: str, ingredient: Ingredient) -> Ingredient:
+    if _is_public(ingredient.name):
+        return ingredient
+    are_images = role in ("images", "starts")
+    name = PRIVATE_IMAGES if are_images else f"private-{role}-{ingredient.checksum[-8:]}"
+    passes = re.match(r"[\d,]+ passes", ingredient.preparation or "")
+    return Ingredient(
+        name=name,
+        grade=ingredient.grade,
+        checksum=ingredient.checksum,
+        title=ingredient.title if are_images else name,  # Theirs is a count.
+        source="private",
+        history=ingredient.history and ingredient.history.model_copy(update={"generated": None}),
+        preparation=passes[0] if passes else None,
+    )
+
+
+def _setting(value: JsonValue) -> JsonValue:
+    """Text that is more than a plain word may be a path. Its digest still tells two settings apart."""
+    if isinstance(value, list):
+        return list(map(_setting, value))
+    if isinstance(value, dict) or (isinstance(value, str) and not re.fullmatch(r"[a-z0-9 ]*", value)):
+        return f"private {hashlib.sha256(ascii(value).encode()).hexdigest()[:8]}"
+    return value
+
+
+def _new_keys(old: Iterable[str], keys: dict[str, str]) -> list[str]:
+    return [keys.get(key, key) for key in old]
+
+
+def _renamed(latest: Latest, keys: dict[str, str]) -> Latest:
+    attack, compared = latest.attack, latest.comparison
+    attack = attack.model_copy(update={"keys": _new_keys(attack.keys, keys), "failure": attack.failure and FAILURE})
+    if compared:
+        sides = {"old": _new_keys(compared.old, keys), "new": _new_keys(compared.new, keys)}
+        compared = compared.model_copy(update={**sides, "failure": compared.failure and FAILURE})
+    return Latest(attack=attack, comparison=compared)
