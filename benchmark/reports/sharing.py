@@ -85,7 +85,7 @@ def _ingredient(role: str, ingredient: Ingredient) -> Ingredient:
         checksum=ingredient.checksum,
         title=ingredient.title if are_images else name,  # Theirs is a count.
         source="private",
-        history=ingredient.history and ingredient.history.model_copy(update={"generated": None}),
+        history=ingredient.history and ingredient.history.model_copy(update={"generated": ""}),
         preparation=passes[0] if passes else None,
     )
 

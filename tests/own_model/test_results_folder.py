@@ -1,5 +1,9 @@
 """The folder loses no file of the user's, and mixes up no two models."""
 
+import gzip
+import json
+import subprocess
+import sys
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -8,7 +12,8 @@ import torch
 
 from querybench.benchmark import api, cli
 from querybench.benchmark.records.store import RecordStore
-from tests.own_model.user import IMAGES, Net
+from querybench.benchmark.records.written import Written
+from tests.own_model.user import IMAGES, LABELS, Net, write_images
 
 REPORTS = Path("reports")
 
@@ -29,7 +34,7 @@ def named(name, seed):
 
 def test_files_that_we_did_not_write_or_that_were_edited_stay_and_ours_go_beside_them(capsys):
     REPORTS.mkdir()
-    for name in ("report.md", "report.querybench.md", "table3.tex"):
+    for name in ("report.md", "report.querybench.md", "table3.tex", "report.html", "assessment.json"):
         (REPORTS / name).write_text("\\documentclass[10pt]{article}\nmine\n\\end{document}")
     run(Net())
     (images,) = REPORTS.glob("adversarial/*")
@@ -40,10 +45,12 @@ def test_files_that_we_did_not_write_or_that_were_edited_stay_and_ours_go_beside
     assert cli.main(["report"]) == 0
     run(Net())
     assert {path: path.read_bytes() for path in mine} == mine
-    assert len(mine) == 7
+    assert len(mine) == 9
     assert {path.name for path in REPORTS.glob("*.querybench*")} - {"report.querybench.md"} == {
         "report.querybench2.md",
         "table3.querybench.tex",
+        "report.querybench.html",
+        "assessment.querybench.json",
         "leaderboard.querybench.md",
     }
     assert f"wrote {REPORTS.absolute() / 'report.querybench2.md'}" in capsys.readouterr().err
@@ -108,3 +115,52 @@ def test_a_record_with_a_damaged_picture_is_passed_over(attack, capsys):
     (store := RecordStore(REPORTS)).write(record)
     assert store.records() == []
     assert "is damaged" in capsys.readouterr().err
+
+
+def test_the_accuracies_are_of_the_first_images_whatever_the_model_makes_of_them():
+    labels = LABELS.clone()
+    labels[::6] = (labels[::6] + 1) % 3
+    api.attack(Net(), (IMAGES, labels), "square", eps=0.02, images=36, max_queries=30, device="cpu")
+    found, (record,) = json.loads((REPORTS / "assessment.json").read_bytes()), RecordStore(REPORTS).records()
+    unbroken = sum(not outcome.success for outcome in record.outcomes)
+    assert 0 < unbroken < 30
+    assert [found["clean_accuracy"], found["robust_accuracy"]] == pytest.approx([3000 / 36, unbroken / 0.36], 1e-5)
+
+
+def test_one_more_run_renders_no_other_runs_page_and_reads_each_file_once(monkeypatch):
+    run(named("first", 1))
+    run(named("second", 2))
+    read, found = [], Written._found
+    monkeypatch.setattr(Written, "_found", lambda self, name: read.append(name) or found(self, name))
+    run(named("first", 1))
+    pages = [name for name in read if not name.startswith("adversarial")]
+    assert len(pages) == len(set(pages))
+    assert [name[:10] for name in pages if name.startswith("runs/")] == ["runs/first"]
+
+
+def test_an_export_has_the_same_figures_and_none_of_the_users_names_or_pictures(capsys):
+    write_images(Path("secret set"), lambda number, label: f"secret{label}/secret-{number}.png")
+    Path("secret set/secret0/secret.txt").write_text("skipped")
+    Path("secret.py").write_text("from tests.own_model.user import Net as secret")
+    options = ["--model=secret.py:secret", "--data=secret set", "--images=6", "--max-queries=30", "--device=cpu"]
+    assert cli.main(["attack", *options, "--attack=square,pgd", "--surrogate=secret.py:secret", "--fail-above=0"]) == 3
+    assert cli.main(["report", "--export=public"]) == 0
+    for path in filter(Path.is_file, Path("public").rglob("*")):
+        contents = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+        assert not [word for word in (b"secret", b"PNG\r", b"iVBOR") if word in bytes(path) + contents], path
+    ours, theirs = (json.loads(Path(folder, "assessment.json").read_bytes()) for folder in ("reports", "public"))
+    assert {key for key in ours if ours[key] != theirs[key]} == {"result", "model", "data"}
+    assert "was there before" not in capsys.readouterr().err
+    assert cli.main(["report", "--export=reports"]) == 1
+
+
+@pytest.mark.slow
+def test_the_pages_of_an_attack_need_neither_pytorch_nor_matplotlib():
+    run(Net())
+    code = """
+import pathlib, sys
+from querybench.benchmark.reports.folder import RecordStore, render_run
+render_run(store := RecordStore(pathlib.Path("reports")), store.records())
+assert not {"torch", "matplotlib"} & sys.modules.keys()
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -1,0 +1,223 @@
+"""The report and the leaderboard, from records whose figures are known."""
+
+import json
+import math
+import re
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+
+from querybench.benchmark.analysis.assessment import Assessment
+from querybench.benchmark.analysis.comparison import Pairing
+from querybench.benchmark.analysis.distances import median_distance
+from querybench.benchmark.papers.simulator import simulator_cells
+from querybench.benchmark.records.format import FixedSet, Outcome
+from querybench.benchmark.records.latest import Command, Latest
+from querybench.benchmark.reports.attack_pages import attack_files
+from querybench.benchmark.reports.curves import BOTTOM, LEFT, RIGHT, TOP, Plot
+from querybench.models.pictures import encode_row
+from tests.doubles import make_record
+
+# Of the first ten images two are wrong, so the ten that are attacked reach beyond them.
+FIXED = FixedSet(images=10, right=list(range(8)), labelled=True)
+ATTACKED = [*range(8), 10, 11]
+HOSTILE = '</svg></title><script>alert(1)</script>"><img src=//x>\x07\u202e&amp;'
+
+
+def record(attack, broken, *, images=ATTACKED, each=None, day=1, name="net", surrogate=False, experiment=(), **fields):
+    """`broken` gives the calls that each success took, and `each` further fields of an image's outcome."""
+    outcomes = [
+        Outcome(
+            **{"image": image, "label": 0, "wanted": None, "success": image in broken, "queries": 1, "steps": 2},
+            calls=broken.get(image, 5000),
+            **(each(image) if each else {}),
+        )
+        for image in images
+    ]
+    made = make_record(simulator_cells()[0], outcomes, title=name, day=day, preset="attack", budget=5000)
+    target = made.experiment.ingredients["target"].model_copy(update={"name": name})
+    changes = {
+        "cell": f"attack-{attack}",
+        "attack": attack,
+        "protocol": made.experiment.protocol.model_copy(update={"counting": "strict", "images": 10}),
+        "ingredients": {"target": target, "images": target} | ({"surrogate": target} if surrogate else {}),
+        **dict(experiment),
+    }
+    return made.model_copy(
+        update={"experiment": made.experiment.model_copy(update=changes), "fixed_set": FIXED} | fields
+    )
+
+
+def render(*records, fail_above=None, last=None):
+    command = Command(keys=[each.experiment.key for each in last or records], fail_above=fail_above)
+    files = attack_files(list(records), Latest(attack=command))
+    pages = {name: contents.decode() for name, contents in files.items() if not name.endswith(".png")}
+    return pages, json.loads(pages["assessment.json"], parse_constant=pytest.fail)
+
+
+def rows(page):
+    return [[value.strip() for value in line.split("|")[1:-1]] for line in page.splitlines() if line.startswith("| ")]
+
+
+def test_robust_accuracy_is_of_the_fixed_set_and_counts_what_any_attack_broke():
+    pages, found = render(
+        record("square", {0: 5, 1: 500, 10: 1}), record("nes", {1: 50, 2: 2000}, white_box=[0, 1, 2, 3, 11])
+    )
+    assert [found[f"{kind}_accuracy"] for kind in ("clean", "robust", "white_box")] == [80, 50, 40]
+    assert found["robust_accuracy_interval"] == pytest.approx([18.71, 81.29], abs=0.01)
+    by_budget = {each["budget"]: each["robust_accuracy"] for each in found["by_budget"]}
+    assert by_budget == {10: 70, 100: 60, 1000: 60, 5000: 50}
+    assert (found["attacked"], found["broken"], found["passed"]) == (10, 4, None)
+    assert "is at most 50 %" in found["result"]
+    for page in (pages["report.md"], pages["report.html"]):
+        assert all(text in page for text in (found["result"], "upper bound", "2026-01-01", "sha256:00", "did not: 2"))
+
+
+@pytest.mark.parametrize(
+    ("fixed", "reason"),
+    [
+        (None, "no fixed set"),
+        (FIXED.model_copy(update={"labelled": False}), "no labels"),
+        (FIXED.model_copy(update={"is_bundled_sample": True}), "bundled"),
+    ],
+)
+def test_no_figure_stands_for_an_accuracy_that_was_not_measured(fixed, reason):
+    pages, found = render(record("square", {0: 5}, fixed_set=fixed, white_box=[0]))
+    assert {value for key, value in found.items() if "accuracy" in key} == {None}
+    assert "broke 1 of 10" in found["result"]
+    assert reason in found["result"]
+    assert not re.search("(Robust|Clean) accuracy", pages["report.md"] + pages["report.html"])
+
+
+@pytest.mark.parametrize(("threshold", "word"), [(29.9, "FAIL"), (30, "PASS")])
+def test_the_gate_counts_the_attack_on_what_the_others_left_which_gets_no_rank(threshold, word):
+    first = record("square", {0: 5, 1: 5})
+    after = record("cascade", {2: 1}, images=ATTACKED[2:], day=2, experiment={"follows": [first.experiment.key]})
+    pages, found = render(first, after, fail_above=threshold)
+    assert (found["robust_accuracy"], found["passed"], found["fail_above"]) == (50, word == "PASS", threshold)
+    assert f"**{word}.** The gate allows {threshold} %" in pages["report.md"]
+    assert f"<strong>{word}.</strong> The gate allows {threshold} %" in pages["report.html"]
+    ranks = [row[:2] for row in rows(pages["leaderboard.md"])[1:3]]
+    assert ranks == [["1", "square"], ["–", "cascade without surrogates, on the 8 that others left"]]
+
+
+def test_an_unfinished_run_passes_for_no_robustness_and_spoils_no_later_one():
+    partial = record("square", {0: 5}, each=lambda image: {"stop": "cap reached" if image else None})
+    pages, found = render(partial, fail_above=100)
+    assert (found["robust_accuracy"], found["finished"], found["passed"], found["by_budget"]) == (
+        None,
+        False,
+        False,
+        [],
+    )
+    assert "unfinished" in found["result"]
+    assert rows(pages["leaderboard.md"])[1][:4] == ["–", "square, UNFINISHED", "at least 10", "–"]
+    whole = record("nes", {1: 5}, day=2)
+    assert render(partial, whole, last=[whole])[1]["robust_accuracy"] == 60
+
+
+def test_a_row_says_what_settings_and_networks_it_had_and_which_stage_did_the_work():
+    broken = {0: 1, 1: 3, 2: 900}
+    pages, _ = render(
+        record("cascade", broken, surrogate=True, each=lambda image: {"stage": "labels" if image > 1 else "transfer"}),
+        record("cascade", {0: 9}),
+        record("nes", {}),
+        record("pgd", {}, experiment={"adapted": True}),
+        record("square", {}, experiment={"cell": "attack-square-changed"}),
+    )
+    table = rows(pages["leaderboard.md"])
+    assert {row[1]: (row[-2], row[-1][:4]) for row in table[1:6]} == {
+        "cascade": ("none to tune", "net:"),
+        "cascade without surrogates": ("none to tune", "none"),
+        "nes": ("the authors'", "none"),
+        "pgd": ("suited to the images", "none"),
+        "square": ("the user's", "none"),
+    }
+    assert table[7:9] == [["cascade", "transfer", "2", "2"], ["cascade", "labels", "1", "900"]]
+
+
+def test_with_no_radius_the_distance_at_the_end_of_the_budget_decides():
+    def searching(attack, curve):
+        return record(
+            attack, {}, each=lambda image: {"closest": curve if image else None}, experiment={"epsilon": None}
+        )
+
+    early, late = searching("rays", [(10, 0.5), (1000, 0.2)]), searching("adba", [(1001, 0.3), (4000, 0.1)])
+    assert median_distance([late], 1000).value == math.inf
+    pages, found = render(early, late)
+    medians = [[row[1], *(value.split()[0] for value in row[2:5])] for row in rows(pages["leaderboard.md"])[1:3]]
+    assert medians == [["adba", "∞", "0.3", "0.1"], ["rays", "0.2", "0.2", "0.2"]]
+    assert [each["median_distance"] for each in found["by_budget"]] == [0.2, 0.2, 0.1]
+    assert found["robust_accuracy"] is None
+    assert render(late)[1]["by_budget"][0]["median_distance"] is None
+
+
+def test_the_html_asks_for_nothing_and_names_stay_text():
+    picture = encode_row(np.zeros((2, 3, 4, 4), np.float32))
+    pages, _ = render(
+        record(
+            HOSTILE,
+            {0: 7},
+            name=HOSTILE,
+            each=lambda _: {"file": HOSTILE, "picture": picture, "answer": 1},
+            class_names={0: HOSTILE, 1: "dog"},
+            remarks=[HOSTILE],
+        )
+    )
+    tags, text, parser = [], [], HTMLParser()
+    parser.handle_starttag, parser.handle_data = (
+        lambda tag, attributes: tags.append((tag, dict(attributes))),
+        text.append,
+    )
+    parser.feed(pages["report.html"])
+    assert not {tag for tag, _ in tags} & {"script", "link", "a", "iframe"}
+    assert [attributes["src"][:15] for _, attributes in tags if "src" in attributes] == ["data:image/png;"] * 4
+    shown = HOSTILE.replace("\x07", "U+0007").replace("\u202e", "U+202E")
+    assert f"The model said “{shown}”, and “dog” after 7 calls" in "".join(text)
+    for svg in (page for name, page in pages.items() if name.endswith(".svg")):
+        assert not [each for each in ElementTree.fromstring(svg).iter() if each.tag.endswith(("script", "img"))]
+
+
+def test_a_plot_names_seven_curves_that_differ_without_colour_and_puts_them_in_their_place():
+    curves = {f"attack {number}": ([1, 10, 100], [0, 50, 100]) for number in range(9)}
+    svg = ElementTree.fromstring(Plot("Budget", "Success", 100, curves).svg())
+    texts, lines = [each.text for each in svg.iter()], [each for each in svg.iter() if each.get("stroke-dasharray")]
+    assert [name for name in (*curves, "2 more") if name in texts] == [*list(curves)[:7], "2 more"]
+    assert len({line.get("stroke-dasharray") for line in lines}) == 7
+    assert lines[0].get("d").startswith(f"M{LEFT} {BOTTOM}H{(LEFT + RIGHT) // 2}V{(TOP + BOTTOM) // 2}H{RIGHT}V{TOP}")
+
+
+def pairing(gained, lost, images, margin=5):
+    def side(right):
+        fixed = FixedSet(images=images, right=list(right), labelled=True)
+        return Assessment.of_command([record("square", {}, fixed_set=fixed)])
+
+    return Pairing(side(range(lost)), side(range(lost, lost + gained)), margin)
+
+
+@pytest.mark.parametrize(
+    ("gained", "lost", "images", "verdict", "passes"),
+    [
+        (20, 5, 100, "better", True),
+        (5, 20, 100, "worse", False),
+        (0, 0, 100, "cannot tell", True),
+        (0, 0, 20, "cannot tell", False),
+        (10, 10, 100, "cannot tell", False),
+        (4, 0, 4, "cannot tell", True),
+        (0, 30, 10_000, "worse", False),
+    ],
+)
+def test_the_verdict_and_the_gate_of_a_comparison(gained, lost, images, verdict, passes):
+    found = pairing(gained, lost, images)
+    assert (found.verdict, found.is_no_worse) == (verdict, passes)
+    assert found.difference.value == pytest.approx(100 * (gained - lost) / images)
+
+
+@pytest.mark.parametrize("differing", [5, 8, 20, 60])
+def test_two_equally_good_models_are_told_apart_at_most_one_time_in_twenty(differing):
+    told = [
+        gained for gained in range(differing + 1) if pairing(gained, differing - gained, 60).verdict != "cannot tell"
+    ]
+    assert sum(math.comb(differing, gained) for gained in told) / 2**differing <= 0.05

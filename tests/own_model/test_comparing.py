@@ -1,0 +1,92 @@
+"""Two models, on the same images."""
+
+import json
+from pathlib import Path
+
+import pytest
+import torch
+
+from querybench.benchmark import cli
+from querybench.benchmark.own_model.comparing import compare
+from querybench.benchmark.own_model.summary import GateError
+from querybench.models.errors import QuerybenchError
+from tests.own_model.user import write_images
+
+LABELS = torch.arange(40) % 2
+# A bright or a dark image, with a faint stripe that gives the class away too.
+IMAGES = (64 + 128 * LABELS.view(-1, 1, 1, 1) + torch.zeros(40, 3, 8, 8)).byte()
+IMAGES[:, :, 0] = (124 + 8 * LABELS.view(-1, 1, 1)).byte()
+OPTIONS = {"images": 20, "max_queries": 40, "device": "cpu", "eps": "12/255"}
+
+
+def reading(rows):
+    def model(pixels):
+        level = 20 * (pixels[:, :, rows].mean((1, 2, 3)) - 128 / 255)
+        return torch.stack([-level, level], 1)
+
+    return model
+
+
+sturdy, frail = reading(slice(1, None)), reading(slice(0, 1))
+
+
+def run(old, new, data=(IMAGES, LABELS), **options):
+    return compare(old, new, data, "signhunter", **OPTIONS | options)
+
+
+def test_the_verdict_is_on_the_new_model_and_the_pages_come_back_from_the_records():
+    better = run(frail, sturdy)
+    assert (better.verdict, better.difference, better.gained, better.lost) == ("better", 100, 20, 0)
+    assert [each["robust_accuracy"] for each in (better.old, better.new)] == [0, 100]
+    with pytest.raises(GateError, match="It is worse") as failed:
+        run(sturdy, frail, no_worse=5)
+    assert (failed.value.comparison.verdict, failed.value.comparison.passed) == ("worse", False)
+    pages = {path: path.read_text(encoding="utf-8") for path in Path("reports").glob("comparison.*")}
+    assert json.loads(pages[Path("reports/comparison.json")])["difference"] == -100
+    assert "<strong>FAIL" in pages[Path("reports/comparison.html")]
+    for path in pages:
+        path.unlink()
+    assert cli.main(["report"]) == 0
+    assert {path: path.read_text(encoding="utf-8") for path in pages} == pages
+
+
+def test_a_model_against_itself_passes_only_if_the_images_rule_out_the_margin():
+    assert run(sturdy, sturdy, no_worse=15).passed
+    with pytest.raises(GateError, match="Compare on more"):
+        run(sturdy, sturdy, no_worse=5)
+
+
+def test_an_image_that_a_model_gets_wrong_counts_against_it_and_moves_no_other():
+    images = IMAGES.clone()
+    images[:6, :, 0] = 255 - images[:6, :, 0]
+    found = run(sturdy, frail, (images, LABELS), eps="1/255")
+    assert (found.old["clean_accuracy"], found.new["clean_accuracy"], found.lost, found.gained) == (100, 70, 6, 0)
+
+
+def test_a_stop_during_the_new_model_does_not_lose_the_old_ones_run():
+    seen = []
+
+    def old(pixels):
+        seen.append(len(pixels))
+        return sturdy(pixels)
+
+    with pytest.raises(QuerybenchError):
+        run(old, "missing.onnx")
+    paid = sum(seen)
+    run(old, frail)
+    assert sum(seen) - paid < paid / 4
+
+
+def test_a_comparison_that_would_mislead_is_refused():
+    with pytest.raises(QuerybenchError, match="needs labels"):
+        run(sturdy, frail, (IMAGES, None))
+    with pytest.raises(QuerybenchError, match="--no-worse"):
+        run(sturdy, frail, fail_above=5)
+    folder = write_images(Path("set"), lambda number, label: f"{label}/{number}.png", IMAGES, LABELS)
+
+    def adding(pixels):
+        write_images(folder, lambda *_: "0/1.png", IMAGES[:1], LABELS[:1])
+        return sturdy(pixels)
+
+    with pytest.raises(QuerybenchError, match="same images"):
+        run(adding, frail, folder)
