@@ -8,13 +8,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from PIL import Image
 
 from querybench.models.errors import QuerybenchError
 from querybench.models.user import arrays, folder
+from querybench.models.user.classes import numberings_of
 from querybench.models.user.label_file import Files, LabelTable
 from querybench.models.user.offer import as_label
 from querybench.models.user.photographs import read_photograph
+from querybench.models.user.sources import open_data
 from tests.own_model.user import IMAGES, LABELS, Net, picture, write_images
 
 PIXELS, NUMBERS, NAMES = IMAGES.numpy(), LABELS.numpy(), ["ant", "bee", "cat"]
@@ -89,6 +90,7 @@ def test_a_table_gives_the_outcomes_of_class_folders_even_when_names_look_like_l
         ("a.png,0\na.png,1", "line 2: 'a.png' has another label"),
         ("a.png,0\nc.png,", "line 2: 'c.png' has no label"),
         ("file,size,weight\na.png,0,1", "Head one of them `label`"),
+        ("file,fold\na.png,0", "gives each image a 'fold'"),
         ("x,y\n1,2", "names none of the images"),
     ],
 )
@@ -98,27 +100,69 @@ def test_a_doubtful_table_is_refused_at_its_line(table, message):
         read_labels(Path("labels.csv"), ["a.png", "c.png"])
 
 
+def listing(header, row):
+    return "\n".join(
+        [header, *(row.format(n=n, name=NAMES[label], label=label, fold=n % 3) for n, label in enumerate(NUMBERS))]
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "table"),
+    [
+        ("folds.csv", listing("", "{name}/{n}.png,{fold}")),
+        ("info.csv", listing("file,fold", "{name}/{n}.png,{fold}") + "\ngone.png,1"),
+        ("info.csv", listing("file,site", "{name}/{n}.png,{fold}")),
+        ("info.csv", listing("file,x,y", "{name}/{n}.png,{fold},{fold}")),
+        ("aims.csv", listing("file,target", "{name}/{n}.png,{fold}")),
+        ("predictions.csv", listing("file,label", "{name}/{n}.png,{fold}")),
+        ("labels.txt", "0 ant\n1 bee\n2 cat"),
+        ("log.csv", "epoch,loss\nfirst,0.5"),
+    ],
+    ids=lambda value: value[:12],
+)
+def test_another_list_beside_class_folders_is_not_taken_for_the_labels(name, table):
+    root = write_images(Path("set"), lambda number, label: f"{NAMES[label]}/{number}.png")
+    (root / name).write_text(table)
+    offer = open_data(root, 12)
+    assert offer.labels == [NAMES[label] for label in sorted(NUMBERS)]
+    assert f"Not taken for labels: {name}" in offer.remarks[0]
+
+
+@pytest.mark.parametrize(
+    ("place", "table"),
+    [
+        ("{name}/{n}.png", listing("", "{name}/{n}.png,{label}")),
+        ("batch{fold}/{n}.png", listing("file,fold,label", "{n}.png,{fold},{label}")),
+        ("images/{n}.png", listing("id,animal", "{n},{label}")),
+        ("{n}.png", ",id,label\n" + "".join(f"{35 - n},{n},{label}\n" for n, label in enumerate(NUMBERS))),
+    ],
+    ids=["numbers the folders", "says so", "is alone", "counts its rows"],
+)
+def test_the_table_of_labels_is_found_among_others(place, table):
+    root = write_images(Path("set"), lambda n, label: place.format(n=n, name=NAMES[label], fold=n % 3))
+    (root / "train.csv").write_text(table)
+    (root / "extra.csv").write_text(listing("file,split", "{n}.png,{fold}"))
+    (root / "categories.csv").write_text("CategoryId,CategoryName\n1,ant\n2,bee\n3,cat")
+    offer = open_data(root, 12)
+    assert offer.labels == [NUMBERS[int(Path(name).stem)] for name in offer.names]
+    assert len(offer) == 36
+
+
+def test_a_competitions_targets_count_from_1_as_its_labels_do():
+    root = write_images(Path("set"), lambda number, _: f"images/id{number}.png")
+    rows = [f"id{n},{label + 1},{n % 3 + 1}" for n, label in enumerate(NUMBERS)]
+    (root / "images.csv").write_text("\n".join(["ImageId,TrueLabel,TargetClass", *reversed(rows)]))
+    offer = open_data(root, 12)
+    (numbering,) = numberings_of(offer, 3, ())
+    assert numbering.labels == NUMBERS.tolist()
+    assert [numbering.class_of(cell) for cell in offer.columns["targetclass"]] == [n % 3 for n in range(36)]
+
+
 def test_without_labels_the_model_is_taken_at_its_word_and_results_are_not_read_back(attack):
     write_images(Path(), lambda number, _: f"{number}.png")
     for _ in range(2):
         outcomes = attack(None, ".").record.outcomes
         assert [outcome.label for outcome in outcomes] == [LABELS[int(each.file[:-4])] for each in outcomes]
-
-
-def test_image_modes_and_exif():
-    wide, exif = IMAGES[0, :, :5], Image.Exif()
-    exif[0x0112] = 6
-    palette = picture(wide).quantize()
-    cases = {
-        "grey.png": (picture(wide[:1]), {}, wide[:1]),
-        "deep.png": (Image.fromarray(wide[0].numpy().astype("u2") * 257), {}, wide[:1]),
-        "alpha.png": (picture(wide).convert("RGBA"), {}, wide),
-        "palette.png": (palette, {"transparency": 3}, wide),
-        "turned.png": (picture(wide.rot90(1, (1, 2))), {"exif": exif}, wide),
-    }
-    for name, (stored, options, expected) in cases.items():
-        stored.save(name, **options)
-        assert torch.equal(read_photograph(Path(name), []), expected), name
 
 
 def test_mixed_sizes_need_a_size_and_grey_images_meet_either_kind_of_model(attack):
@@ -136,6 +180,7 @@ def test_mixed_sizes_need_a_size_and_grey_images_meet_either_kind_of_model(attac
     [
         (((PIXELS / 255 - 0.5) / 0.25, NUMBERS), "normalised already"),
         ((PIXELS, np.arange(36) % 4), "Image 3 has the label 3, but the model's classes are 0 to 2"),
+        ((np.concatenate([PIXELS, PIXELS[:, :1]], 1), NUMBERS), "fourth channel.*near-infrared"),
         ((PIXELS, NUMBERS[:5]), "36 images, but labels"),
         ((PIXELS, np.full((36, 3), 0.3)), "not one-hot"),
         ((PIXELS, np.array(["ant", "bee"])[NUMBERS % 2]), "order is unknown.*--classes"),

@@ -1,0 +1,204 @@
+"""PyTorch's datasets and loaders, and whatever else gives examples by position or one after another."""
+
+import copy
+import random
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch.utils import data
+
+from querybench.models.errors import QuerybenchError
+from querybench.models.user.arrays import MAX_BYTES, as_array, as_labels
+from querybench.models.user.code import blaming
+from querybench.models.user.examples import image_heading, is_array, offer_examples, spread
+from querybench.models.user.label_file import label_heading
+from querybench.models.user.offer import Label, Offer
+
+MAX_STREAMED = 100_000  # examples, in search of the other classes
+TITLE = "the dataset"
+
+Example = tuple[Any, Label | None]  # an image and its label
+Collate = Callable[[Any], Any]
+
+
+def offer_loader(source: Any, count: int) -> Offer:
+    """A loader's batches, workers and shuffling are passed by, so that the same images are taken every time."""
+    loader = source if isinstance(source, data.DataLoader) else None
+    dataset = source if loader is None else loader.dataset
+    pool = 4 * count + 100  # where a label costs an image; enough for a model that gets a quarter right
+    with _reading():
+        if isinstance(dataset, data.IterableDataset | list) or not hasattr(dataset, "__len__"):
+            return _offer_stream(dataset, _collate_of(loader), pool)
+        return _offer_indexed(dataset, _positions(dataset, loader), _collate_of(loader), pool)
+
+
+@contextmanager
+def _reading(seed: int = 0) -> Iterator[None]:
+    """A dataset may shuffle or augment with any of the global generators. They are seeded, and then put back."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng([]), blaming("Reading the dataset"):
+            random.seed(seed)
+            np.random.seed(seed)
+            torch.default_generator.manual_seed(seed)
+            yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+
+
+def _collate_of(loader: data.DataLoader[Any] | None) -> Collate:
+    """A function of the user's own may crop the images, or pick the labels."""
+    if loader is None or loader.collate_fn in (data.default_collate, data.default_convert):
+        return lambda item: item
+    return loader.collate_fn if loader.batch_sampler is None else lambda item: loader.collate_fn([item])
+
+
+def _positions(dataset: Any, loader: data.DataLoader[Any] | None) -> Sequence[int]:
+    """A sampler may keep to a part of the dataset, such as that for validation."""
+    if loader is None:
+        return range(len(dataset))
+    batches = loader.batch_sampler
+    sampler = batches.sampler if type(batches) is data.BatchSampler else loader.sampler if batches is None else None
+    if type(sampler) in (data.SequentialSampler, data.RandomSampler):
+        return range(len(sampler.data_source))  # type: ignore[union-attr]
+    if isinstance(sampler, data.WeightedRandomSampler):
+        return sampler.weights.nonzero().flatten().tolist()
+    drawn = chain.from_iterable(batches or ()) if sampler is None else sampler
+    return sorted(set(map(int, islice(drawn, len(dataset)))))
+
+
+def _offer_indexed(dataset: Any, positions: Sequence[int], collate: Collate, pool: int) -> Offer:
+    def example_at(position: int) -> Example:
+        with _reading(position):
+            examples = _examples_in(collate(dataset[position]))
+        if len(examples) != 1:
+            raise QuerybenchError(f"Item {position} of {TITLE} holds {len(examples)} images. Make it give one.")
+        return examples[0]
+
+    remarks, listed = [], _listed_labels(dataset)
+    probed = {positions[row]: example_at(positions[row])[1] for row in spread(len(positions))}
+    if all(label is None for label in probed.values()):
+        labels: list[Any] = [None] * len(positions)
+    elif listed is not None and all(listed[position] == label for position, label in probed.items()):
+        labels = [listed[position] for position in positions]
+    else:
+        if len(positions) > pool:
+            remarks.append(f"The images come from a fixed random draw of {pool:,} of the {len(positions):,}.")
+            positions = [positions[row] for row in sorted(np.random.RandomState(0).permutation(len(positions))[:pool])]
+        labels = [example_at(position)[1] for position in positions]
+
+    def image_at(row: int) -> Any:
+        image, label = example_at(positions[row])
+        if label != labels[row]:
+            raise QuerybenchError(
+                f"Item {positions[row]} of {TITLE} has the label {label!r}, where {labels[row]!r} was listed or given "
+                "before. Make it give the same item for a position every time, in agreement with its `targets`."
+            )
+        return image
+
+    names = list(map(str, positions))
+    return offer_examples(TITLE, names, image_at, labels, class_names=_class_names(dataset), remarks=remarks)
+
+
+def _listed_labels(dataset: Any) -> list[Any] | None:
+    """Where they can be had without reading an image."""
+    if isinstance(dataset, data.Subset):
+        whole = _listed_labels(dataset.dataset)
+        return whole and [whole[position] for position in dataset.indices]
+    if getattr(dataset, "target_transform", None):
+        return None
+    has_tensors = isinstance(dataset, data.TensorDataset) and len(dataset.tensors) > 1
+    listed = dataset.tensors[1] if has_tensors else getattr(dataset, "targets", None)
+    if not isinstance(listed, list | np.ndarray | torch.Tensor) or len(listed) != len(dataset):
+        return None
+    return listed if isinstance(listed, list) else list(listed.tolist())
+
+
+def _class_names(dataset: Any) -> list[str]:
+    """As torchvision's datasets give them, or Hugging Face's."""
+    if isinstance(dataset, data.Subset):
+        return _class_names(dataset.dataset)
+    if isinstance(features := getattr(dataset, "features", None), Mapping):
+        return list(getattr(features.get(label_heading(map(str, features))), "names", ()))
+    names = None if getattr(dataset, "target_transform", None) else getattr(dataset, "classes", None)
+    listed = names if isinstance(names, list | tuple) else ()
+    return [", ".join(name) if isinstance(name, tuple) else str(name) for name in listed]
+
+
+def _offer_stream(stream: Any, collate: Collate, pool: int) -> Offer:
+    """The first examples. While those come class by class, it reads on, and keeps as many of each class."""
+    kept = defaultdict[Label | None, list[tuple[int, Any, int]]](list)  # a position, an image and its bytes
+    count, size, last, by_class, read, remarks = 0, 0, None, True, 0, []
+    for read, (image, label) in enumerate(chain.from_iterable(_examples_in(collate(item)) for item in stream), 1):
+        by_class, last = by_class and label is not None and (label == last or label not in kept), label
+        members, is_full = kept[label], count >= pool or size > MAX_BYTES
+        if is_full and len(largest := max(kept.values(), key=len)) > len(members) + 1:
+            count, size, is_full = count - 1, size - largest.pop()[2], False
+        if not is_full:
+            # A copy, as a view would keep its whole batch, and a buffer may be used again.
+            image = as_array(image).copy() if is_array(image) else copy.copy(image)
+            members.append((read - 1, image, _bytes_of(image)))
+            count, size = count + 1, size + members[-1][2]
+        if (count >= pool or size > MAX_BYTES) and (not by_class or read >= max(MAX_STREAMED, pool)):
+            remarks.append(f"The images come from the first {read:,} that {TITLE} gave.")
+            break
+    rows = sorted((position, image, label) for label, members in kept.items() for position, image, _ in members)
+    names, labels = [str(position) for position, _, _ in rows], [label for _, _, label in rows]
+    return offer_examples(
+        TITLE, names, lambda row: rows[row][1], labels, class_names=_class_names(stream), remarks=remarks
+    )
+
+
+def _bytes_of(image: Any) -> int:
+    if isinstance(image, Image.Image):
+        return 4 * image.width * image.height
+    stored = image.get("bytes") if isinstance(image, Mapping) else image
+    return len(stored) if isinstance(stored, bytes) else getattr(image, "nbytes", 0)
+
+
+def _examples_in(item: Any) -> list[Example]:
+    """Of one example, or of a batch."""
+    image, label = item, None
+    if isinstance(item, Mapping):
+        keys = {str(key): key for key in item}
+        if not (heading := image_heading(list(keys))):
+            raise QuerybenchError(f"The items of {TITLE} have the keys {', '.join(keys)}. Call one of them `image`.")
+        image, labelled = item[keys.pop(heading)], label_heading(keys)
+        if keys and not labelled:
+            raise QuerybenchError(
+                f"Beside the image, the items of {TITLE} have the keys {', '.join(keys)}. Call one of them `label`, "
+                "or give the images alone."
+            )
+        label = item[keys[labelled]] if labelled else None
+    elif isinstance(item, tuple | list) and item:
+        if isinstance(item[0], tuple | Mapping):  # a batch that was not collated
+            return [example for each in item for example in _examples_in(each)]
+        image, label = (*item, None)[:2]
+    if not _is_batch(image):
+        return [(image, _label(label))]
+    if label is not None and (
+        not hasattr(label, "__len__") or getattr(label, "ndim", 1) == 0 or len(label) != len(image)
+    ):
+        raise QuerybenchError(f"An item of {TITLE} has {len(image)} images, but not as many labels. Give each one.")
+    return [(each, None if label is None else _label(label[row])) for row, each in enumerate(image)]
+
+
+def _is_batch(image: Any) -> bool:
+    if isinstance(image, list | tuple) and image and not isinstance(image[0], list | int | float):
+        return True
+    return is_array(image) and as_array(image).ndim == 4
+
+
+def _label(value: Any) -> Label | None:
+    if value is None or isinstance(value, str):
+        return value
+    if (array := as_array(value)).dtype.kind == "O" or array.ndim > 1:
+        raise QuerybenchError(f"A label of {TITLE} is a {type(value).__name__}, and no class. Give a number or a name.")
+    return as_labels(array[None], 1, TITLE)[0][0]
