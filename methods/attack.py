@@ -32,6 +32,8 @@ class Traits:
     optional: tuple[str, ...] = ()  # further roles, which it uses if it is given them
     only_asks: bool = False  # It takes no gradient and no weights from those, so they may be compiled.
     starts_adversarial: tuple[Goal, ...] = ()  # the goals for which it sets out from an image that already meets them
+    starts_optional: bool = False  # It does without such an image if none is found, and its origin is then `clean`.
+    needs_scores: bool = True  # False if it asks for scores, but also works on a model that gives labels as those
 
     def supports(self, threat: Threat) -> bool:
         return threat.norm in self.norms and threat.goal in self.goals
@@ -146,8 +148,8 @@ class Attack(ABC, Generic[StateT]):
                 f"It supports {' and '.join(traits.goals)} attacks in {' and '.join(traits.norms)}."
             )
         if traits.bounded and math.isinf(threat.epsilon):
-            raise QuerybenchError(f"{self.name} needs a radius. Give the threat an epsilon.")
+            raise QuerybenchError(f"{self.name} needs a radius. Give one, or use adba, rays or hopskipjump.")
         if missing := [role for role in traits.networks if role not in networks]:
             raise QuerybenchError(f"{self.name} needs a network of its own. Give it a {' and a '.join(missing)}.")
-        if threat.goal in traits.starts_adversarial and not has_starts:
+        if threat.goal in traits.starts_adversarial and not (has_starts or traits.starts_optional):
             raise QuerybenchError(f"{self.name} sets out from images that already meet the goal. Give it starts.")

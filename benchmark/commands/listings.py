@@ -19,7 +19,13 @@ def list_attacks() -> str:
 
     traits = {name: attack.traits for name, attack in all_attacks().items()}
     rows = [
-        (name, " ".join(trait.norms), " ".join(trait.goals), trait.access, " ".join(trait.networks))
+        (
+            name,
+            " ".join(trait.norms),
+            " ".join(trait.goals),
+            trait.access if trait.needs_scores else "either",
+            " ".join((*trait.networks, *(f"({role})" for role in trait.optional))),
+        )
         for name, trait in traits.items()
     ]
     return tabulate(rows, ("Attack", "Norms", "Goals", "Sees", "Own networks"))

@@ -1,5 +1,6 @@
 """Reads the threat and the attacks from what the user typed."""
 
+import math
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, cast, get_args
 
@@ -8,13 +9,13 @@ from querybench.benchmark.own_model.networks import CLASSIFIER_ROLES, Networks
 from querybench.methods.attack import Attack
 from querybench.methods.registry import adopt, all_attacks, get_attack
 from querybench.methods.threat import Threat
-from querybench.methods.vocabulary import PUBLISHED_EPSILON, Norm
+from querybench.methods.vocabulary import PUBLISHED_EPSILON, Goal, Norm
 from querybench.models.errors import QuerybenchError, UnavailableError
 from querybench.models.user.code import blaming
 
 AttackSpec = str | type[Attack[Any]] | Attack[Any]
 
-EVERY = "all"
+EVERY, NO_RADIUS = "all", "none"
 LARGEST_LINF_RADIUS = 32 / 255  # in common use; the smallest in ℓ₂ is 36/255
 
 
@@ -22,12 +23,15 @@ def read_threat(norm: str, eps: float | str | None, *, targeted: bool, force: bo
     norm = {"inf": "linf", "2": "l2"}.get(str(norm).lower(), str(norm).lower())
     if norm not in get_args(Norm):
         raise QuerybenchError(f"There is no norm {norm!r}. Use linf or l2.")
+    goal: Goal = "targeted" if targeted else "untargeted"
+    if str(eps).strip().lower() == NO_RADIUS and eps is not None:
+        return Threat(cast(Norm, norm), goal)
     try:
         above, slash, below = str(PUBLISHED_EPSILON[cast(Norm, norm)] if eps is None else eps).partition("/")
         epsilon = float(above) / (float(below) if slash else 1)
     except (ValueError, ZeroDivisionError) as error:
         raise QuerybenchError(f"ε cannot be {eps!r}. Write a number or a fraction, as in 0.03 or 8/255.") from error
-    threat = Threat(cast(Norm, norm), "targeted" if targeted else "untargeted", epsilon)
+    threat = Threat(cast(Norm, norm), goal, epsilon)
     if epsilon == float("inf") or (norm == "linf" and epsilon == 1):
         raise QuerybenchError(f"Pixels run from 0 to 1, so ε = {eps} allows any image. Did you mean 1/255?")
     if norm == "l2" and epsilon <= LARGEST_LINF_RADIUS and not force:
@@ -54,8 +58,9 @@ class Choice:
                 raise QuerybenchError(
                     f"Two of the attacks are named {attack.name}. Rename one, or run them one by one."
                 )
+        kinds = [kind for kind in all_attacks().values() if every and kind.traits.supports(threat)]
         others = [
-            _configured(kind, threat) for kind in all_attacks().values() if every and kind.traits.supports(threat)
+            _configured(kind, threat) for kind in kinds if math.isfinite(threat.epsilon) or not kind.traits.bounded
         ]
         self._attacks: list[Attack[Any]] = []
         for attack in (*others, *self._named):
@@ -70,7 +75,9 @@ class Choice:
 
     def check_wanted(self, named: Collection[str], *, surrogate: bool, train: bool) -> None:
         """A network that nothing uses must not pass for one that was used."""
-        roles = sorted({role for attack in self._attacks for role in attack.traits.networks})
+        roles = sorted(
+            {role for attack in self._attacks for role in (*attack.traits.networks, *attack.traits.optional)}
+        )
         if unknown := sorted(set(named) - set(roles)):
             raise QuerybenchError(
                 f"None of the attacks has a {unknown[0]!r}. Their roles: {', '.join(roles) or 'none'}."
@@ -84,6 +91,9 @@ class Choice:
         def check(attack: Attack[Any]) -> None:
             for role in attack.traits.networks:
                 networks.check(role)
+            for role in attack.traits.optional:
+                if lack := networks.lack_of(role):
+                    self._notify(f"{attack.name} runs without its {role}, and skips what needs that. {lack}")
 
         suited = networks.threat, networks.images.pixels.shape[1:], networks.options.counting
         return [
@@ -118,8 +128,7 @@ def _configured(spec: AttackSpec, threat: Threat) -> Attack[Any]:
 
 
 def check_labels_suffice(attack: Attack[Any]) -> None:
-    if attack.traits.access == "scores":
+    if attack.traits.access == "scores" and attack.traits.needs_scores:
         raise UnavailableError(
-            "It needs scores, and the model gives only labels. Use --attack boundary --norm l2, or dast with --train, "
-            "or fgsm, bim, pgd or cw with --surrogate."
+            "It needs scores, and the model gives only labels. Use cascade, adba, rays, hopskipjump or boundary."
         )

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from querybench.benchmark.engine.plan import Described
 from querybench.benchmark.own_model.learning import FROM_POOL, STOLEN, learn_from_pool, steal_substitute
 from querybench.benchmark.own_model.opening import open_model
 from querybench.benchmark.own_model.options import ModelSpec, Options
-from querybench.benchmark.own_model.sample import near_chance
+from querybench.benchmark.own_model.stock import stock_surrogates
 from querybench.benchmark.own_model.surrogate import Surrogate
 from querybench.benchmark.own_model.target import OwnModel
 from querybench.benchmark.records.format import Ingredient
@@ -26,8 +27,8 @@ from querybench.models.registry import all_models
 from querybench.models.stand_ins import QUICK_STAND_INS
 from querybench.models.user.code import blaming
 
-CLASSIFIER_ROLES = ("surrogate", "substitute")
-CHECKED_IMAGES = 64
+ENSEMBLE = "ensemble"
+CLASSIFIER_ROLES = ("surrogate", "substitute", ENSEMBLE)
 AGAIN = "Run the same `querybench attack` command with"
 
 
@@ -39,6 +40,7 @@ class Networks:
     options: Options
     cleanup: ExitStack
     _found: dict[str, Described] = field(default_factory=dict)
+    _lacking: dict[str, str] = field(default_factory=dict)
 
     @property
     def _named(self) -> Mapping[str, ModelSpec]:
@@ -52,7 +54,18 @@ class Networks:
             self.find("surrogate")
 
     def of(self, attack: Attack[Any]) -> dict[str, Described]:
-        return {role: self.find(role) for role in attack.traits.networks}
+        """With those of its optional ones that can be had."""
+        roles = *attack.traits.networks, *(role for role in attack.traits.optional if not self.lack_of(role))
+        return {role: self.find(role) for role in roles}
+
+    def lack_of(self, role: str) -> str | None:
+        """Why there is no such network, if there is none."""
+        if role not in self._lacking:
+            try:
+                self.check(role)
+            except UnavailableError as error:
+                self._lacking[role] = str(error)
+        return self._lacking.get(role)
 
     def find(self, role: str) -> Described:
         if role not in self._found:
@@ -69,28 +82,26 @@ class Networks:
             return steal_substitute(self.model, steps)
         if self.options.train and role in FROM_POOL:
             return learn_from_pool(role, self.model, self.threat, self.find("surrogate"), self.images, steps)
-        if name := self._bundled(role):
-            bundled = self._open(name, role)
-            if role not in CLASSIFIER_ROLES or self._knows_the_classes(bundled.network):
-                return bundled
+        if role in CLASSIFIER_ROLES:
+            stock = stock_surrogates(self.model, self.images, self.cleanup)
+            if members := list(stock if role == ENSEMBLE else islice(stock, 1)):
+                return _joined(members)
+        elif name := self._bundled(role):
+            return self._open(name, role)
         raise UnavailableError(self._missing(role))
 
     def _bundled(self, role: str) -> str | None:
         fitting = (self.model.sizing.shape, self.model.reading.classes)
         dataset = next((each.name for each in DATASETS.values() if (each.shape, each.classes) == fitting), None)
-        if role in CLASSIFIER_ROLES:
-            networks = ["resnet8", "vgg5", "quick_large", "quick_medium"]
-        else:
-            network = f"simulator_{self.threat.norm}_{self.threat.goal}" if role == "simulator" else role
-            networks = [QUICK_STAND_INS.get(network, "")]
-        names = [f"{network}_{dataset}{suffix}" for network in networks for suffix in (".bundled", "")]
-        present = [name for name in names if (each := all_models().get(name)) and each.weights.complete()]
-        return next(
-            (name for name in present if not self.model.ingredient.name.startswith(name.partition(".")[0])), None
-        )
+        network = f"simulator_{self.threat.norm}_{self.threat.goal}" if role == "simulator" else role
+        names = [f"{QUICK_STAND_INS.get(network)}_{dataset}{suffix}" for suffix in (".bundled", "")]
+        return next((name for name in names if (each := all_models().get(name)) and each.weights.complete()), None)
 
     def _open(self, spec: ModelSpec, role: str) -> Described:
-        opened, model = open_model(spec, self.model.device, self.cleanup), self.model
+        try:
+            opened, model = open_model(spec, self.model.device, self.cleanup), self.model
+        except UnavailableError as error:  # One that the user has named must not be left out.
+            raise QuerybenchError(str(error)) from error
         name, clean = opened.ingredient.name, to_unit_range(self.images.pixels[:2].to(model.device))
         if not isinstance(opened.call, nn.Module):
             raise QuerybenchError(f"The {role} {name} has no gradients. Name a PyTorch model for that.")
@@ -107,19 +118,16 @@ class Networks:
             ingredient = ingredient.model_copy(update={"title": f"{ingredient.title}, which is the target itself"})
         return Described(network, ingredient)
 
-    @torch.no_grad()
-    def _knows_the_classes(self, network: nn.Module) -> bool:
-        """Images of CIFAR's size in ten classes need not be CIFAR-10."""
-        images = self.images[:CHECKED_IMAGES].to(self.model.device)
-        predicted = network(to_unit_range(images.pixels)).argmax(1).tolist()
-        return not near_chance(predicted, images.labels.tolist(), self.model.reading.classes)
-
     def _missing(self, role: str) -> str:
         shape = "×".join(map(str, self.model.sizing.shape))
         none = f"None is bundled for these {shape} images and their {self.model.reading.classes:,} classes."
         if role == STOLEN:
             return (
                 f"It first trains a substitute, on about 200,000 queries to the model. {AGAIN} --train to allow that."
+            )
+        if role == ENSEMBLE:
+            return (
+                f"No surrogate at hand knows these {self.model.reading.classes:,} classes. Name one with --surrogate."
             )
         if role in CLASSIFIER_ROLES:
             return f"It needs a PyTorch model with the same classes. {none} {AGAIN} --surrogate MODEL."

@@ -31,7 +31,17 @@ def over(forms):
     return pytest.mark.parametrize("form", marked, ids="-".join)
 
 
-SEARCHES = ("adba", "boundary", "gls", "hopskipjump", "rays", "square", "signhunter")  # They follow no gradient.
+SEARCHES = (
+    "cascade",
+    "cascade_alone",
+    "adba",
+    "boundary",
+    "gls",
+    "hopskipjump",
+    "rays",
+    "square",
+    "signhunter",
+)  # They follow no gradient.
 every_form = over(FORMS)
 
 

@@ -9,8 +9,8 @@ import torch
 from querybench.benchmark.conformance.toys import Linear, make_job
 from querybench.benchmark.engine.job import Job
 from querybench.benchmark.engine.runner import run_attack
-from querybench.methods.attacks.square import dipole
 from querybench.methods.registry import get_attack
+from querybench.methods.squares import dipole
 from querybench.methods.targets.target import Local
 from querybench.methods.threat import Threat
 from querybench.models.datasets.images import Images
