@@ -2,7 +2,7 @@
 
 import importlib
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -29,6 +29,7 @@ class Model:
     is_classifier: bool = True  # False for a Simulator, an auto-encoder, a codec or an embedding
     served: bool = False  # as a target it is reached through an HTTP service
     seed: int = 0  # of its initial weights
+    class_names: Callable[[], Sequence[str]] = tuple
 
     def untrained(self) -> Classifier:
         # Attacks run copies of their own networks under vmap, which rejects the faster channels-last layout.

@@ -10,6 +10,7 @@ from querybench.methods.randomness import Streams, seeded_generator
 from querybench.methods.targets.target import Target, usual_pass_size
 from querybench.models.datasets.images import Images, to_unit_range
 from querybench.models.errors import QuerybenchError
+from querybench.models.user.outputs import NO_ANSWER, labels_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,7 +30,7 @@ class Candidates:
 @dataclass(frozen=True)
 class Sample:
     images: Images
-    predicted: Tensor  # for each candidate that was tried
+    predicted: Tensor  # for each candidate that was tried; NO_ANSWER for a tie or an abstention
 
 
 def join_pixels(parts: Sequence[Tensor]) -> Tensor:
@@ -43,6 +44,31 @@ def random_classes(ids: Tensor, classes: int, seed: int) -> Tensor:
     return torch.stack([torch.randint(classes - 1, (), generator=generator) for generator in generators])
 
 
+def _pass_size(target: Target, candidates: Candidates, device: torch.device) -> int:
+    return target.pass_size or usual_pass_size(device, candidates.shape)
+
+
+def _labels(target: Target, pixels: Tensor, ids: Tensor, seed: int) -> Tensor:
+    ask = target.asking(Streams(seed, "screening", ids, pixels.device))
+    return labels_of(ask(pixels, torch.arange(len(ids)))).cpu()
+
+
+def predict(
+    target: Target,
+    candidates: Candidates,
+    rows: Tensor,
+    device: torch.device,
+    seed: int,
+    feed: Callable[[Tensor], Tensor] = lambda pixels: pixels,
+) -> Tensor:
+    return torch.cat(
+        [
+            _labels(target, feed(to_unit_range(candidates.read(part).to(device))), candidates.ids[part], seed)
+            for part in rows.split(_pass_size(target, candidates, device))
+        ]
+    )
+
+
 def screen(
     target: Target,
     candidates: Candidates,
@@ -51,31 +77,42 @@ def screen(
     *,
     seed: int = 0,
     wanted: Tensor | None = None,
+    only_right: bool = False,
     fewest: int = 0,
-    hopeless: Callable[[Tensor], bool] = lambda _: False,
-    advice: str = "Check its weights and the dataset.",
+    known: Tensor | None = None,
+    check: Callable[[Tensor, bool], None] = lambda predicted, finished: None,
 ) -> Sample:
     """The first `count` candidates that the target gets right, or all of those if there are fewer.
 
-    With a `wanted` class for each, those that it does not put there already. It tries no more than it must, but at
-    least the `fewest`, and stops when the predictions so far are `hopeless`.
+    With a `wanted` class for each, those that it does not put there already, right or not unless `only_right`. It
+    tries no more than it must, but at least the `fewest`, and does not ask again for the `known` first predictions.
+    `check` sees the predictions so far after each pass, and may raise.
     """
-    labels, size = candidates.labels, target.pass_size or usual_pass_size(device, candidates.shape)
+    labels, size = candidates.labels, _pass_size(target, candidates, device)
     predicted, chosen, kept = torch.zeros(0, dtype=torch.long), torch.zeros(0, dtype=torch.long), []
-    while (lacking := max(count - len(chosen), fewest - len(predicted))) > 0 and not hopeless(predicted):
-        if not len(rows := torch.arange(len(predicted), min(len(candidates.ids), len(predicted) + min(lacking, size)))):
+    known = predicted if known is None else known
+    while (lacking := max(count - len(chosen), max(fewest, len(known)) - len(predicted))) > 0:
+        end = len(known) if len(predicted) < len(known) else len(candidates.ids)
+        if not len(rows := torch.arange(len(predicted), min(end, len(predicted) + min(lacking, size)))):
             break
-        pixels, ask = candidates.read(rows), target.asking(Streams(seed, "screening", candidates.ids[rows], device))
-        answers = ask(to_unit_range(pixels.to(device)), rows - rows[0]).argmax(-1).cpu()
-        suits = (
-            answers != wanted[rows] if wanted is not None else answers == (answers if labels is None else labels[rows])
-        )
+        pixels = candidates.read(rows)
+        if len(predicted) < len(known):
+            answers = known[rows]
+        else:
+            answers = _labels(target, to_unit_range(pixels.to(device)), candidates.ids[rows], seed)
+        suits = answers != NO_ANSWER if labels is None else answers == labels[rows]
+        if wanted is not None:
+            suits = (answers != wanted[rows]) & (suits | (not only_right))
         taken = suits.nonzero().flatten()[: count - len(chosen)]
         predicted, chosen = torch.cat([predicted, answers]), torch.cat([chosen, rows[taken]])
         kept += [pixels[taken]] if len(taken) else []
+        check(predicted, False)
+    check(predicted, True)
     if not kept:
+        besides = "" if wanted is None else ", but for any in their wanted class"
         raise QuerybenchError(
-            f"The model gets none of {len(predicted):,} images right, so there is nothing to attack. {advice}"
+            f"The model gets none of {len(predicted):,} images right{besides}, so there is nothing to attack. "
+            "Check its weights and the data."
         )
     images = Images(join_pixels(kept), (predicted if labels is None else labels)[chosen], candidates.ids[chosen])
     return Sample(images, predicted)

@@ -9,6 +9,7 @@ from torch.nn import functional
 from querybench.methods.randomness import seeded_generator
 from querybench.methods.targets.target import Target
 from querybench.models.datasets.images import Images, to_unit_range
+from querybench.models.user.outputs import labels_of
 
 NEAR = 1_000  # the size of the paper's sample, from which its starts come
 BLEND_ROUNDS, BLENDS_PER_ROUND = 200, 64
@@ -32,7 +33,7 @@ def find_starts(target: Target, pool: Images, ids: Tensor, wanted: Tensor, seed:
         rows = (pool.labels == label).nonzero().flatten()
         for part in (rows[rows < NEAR], rows[rows >= NEAR]):
             images = to_unit_range(pool.pixels[part])
-            if len(images) and len(images := images[target(images.to(device)).argmax(-1).cpu() == label]):
+            if len(images) and len(images := images[labels_of(target(images.to(device))).cpu() == label]):
                 break
         return images
 
@@ -65,7 +66,7 @@ def _blend_into(
         best = blends[winner]
         if log_probabilities[winner, label].exp() >= CONFIDENT:
             break
-    return best, bool(log_probabilities[winner].argmax() == label)
+    return best, bool(labels_of(log_probabilities)[winner] == label)
 
 
 def _augmented(pool: Tensor, generator: torch.Generator) -> Tensor:

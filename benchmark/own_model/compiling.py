@@ -7,36 +7,46 @@ import torch
 from torch import nn
 
 from querybench.benchmark.own_model.target import OwnModel
-from querybench.methods.targets.compiling import compile_module, compiled_target
+from querybench.methods.targets.compiling import compile_module, fastest
 from querybench.methods.targets.purity import is_pure
-from querybench.methods.targets.target import Local, Target
+from querybench.methods.targets.target import Target
 from querybench.models.datasets.images import Images, to_unit_range
 from querybench.models.user.code import blaming
+from querybench.models.user.outputs import labels_of
 
 CHECKED_IMAGES = 16
 
 
 def compiled_form(model: OwnModel, screened: Images) -> Target:
     """Or else the model as it is."""
-    opened, (questions, answers) = model.opened, model.examined
-    module, meter = opened.call, model.meter
+    opened, module = model.opened, model.opened.call
     if not isinstance(module, nn.Module) or model.device.type != "cpu" or opened.dtype != torch.float32:
         return model
     if opened.registered:
-        return compiled_target(
-            Local(module, pass_size=model.pass_size, meter=meter), questions, opened.ingredient.checksum
-        )
-    if model.randomised or model.feels_the_batch:
+        compiled = fastest(module, model.examined[0], opened.ingredient.checksum)
+        return model if compiled is module else _running(compiled, model)
+    if not (traced := _traced(module, model)):
         return model
-    example = questions[: min(2, model.pass_size or 2)]
-    with meter.showing(len(example)), blaming(f"Asking {opened.ingredient.name}"):
-        if not is_pure(module, example):
-            return model
-    with meter.showing(2 + len(questions) + 1):
-        # A trace fixes a loop or a branch on the number of images, so it gets no more than it was checked on.
-        if not (compiled := compile_module(module, questions, answers, largest_pass=len(questions))):
-            return model
+    faster, checked = _running(traced, model), screened[:CHECKED_IMAGES]
+    return faster if torch.equal(labels_of(faster(to_unit_range(checked.pixels))), checked.labels) else model
+
+
+def _running(compiled: nn.Module, model: OwnModel) -> OwnModel:
     faster = copy(model)
-    faster.opened, faster.runtime, faster.as_given = replace(opened, call=compiled), "onnxruntime", model
-    checked = screened[:CHECKED_IMAGES]
-    return faster if torch.equal(faster(to_unit_range(checked.pixels)).argmax(1), checked.labels) else model
+    faster.opened, faster.runtime, faster.as_given = replace(model.opened, call=compiled), "onnxruntime", model
+    return faster
+
+
+def _traced(module: nn.Module, model: OwnModel) -> nn.Module | None:
+    """A trace is made on two images, so it is not for a model that must have another number."""
+    opened, meter, (questions, answers) = model.opened, model.meter, model.examined
+    most = min(len(questions), model.pass_size or len(questions), opened.largest_batch or len(questions))
+    if model.randomised or model.feels_the_batch or most < 2 or opened.fixed_batch > 1:
+        return None
+    fed = model.feeding(questions)
+    with meter.showing(2), blaming(f"Asking {opened.ingredient.name}"):
+        if not is_pure(module, fed[:2]):
+            return None
+    with meter.showing(2 + len(fed) + 1):
+        # A trace fixes a loop or a branch on the number of images, so it gets no more than it was checked on.
+        return compile_module(module, fed, answers, largest_pass=len(fed))

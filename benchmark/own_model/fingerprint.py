@@ -55,7 +55,7 @@ def recognise(
     model: OwnModel, questions: Tensor, logits: Tensor, store: RecordStore, is_unfinished: Callable[[str], bool]
 ) -> str:
     """The checksum under which the folder knows the model, or else a new one."""
-    identity, tolerance = model.opened.ingredient.checksum, max(TOLERANCE, 2 * model.logit_slack)
+    identity, tolerance = model.ingredient.checksum, max(TOLERANCE, 2 * model.rounding)
     if model.opened.registered:
         return identity
     ours, folder = _take(model, questions, logits), store.folder / "fingerprints" / identity[-16:]
@@ -77,16 +77,12 @@ def recognise(
 def _take(model: OwnModel, questions: Tensor, logits: Tensor) -> Fingerprint:
     one_by_one = model.randomised or model.feels_the_batch  # Draws are seeded for each pass.
 
-    def as_given(logits: Tensor) -> Tensor:
-        """The logarithm would blow up the rounding of a small probability."""
-        return (logits.exp() if model.reading.kind == "probabilities" else logits).cpu()
-
     def ask(images: Tensor) -> Tensor:
         passes = images.split(1 if one_by_one else len(images))
         seeded = ([seeded_generator(0, "examination", 1, model.device)] if one_by_one else None for _ in passes)
-        return as_given(torch.cat(list(map(model, passes, seeded))))
+        return model.as_returned(torch.cat(list(map(model, passes, seeded)))).cpu()
 
-    answers = ask(questions) if one_by_one else as_given(logits)
+    answers = ask(questions) if one_by_one else model.as_returned(logits).cpu()
     scatter = _apart(answers, ask(questions)) if model.randomised else 0.0
     crossings, spread = _crossings(ask, questions, answers) if _are_blunt(answers) else (torch.zeros(0), 0.0)
     if spread > ROUNDING:

@@ -10,6 +10,8 @@ from torch import Tensor
 
 from querybench.benchmark.engine.screening import Candidates, Sample, join_pixels, screen
 from querybench.benchmark.engine.starts import Starts, find_starts
+from querybench.benchmark.own_model.options import Options
+from querybench.benchmark.own_model.rivals import Race
 from querybench.benchmark.own_model.target import OwnModel
 from querybench.methods.targets.target import Target
 from querybench.models.datasets.images import Images
@@ -21,8 +23,8 @@ SCREENED_BEFORE_GIVING_UP = 200
 STARTS_TRIED = 5  # for each wanted class
 MAX_VALUES = 2**31  # of all the images to attack
 LIKELY_CAUSE = (
-    "The likely cause is preprocessing (the model must take RGB pixels from 0 to 1, and normalise them itself) or "
-    "the order of the classes (see --classes)."
+    "The likely cause is preprocessing (see --mean, --std, --input-range and --size), the order of the classes "
+    "(see --classes), or an output that is an embedding and no class scores."
 )
 
 
@@ -61,29 +63,45 @@ def near_chance(predicted: Sequence[int], labels: Sequence[int], classes: int) -
 
 
 def choose_sample(
-    target: Target, candidates: Candidates, count: int, classes: int, seed: int, device: torch.device, *, force: bool
+    model: OwnModel,
+    screened: Target,
+    candidates: Candidates,
+    options: Options,
+    known: Tensor,
+    wanted: Tensor | None,
 ) -> Sample:
-    if min(count, len(candidates.ids)) * math.prod(candidates.shape) > MAX_VALUES:
+    """`known` are the predictions for the first candidates, and `wanted` has a class for each candidate."""
+    if min(options.images, len(candidates.ids)) * math.prod(candidates.shape) > MAX_VALUES:
         raise QuerybenchError(f"So many images would take more than {MAX_VALUES // 2**30} GiB. Lower --images.")
-    labels, checked = candidates.labels, 0
+    labels, race, tried = candidates.labels, Race(model, screened, candidates, options.seed), 0
 
-    def seems_broken(predicted: Tensor) -> bool:
-        right = [] if force or labels is None else labels[: len(predicted)].tolist()
-        return bool(right) and near_chance(predicted.tolist(), right, classes)
+    def check(predicted: Tensor, finished: bool) -> None:
+        nonlocal tried
+        due, tried = finished or tried < SCREENED_BEFORE_GIVING_UP <= len(predicted), len(predicted)
+        if options.force or not due:
+            return
+        right = [] if labels is None else labels[: len(predicted)].tolist()
+        hopeless = bool(right) and near_chance(predicted.tolist(), right, model.reading.classes)
+        if finished or hopeless:
+            race.check(predicted)
+        if hopeless:
+            raise QuerybenchError(
+                f"The model gets only {int((predicted == torch.tensor(right)).sum()):,} of {len(predicted):,} images "
+                f"right, which is near chance. {LIKELY_CAUSE} If it really is that weak, pass --force."
+            )
 
-    def hopeless(predicted: Tensor) -> bool:
-        nonlocal checked
-        due, checked = checked < SCREENED_BEFORE_GIVING_UP <= len(predicted), len(predicted)
-        return due and seems_broken(predicted)
-
-    fewest = 0 if labels is None else FEWEST_SCREENED
-    sample = screen(target, candidates, count, device, seed=seed, fewest=fewest, hopeless=hopeless, advice=LIKELY_CAUSE)
-    if labels is not None and seems_broken(predicted := sample.predicted):
-        raise QuerybenchError(
-            f"The model gets only {int((predicted == labels[: len(predicted)]).sum()):,} of {len(predicted):,} images "
-            f"right, which is near chance. {LIKELY_CAUSE} If it really is that weak, pass --force."
-        )
-    return sample
+    return screen(
+        screened,
+        candidates,
+        options.images,
+        model.device,
+        seed=options.seed,
+        wanted=wanted,
+        only_right=True,
+        fewest=0 if labels is None else FEWEST_SCREENED,
+        known=known,
+        check=check,
+    )
 
 
 def choose_starts(

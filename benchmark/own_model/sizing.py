@@ -1,13 +1,15 @@
 """Brings a user's images to the model's input. That comes before the attack, so ε is in the pixels of that input."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import torch
+from PIL.Image import Image
 from torch import Tensor
 
 from querybench.benchmark.own_model.opened import Opened
-from querybench.models.classifier import NO_PREPROCESSING, Preprocessing
+from querybench.models.classifier import NO_PREPROCESSING
 from querybench.models.errors import QuerybenchError
 from querybench.models.user.offer import Offer
 from querybench.models.user.photographs import to_picture
@@ -19,13 +21,14 @@ MAX_STRETCH = 100  # Scaling a thin strip until it covers the input would take g
 @dataclass(frozen=True)
 class Sizing:
     shape: tuple[int, int, int]
-    scaling: Preprocessing | None  # None if the size is only that of the first image, so that no other will do
+    scaling: Callable[[Image], Tensor] | None  # None if the size is only the first image's, so that no other will do
+    always: bool = False  # Images that have the size already are scaled and cropped too.
 
     def read(self, offer: Offer, position: int) -> Tensor:
         pixels, (channels, *size) = offer.read(position), self.shape
         if len(pixels) != channels:
             pixels = pixels.expand(3, -1, -1) if channels == 3 else _grey(pixels)
-        if list(pixels.shape[1:]) == size:
+        if list(pixels.shape[1:]) == size and not self.always:
             return pixels
         name, (_, height, width) = offer.names[position], pixels.shape
         if self.scaling is None:
@@ -35,7 +38,7 @@ class Sizing:
             )
         if max(height, width) > MAX_STRETCH * min(height, width):
             raise QuerybenchError(f"Image {name} is a strip of {height}×{width} pixels. Crop it, or move it away.")
-        return (255 * self.scaling.resize(to_picture(pixels))).round().byte()
+        return (255 * self.scaling(to_picture(pixels))).round().byte()
 
 
 def _grey(pixels: Tensor) -> Tensor:
@@ -49,7 +52,7 @@ def sizings_to_try(model: Opened, offer: Offer, positions: list[int], asked: str
     if size and model.size and (size != model.size or channels not in (None, model.channels)):
         raise QuerybenchError(f"The model takes {model.size[0]}×{model.size[1]} images. Leave out --size.")
     channels, size = channels or model.channels, size or model.size
-    scaling = (model.preprocessing or replace(NO_PREPROCESSING, size=size)) if size else None
+    scaling = (model.pipeline or (model.preprocessing or replace(NO_PREPROCESSING, size=size)).resize) if size else None
     shapes = [offer.read(position).shape for position in ([] if channels and size else positions)]
     height, width = size or shapes[0][1:]
     if max(height, width) > MAX_SIDE or channels not in (None, 1, 3):
@@ -60,7 +63,7 @@ def sizings_to_try(model: Opened, offer: Offer, positions: list[int], asked: str
     # A colour model may take one channel too, by broadcasting. A service that wants grey should not be sent colour.
     grey_first = not isinstance(model.call, torch.nn.Module) and all(shape[0] == 1 for shape in shapes)
     choices = [channels] if channels else [1, 3] if grey_first else [3, 1]
-    return [Sizing((choice, height, width), scaling) for choice in choices]
+    return [Sizing((choice, height, width), scaling, bool(model.pipeline)) for choice in choices]
 
 
 def _parse(size: str) -> tuple[int | None, tuple[int, int]]:

@@ -14,45 +14,111 @@ from querybench.models.errors import QuerybenchError
 Kind = Literal["logits", "probabilities", "labels"]
 
 SCORE_NAMES = ("logits", "scores", "probabilities", "probs", "output", "out")
+NO_ANSWER = -1  # the label of a tie or an abstention
 SMALLEST_PROBABILITY = 1e-300
 MAX_CLASSES = 100_000
 SUM_TOLERANCE = 0.02  # bfloat16 has two and a half digits
+ROUGH_SUM_TOLERANCE = 0.25  # for probabilities with one decimal, or with noise
 ONLY_SCORES = "Make it return one tensor, with a row of class scores for each image."
+TOP_FEW = (
+    "The model gives its top few scores with their classes, and not a score for every class. Make it return all "
+    "the scores in the order of the classes, with 0 for those that it leaves out, or only the top label."
+)
 
 
-def table_of(output: object, count: int) -> Tensor:
-    """The one row for each of `count` images, out of a tensor, an array, a tuple, a dict or an object with `logits`."""
+def table_of(output: object, count: int, numbers: Mapping[str, int] | None = None) -> Tensor:
+    """The one row for each of `count` images, out of a tensor, an array, a tuple, a dict or an object with `logits`.
+
+    Class names become their `numbers`.
+    """
     output = getattr(output, "logits", output)
+    if isinstance(output, Tensor) and output.ndim == 2 and len(output) == count and output.numel():
+        return output
     if isinstance(output, Mapping):
-        named = {str(key).lower(): value for key, value in output.items()}
-        output = next((named[name] for name in SCORE_NAMES if name in named), tuple(output.values()))
-    if isinstance(output, Sequence) and not any(isinstance(part, Tensor | np.ndarray) for part in output):
-        try:
-            output = np.array(output)
-        except ValueError:
-            output = ()
-    parts = [_as_tensor(part) for part in (output if isinstance(output, Sequence) else [output])]
-    tensors = [part for part in parts if part is not None]
-    shaped = [part[None] if count == 1 and part.shape[:1] != (1,) else part for part in tensors]  # After a squeeze().
-    tables = [part.reshape(count, -1) for part in shaped if part.shape[:1] == (count,) and _is_flat(part)]
+        parts = {str(key).lower(): _as_array(part) for key, part in output.items()}
+    else:
+        parts = {str(position): part for position, part in enumerate(_split(output))}
+    rows = {key: _by_image(part, count) for key, part in parts.items() if part is not None}
+    tables = {key: table for key, table in rows.items() if table is not None}
     if not tables:
-        found = " and ".join(f"the shape {tuple(part.shape)}" for part in tensors) or f"a {type(output).__name__}"
-        raise QuerybenchError(f"The model answered {count} images with {found}. {ONLY_SCORES}")
-    first, *others = [table for table in tables if table.is_floating_point()] or tables
-    if any(1 < other.shape[1] < first.shape[1] for other in others):
-        widths = " and ".join(str(table.shape[1]) for table in (first, *others))
-        raise QuerybenchError(f"The model has outputs of {widths} numbers, and either may be the scores. {ONLY_SCORES}")
+        shapes = [f"the shape {tuple(part.shape)}" for part in parts.values() if part is not None]
+        found = " and ".join(shapes) or f"a {type(output).__name__}"
+        raise QuerybenchError(
+            f"The model answered {count} images with {found}, which are neither scores nor top labels. {ONLY_SCORES}"
+        )
+    scores = [table for table in tables.values() if isinstance(table, Tensor) and table.is_floating_point()]
+    labels = [table for table in tables.values() if not any(table is each for each in scores)]
+    chosen = next((tables[name] for name in SCORE_NAMES if name in tables), None)
+    first = [*scores, *labels][0] if chosen is None else chosen
+    if isinstance(first, np.ndarray):
+        return _numbered(first, numbers or {})
+    if any(_are_top_few(first, each) for each in labels if each is not first):
+        raise QuerybenchError(TOP_FEW)
+    for other in (scores or labels)[1:] if chosen is None else ():
+        _check_agreement(first, other)
     return first
 
 
-def _as_tensor(part: object) -> Tensor | None:
-    if isinstance(part, np.ndarray) and part.dtype.kind in "biuf":
-        return torch.tensor(np.ascontiguousarray(part))
-    return part if isinstance(part, Tensor) else None
+def _split(output: object) -> list[Tensor | np.ndarray | None]:
+    if not isinstance(output, Sequence) or isinstance(output, str | bytes):
+        return [_as_array(output)]
+    firsts = [part[0] if isinstance(part, list) and part else part for part in output]
+    if any(isinstance(part, Mapping) and "score" in part for part in firsts):  # As from a Hugging Face pipeline.
+        raise QuerybenchError(TOP_FEW)
+    several = any(isinstance(part, Tensor | np.ndarray) for part in output)
+    return [_as_array(part) for part in (output if several else [output])]
 
 
-def _is_flat(part: Tensor) -> bool:
-    return sum(size > 1 for size in part.shape[1:]) <= 1 and part.numel() > 0
+def _as_array(part: object) -> Tensor | np.ndarray | None:
+    """Numbers as a tensor, and text as an array."""
+    if isinstance(part, Tensor):
+        return part
+    if not isinstance(part, Sequence | np.ndarray):
+        return None
+    try:
+        array = np.array(part)
+        if array.dtype.kind in "biuf":
+            return torch.from_numpy(np.ascontiguousarray(array))
+        return np.atleast_1d(array.astype(str)) if all(isinstance(each, str | bytes) for each in array.flat) else None
+    except (ValueError, TypeError, RuntimeError):  # Rows of several lengths, or a list of tensors.
+        return None
+
+
+def _by_image(part: Tensor | np.ndarray, count: int) -> Tensor | np.ndarray | None:
+    part = part[None] if count == 1 and part.shape[:1] != (1,) else part  # After a squeeze().
+    is_flat = sum(size > 1 for size in part.shape[1:]) <= 1 and 0 not in part.shape
+    return part.reshape(count, -1) if part.shape[:1] == (count,) and is_flat else None
+
+
+def _numbered(names: np.ndarray, numbers: Mapping[str, int]) -> Tensor:
+    if names.shape[1] > 1:
+        raise QuerybenchError(TOP_FEW)
+    given = np.char.strip(names[:, 0]).tolist()
+    if unknown := [name for name in given if name not in numbers]:
+        raise QuerybenchError(
+            f"The model answers with class names as text, such as {unknown[0][:80]!r}. Give --classes a file with "
+            "all its names, one to a line, and --abstain the text by which it declines, if it has one."
+        )
+    return torch.tensor([[numbers[name]] for name in given])
+
+
+def _are_top_few(scores: Tensor, labels: Tensor | np.ndarray) -> bool:
+    if tuple(scores.shape) != tuple(labels.shape):
+        return False
+    if scores.shape[1] > 1:
+        return bool((scores.diff() <= 0).all())
+    # The one score of two classes may come with its label, which is then 1 exactly where the score is high.
+    return not isinstance(labels, Tensor) or not any(labels.eq(scores > limit).all() for limit in (0, 0.5))
+
+
+def _check_agreement(first: Tensor, other: Tensor | np.ndarray) -> None:
+    if not isinstance(other, Tensor) or not 1 < other.shape[1] <= first.shape[1]:
+        return
+    if other.shape[1] < first.shape[1]:
+        widths = f"{first.shape[1]} and {other.shape[1]}"
+        raise QuerybenchError(f"The model has outputs of {widths} numbers, and either may be the scores. {ONLY_SCORES}")
+    if not ((first == first.amax(1, keepdim=True)) & (other == other.amax(1, keepdim=True))).any(1).all():
+        raise QuerybenchError(f"The model has two outputs of scores, which name different classes. {ONLY_SCORES}")
 
 
 def are_probabilities(table: Tensor) -> bool:
@@ -60,39 +126,75 @@ def are_probabilities(table: Tensor) -> bool:
     return in_range and (table.shape[1] == 1 or bool(((table.double().sum(1) - 1).abs() <= SUM_TOLERANCE).all()))
 
 
+def _are_rough_probabilities(table: Tensor) -> bool:
+    """Zeros stand for what was rounded away or left out, so a row that has some may fall short of 1."""
+    excess = table.double().sum(1) - 1
+    fitting = (excess <= ROUGH_SUM_TOLERANCE) & ((excess >= -ROUGH_SUM_TOLERANCE) | (table == 0).any(1))
+    return bool(((table >= 0) & (table <= 1)).all()) and (table.shape[1] == 1 or bool(fitting.double().mean() >= 0.75))
+
+
 @dataclass(frozen=True)
 class Reading:
     kind: Kind
     classes: int
     width: int  # of the model's own rows
+    abstain: int | None = None  # a class, or a bare label that is none
 
     @classmethod
-    def of(cls, table: Tensor, classes: int | None = None, fewest: int = 2) -> "Reading":
+    def of(cls, table: Tensor, classes: int | None = None, fewest: int = 2, abstain: int | None = None) -> "Reading":
         """From the answers to varied images. The two counts of classes matter only where those are bare labels."""
         if table.isnan().any():
             raise QuerybenchError("The model returned NaN. Check its weights and preprocessing.")
         width, whole = table.shape[1], bool((table.double() % 1 == 0).all())
         if width == 1 and whole:
-            return cls("labels", classes or max(fewest, min(MAX_CLASSES, int(table.max()) + 1)), width)
-        probabilities = are_probabilities(table)
-        return cls(("labels" if whole else "probabilities") if probabilities else "logits", max(2, width), width)
+            largest = max({int(label) for label in table[:, 0].tolist()} - {abstain}, default=0)
+            return cls("labels", classes or max(fewest, min(MAX_CLASSES, largest + 1)), width, abstain)
+        kind: Kind = ("labels" if whole else "probabilities") if _are_rough_probabilities(table) else "logits"
+        if abstain is not None and not (width > 2 and 0 <= abstain < width):
+            raise QuerybenchError(
+                f"The model gives scores for the classes 0 to {max(2, width) - 1}, so --abstain must be one of those, "
+                "and leave two others. A row of equal scores counts as an abstention without that option."
+            )
+        return cls(kind, max(2, width), width, abstain)
 
     def logits(self, table: Tensor) -> Tensor:
-        """Probabilities give their logarithms, and labels come back one-hot."""
+        """Probabilities give their logarithms, labels come back one-hot, and an abstention is a row of equals."""
         if table.shape[1] != self.width:
             raise QuerybenchError(f"The model gave {self.width} scores for an image, and now {table.shape[1]}.")
         if self.kind == "labels" and self.width == 1:
-            if not torch.isin(table.double(), torch.arange(self.classes, device=table.device)).all():
-                raise QuerybenchError(
-                    f"The model answered with a label outside 0 to {self.classes - 1}. "
-                    "Give the number of its classes with --classes."
-                )
-            return functional.one_hot(table[:, 0].long(), self.classes).float()
+            return self._one_hot(table.double())
+        logits = self._scores(table)
+        if self.abstain is None:
+            return logits
+        # As the runner-up, that class would draw an attack toward an answer that is no success.
+        declines = torch.arange(self.classes, device=logits.device) == self.abstain
+        others = logits.where(~declines, logits.amin(1, keepdim=True))
+        abstains = logits[:, [self.abstain]] >= logits.amax(1, keepdim=True)
+        return others - others.detach() * abstains  # Zeros, through which the gradient still passes.
+
+    def _one_hot(self, labels: Tensor) -> Tensor:
+        answered = labels != (torch.nan if self.abstain is None else self.abstain)
+        rows = (labels == torch.arange(self.classes, device=labels.device)) & answered
+        if (unknown := answered & ~rows.any(1, keepdim=True)).any():
+            label = f"{float(labels[unknown][0]):g}"
+            raise QuerybenchError(
+                f"The model answered with the label {label}, which is outside 0 to {self.classes - 1}. Give the "
+                f"number of its classes with --classes, or if it declines by that label, pass --abstain={label}."
+            )
+        return rows.float()
+
+    def _scores(self, table: Tensor) -> Tensor:
         if self.kind == "probabilities":
-            if ((table < 0) | (table > 1 + SUM_TOLERANCE)).any():
+            least, most = (-ROUGH_SUM_TOLERANCE, ROUGH_SUM_TOLERANCE) if self.width > 1 else (0, SUM_TOLERANCE)
+            if ((table < least) | (table > 1 + most)).any():
                 raise QuerybenchError(f"The model's scores looked like probabilities, but are not. {ONLY_SCORES}")
             both = table.double() if self.width > 1 else torch.cat([1 - table.double(), table.double()], 1)
             return both.clamp(min=SMALLEST_PROBABILITY).log().float()
         logits = table.float() if self.width > 1 else functional.pad(table.float(), (1, 0))
         # The logarithm of a probability that was rounded to zero.
         return logits.masked_fill(logits.isneginf(), np.log(SMALLEST_PROBABILITY))
+
+
+def labels_of(logits: Tensor) -> Tensor:
+    best = logits.topk(2)
+    return best.indices[:, 0].masked_fill(best.values[:, 0] == best.values[:, 1], NO_ANSWER)

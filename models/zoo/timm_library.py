@@ -72,7 +72,18 @@ def describe(name: str) -> Model:
         weights=HubWeights(name, config.hf_hub_id, str(config.url)),
         licence=config.license or "unknown",
         is_classifier=config.num_classes == 1_000 or config.num_classes > WIDEST_EMBEDDING,
+        class_names=partial(_imagenet_names, config.num_classes),
     )
+
+
+def _imagenet_names(classes: int) -> list[str]:
+    """With their WordNet ids, as in `n01440764 tench, Tinca tinca`, so that labels of either kind are found."""
+    from timm.data.imagenet_info import ImageNetInfo, infer_imagenet_subset
+
+    if not (subset := infer_imagenet_subset({"num_classes": classes})):
+        return []
+    info = ImageNetInfo(subset)
+    return [f"{name} {info.label_name_to_description(name)}" for name in info.label_names()]
 
 
 register_library("timm", describe)

@@ -186,7 +186,7 @@ def test_mixed_sizes_need_a_size_and_grey_images_meet_either_kind_of_model(attac
         ((PIXELS, np.array(["ant", "bee"])[NUMBERS % 2]), "order is unknown.*--classes"),
         ((PIXELS, np.array(["0", "1", "NaN"])[NUMBERS]), "'NaN', where others have numbers"),
         ((PIXELS.reshape(36, -1), NUMBERS), "They must be numbers of the shape"),
-        ((PIXELS, (NUMBERS + 1) % 3), "none of 36 images right.*preprocessing.*order of the classes"),
+        ((PIXELS, (NUMBERS + 1) % 3), "0 of 36 images right.*preprocessing.*order of the classes"),
         ((PIXELS, np.arange(36) % 3), "near chance.*preprocessing.*order of the classes"),
         ("nowhere", "no file, folder or dataset"),
         (".", "holds no image"),
@@ -195,7 +195,7 @@ def test_mixed_sizes_need_a_size_and_grey_images_meet_either_kind_of_model(attac
 def test_bad_data_is_refused_before_any_attack(attack, data, message):
     with pytest.raises(QuerybenchError, match=message):
         attack(model := Net(), data)
-    assert model.seen <= 40 + 36
+    assert model.seen <= 40 + 36 + 300  # The examination, the screening and the rival feedings.
 
 
 def test_class_names_give_the_order(attack):
@@ -237,4 +237,4 @@ def test_only_the_images_that_are_needed_are_read(attack, monkeypatch):
 def test_a_wanted_class_that_the_model_never_gives_is_no_failure_of_the_attack(attack):
     model = Net()
     with pytest.raises(QuerybenchError, match="in class 3, so the attack has nowhere to start"):
-        attack(lambda pixels: torch.nn.functional.pad(model(pixels), (0, 1), value=-99), None, "nes", targeted=True)
+        attack(lambda pixels: torch.nn.functional.pad(model(pixels), (0, 1), value=-99), None, "nes", target=3)

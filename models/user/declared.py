@@ -1,0 +1,40 @@
+"""What a model's file or library says about it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+from PIL.Image import Image
+from torch import Tensor, nn
+
+from querybench.models.classifier import Preprocessing
+
+
+@dataclass(frozen=True)
+class Input:
+    """None stands for what the file leaves open."""
+
+    dtype: torch.dtype
+    batch: int | None
+    channels: int | None
+    size: tuple[int, int] | None
+    channels_last: bool | None
+    largest_batch: int | None = None
+
+    @classmethod
+    def of(cls, dtype: torch.dtype, shape: Sequence[int | None], largest_batch: int | None = None) -> "Input":
+        batch, *sizes = shape
+        last = False if sizes[0] in (1, 3) else True if sizes[2] in (1, 3) else None
+        channels, height, width = (sizes[2], *sizes[:2]) if last else sizes
+        return cls(dtype, batch, channels, (height, width) if height and width else None, last, largest_batch)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pretrained:
+    name: str
+    source: str
+    network: nn.Module  # gives logits for normalised images
+    preprocessing: Preprocessing  # its mean, deviation and size
+    pipeline: Callable[[Image], Tensor]  # scales and crops a picture, and gives pixels in [0, 1]
+    class_names: Sequence[str]
+    settings: str = ""  # what decides its answers, besides its weights
