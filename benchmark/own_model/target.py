@@ -13,6 +13,7 @@ from querybench.benchmark.own_model.options import Options
 from querybench.benchmark.own_model.sizing import Sizing, sizings_to_try
 from querybench.benchmark.records.format import Ingredient
 from querybench.methods.randomness import seeded_generator
+from querybench.methods.targets.meter import Meter
 from querybench.methods.targets.precision import logit_slack
 from querybench.methods.targets.target import Generators, Target, usual_pass_size
 from querybench.models.datasets.images import to_unit_range
