@@ -16,6 +16,7 @@ from querybench.models.user.offer import Label, as_label, bare
 NAME_HEADING = re.compile(r"(class|label|category|display)?names?|class(es)?|labels?|categor(y|ies)")
 NUMBER_HEADING = re.compile(r"(class|label|category)?(id|idx|index|no|number)|class|label")
 SEPARATORS = "\t;|,"
+COMMENTS = ("# ", "//", "```")
 TITLE_LINES = 10  # above a header
 NUMBER = r"(?P<number>\d{1,9}(?:\.0+)?)"
 MARK = r"\s*[:=,;|\t]\s*"
@@ -40,7 +41,9 @@ def read_class_list(given: object) -> list[str]:
 
 
 def _from_text(text: str, source: str) -> list[str]:
-    lines = [line for line in map(str.strip, text.splitlines()) if line.strip(SEPARATORS) and not line.startswith("# ")]
+    lines = [
+        line for line in map(str.strip, text.splitlines()) if line.strip(SEPARATORS) and not line.startswith(COMMENTS)
+    ]
     if literal := re.fullmatch(r"(?:\w+\s*[:=]\s*)?([\[{].*[\]}]);?", "\n".join(lines), re.DOTALL):
         for parse in (json.loads, ast.literal_eval):
             with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):

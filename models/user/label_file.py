@@ -86,7 +86,8 @@ class LabelTable:
                 f"{path} names none of the images beside it, or gives them no label. Write rows such as "
                 f"`{files.names[0]},3`, or move it away."
             )
-        self._first = next(n for n, (_, row) in enumerate(rows) if any(files.find(_cell(row, each)) for each in votes))
+        first = next(n for n, (_, row) in enumerate(rows) if any(files.find(_cell(row, each)) for each in votes))
+        self._first = next((n for n in range(first, 0, -1) if label_heading(rows[n - 1][1])), first)
         self._header = header = rows[self._first - 1][1] if self._first else []
 
         def fitness(column: int) -> tuple[bool, bool, int, int]:
@@ -133,7 +134,8 @@ class LabelTable:
             cell, label = _cell(row, column), _cell(row, self._label_column)
             if not name:
                 # Above the list there may be a title, below it a total, and within it the header again.
-                if _is_image_name(cell) or (self._first <= number < last and cell and label and row != self._header):
+                is_entry = cell and label and row != self._header and bare(cell) != "total"
+                if _is_image_name(cell) or (self._first <= number < last and is_entry):
                     raise QuerybenchError(
                         f"{path}, line {line}: {cell!r} is not one image of the folder. Correct the row."
                     )

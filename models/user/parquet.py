@@ -128,7 +128,7 @@ def _offer_table(
     wanted = [*others, *([label] if label else [])]
     columns = read_columns(wanted).to_pydict() if wanted else {}
     labels = columns.pop(label) if label else [None] * len(names)
-    source = f"The labels are from the column {label!r}." if label else f"No column of {title} is headed `label`."
+    source = f"The column for labels is {label!r}." if label else f"No column of {title} is headed `label`."
     return offer_examples(
         title,
         names,

@@ -78,13 +78,13 @@ def numbered(labels, classes, names=()):
 
 
 def test_folders_tables_and_arrays_have_the_same_orders():
-    labels = ["B", "a10", "a2"]
+    labels = ["B", "a2", "a10"]
     write_images(Path("folders"), lambda number, _: f"{labels[number]}/{number}.png", IMAGES[:3], LABELS[:3])
     write_images(Path("table"), lambda number, _: f"{number}.png", IMAGES[:3], LABELS[:3])
-    Path("table/labels.csv").write_text("2.png,a2\n1.png,a10\n0.png,B")
+    Path("table/labels.csv").write_text("2.png,a10\n1.png,a2\n0.png,B")
     for source in ("folders", "table", (IMAGES[:3], labels)):
         found = numberings_of(open_data(source, 1), 3, ())
-        assert [each.labels for each in found] == [[0, 1, 2], [2, 0, 1], [0, 2, 1], [2, 1, 0]]
+        assert [each.labels for each in found] == [[0, 2, 1], [2, 1, 0], [0, 1, 2], [2, 0, 1]]
         assert all([each.class_names[number] for number in each.labels] == labels for each in found)
 
 
