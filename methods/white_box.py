@@ -17,12 +17,13 @@ def pgd_iterates(
     start: Tensor,
     steps: int,
     step_size: float,
+    loss: Callable[[Tensor, Tensor], Tensor] = cross_entropy,
 ) -> Iterator[Tensor]:
-    """Projected steepest steps on the cross-entropy (Madry et al., 2018). Yields the images after each step."""
+    """Projected steepest steps on a loss of the classes (Madry et al., 2018). Yields the images after each step."""
     current, direction = start, -1 if threat.targeted else 1
     for _ in range(steps):
         with torch.enable_grad():
             images = current.detach().requires_grad_()
-            (gradient,) = torch.autograd.grad(cross_entropy(classifier(images), classes).sum(), images)
+            (gradient,) = torch.autograd.grad(loss(classifier(images), classes).sum(), images)
         current = threat.project(current + direction * step_size * threat.steepest(gradient), clean)
         yield current

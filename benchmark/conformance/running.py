@@ -1,6 +1,11 @@
 """Runs the tests on the attacks that a user names."""
 
+import inspect
+import io
 import os
+import traceback
+from collections.abc import Generator
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -11,25 +16,50 @@ import pytest
 from querybench.methods.attack import Attack
 from querybench.methods.registry import get_attack
 
+CHECKS = Path(__file__).with_name("checks.py")
+
 
 def forms_of(attack: type[Attack[Any]]) -> list[tuple[str, str, str]]:
     return list(product([attack.name], attack.traits.norms, attack.traits.goals))
 
 
 @dataclass(eq=False)
-class _Forms:
-    forms: list[tuple[str, str, str]]
+class _Examiner:
+    """A pytest plugin that gives the tests one attack, and notes how they end."""
+
+    attack: type[Attack[Any]]
+    passed: int = 0
+    fault: str | None = None
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
-        metafunc.parametrize("form", self.forms, ids="-".join)
+        metafunc.parametrize("form", forms_of(self.attack), ids="-".join)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
+        try:
+            yield
+        except Exception as error:
+            self.fault = f"FAILED {item.name}\n{self._line_of(error)}{type(error).__name__}: {error}"
+            raise
+        self.passed += 1
+
+    def _line_of(self, error: Exception) -> str:
+        """The attack's own last line on the way to the error, or else the test's."""
+        files = {str(CHECKS), inspect.unwrap(self.attack.step).__code__.co_filename}
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename in files]
+        return "".join(traceback.format_list(frames[-1:]))
 
 
 def check_attacks(names: list[str]) -> int:
-    """Returns pytest's exit status."""
-    forms, checks = (
-        [form for name in names for form in forms_of(get_attack(name))],
-        Path(__file__).with_name("checks.py"),
-    )
+    """Prints each attack's first fault, as one fault fails nearly every test. Returns an exit status."""
     # The user's own pytest settings are for their own tests.
-    alone = ["-c", os.devnull, f"--rootdir={checks.parent}", "--noconftest", "-p", "no:cacheprovider"]
-    return pytest.main([str(checks), *alone, "--import-mode=importlib", "-q", "--tb=short"], [_Forms(forms)])
+    alone = ["-c", os.devnull, f"--rootdir={CHECKS.parent}", "--noconftest", "-p", "no:cacheprovider"]
+    statuses = []
+    for examiner in [_Examiner(get_attack(name)) for name in names]:
+        with redirect_stdout(log := io.StringIO()):
+            statuses.append(
+                pytest.main([str(CHECKS), *alone, "--import-mode=importlib", "-x", "--tb=short"], [examiner])
+            )
+        success = f"{examiner.attack.name} passed all {examiner.passed} tests."
+        print(examiner.fault or (log.getvalue() if statuses[-1] else success))
+    return max(statuses)

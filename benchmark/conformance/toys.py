@@ -62,13 +62,15 @@ def make_job(
     count: int = 12,
     epsilon: float | None = None,
     knows_the_target: bool = False,
+    suited: bool = False,
     **changes: Any,
 ) -> Job:
     classifier = classifier or Linear()
     twin = deepcopy(classifier)  # A substitute is of use only if it resembles the target.
     threat = Threat(norm, goal, epsilon or EPSILON[norm] * (5 if attack == "gls" else 1))  # Its few changes are large.
     if isinstance(attack, str):
-        attack = get_attack(attack).as_published("", threat)
+        kind = get_attack(attack)
+        attack = kind.suited_to(threat, SHAPE) if suited else kind.as_published("", threat)
     images, pool = images_for(classifier, count), images_for(classifier, 200, seed=2)
     classes = classifier(pool.pixels[:1]).shape[1]
     wanted = wanted_classes(images.labels, classes) if threat.targeted else ()

@@ -3,9 +3,7 @@
 Like RayS it flips ever smaller blocks of signs, but two at a time, and it locates neither's boundary: it looks only for
 a radius at which one of the two fools the target and the other does not. A step asks about both at one radius.
 
-Where this departs from the authors' code:
-- Once every block is a single sign, it begins again with the halves of the image. Theirs has no rule for that.
-- In an interval narrower than 1/600 of the radius it takes the middle. Theirs falls back to the whole radius.
+The authors' code has no rule for when every block is a single sign. This then begins again with the image's halves.
 """
 
 from dataclasses import dataclass
@@ -99,7 +97,7 @@ def _median(least: float, most: float) -> float:
     def mass(share: float) -> float:
         return float(0.167556 * share - 0.0313329 / 2.06597 / (share + 0.134039) ** 2.06597)
 
-    half, middle = (mass(least) + mass(most)) / 2, (least + most) / 2
+    half, middle = (mass(least) + mass(most)) / 2, 0.0  # As in their code, a narrow interval gets the whole radius.
     while most - least > 1 / 600:
         middle = (least + most) / 2
         least, most = (middle, most) if mass(middle) < half else (least, middle)

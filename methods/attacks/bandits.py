@@ -6,17 +6,21 @@ Where their released code departs from the papers:
 - The loss is the logit margin, and the prior has the image's full resolution. The original has cross-entropy and tiles.
 - The correction is along the exploration τu. Algorithm 2, line 18, of the Simulator Attack has u, 3.33 times as much.
 - The iterate is classified after every step, and that check is not charged.
+
+Mended, the prior of a large image has the original's tiles.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
-from querybench.methods.attack import Attack, Batch, State
+from querybench.methods.attack import Batch, State
 from querybench.methods.geometry import per_image, pixel_count, unit
+from querybench.methods.mending import Mendable
 from querybench.methods.registry import register_attack
 from querybench.methods.threat import Threat
 
@@ -31,7 +35,7 @@ class BanditsState(State):
 
 @register_attack("bandits")
 @dataclass(frozen=True, kw_only=True)
-class Bandits(Attack[BanditsState]):
+class Bandits(Mendable[BanditsState]):
     step_size: float  # η
     prior_rate: float  # η_g
     probe_length: float  # δ
@@ -42,6 +46,10 @@ class Bandits(Attack[BanditsState]):
         if threat.norm == "l2":
             return cls(step_size=0.1, prior_rate=0.1, probe_length=0.01)
         return cls(step_size=1 / 255, prior_rate=1.0, probe_length=0.1)
+
+    @classmethod
+    def suited_settings(cls, threat: Threat, shape: Sequence[int]) -> dict[str, Any]:
+        return {"step_size": 0.125 * threat.epsilon}
 
     @property
     def probes(self) -> int:
@@ -58,9 +66,9 @@ class Bandits(Attack[BanditsState]):
 
     def draw_probes(self, batch: Batch, state: BanditsState) -> tuple[Tensor, Tensor]:
         prior = state.corrections if batch.threat.norm == "l2" else state.corrections.tanh()
-        exploration = batch.noise.normal() * (self.exploration / math.sqrt(pixel_count(prior)))
+        exploration = self.random_directions(batch) * (self.exploration / math.sqrt(pixel_count(prior)))
         directions = unit(torch.stack([prior + exploration, prior - exploration], 1))
-        return exploration, state.current[:, None] + self.probe_length * directions
+        return exploration, self.clipped(state.current[:, None] + self.probe_length * directions)
 
     def margins(self, batch: Batch, logits: Tensor) -> Tensor:
         return batch.threat.margin(logits, batch.classes)

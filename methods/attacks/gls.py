@@ -6,6 +6,9 @@ the next candidates. It has no radius of its own: given one, it gives up once it
 
 The best pixels are those that leave the true class the *highest* probability, as from Foolbox 2.1 on. Earlier versions
 took the lowest, with which the attack hardly ever succeeds.
+
+Mended, it probes each pixel with the very change that it would make there, takes those that raise the loss most, and
+goes back into the ball after each round.
 """
 
 from dataclasses import dataclass
@@ -15,8 +18,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from querybench.methods.attack import Attack, Batch, State, Traits
+from querybench.methods.attack import Batch, State, Traits
 from querybench.methods.geometry import per_image
+from querybench.methods.mending import Mendable
 from querybench.methods.registry import register_attack
 
 
@@ -27,7 +31,7 @@ class LocalSearchState(State):
 
 @register_attack("gls")
 @dataclass(frozen=True, kw_only=True)
-class LocalSearch(Attack[LocalSearchState]):
+class LocalSearch(Mendable[LocalSearchState]):
     traits: ClassVar[Traits] = Traits(norms=("l2",), goals=("untargeted",), bounded=False)
 
     candidates: int = 128
@@ -52,18 +56,21 @@ class LocalSearch(Attack[LocalSearchState]):
     def step(self, batch: Batch, state: LocalSearchState) -> Tensor:
         positions = self._sample(batch, state.neighbourhood, self.candidates)
         real = state.neighbourhood.gather(1, positions)
-        scores = self._probe(batch, state.current, positions, real.sum(1))
+        grown = self.growth * (state.current - 0.5)
+        wrapped = (grown - grown.sign() * (grown.abs() > 0.5) + 0.5).clamp(0, 1)
+        tried = wrapped if self.mended else 0.5 + self.probe_size * (state.current - 0.5).sign()
+        scores = self._probe(batch, state.current, tried, positions, real.sum(1))
         best = (scores if self.highest else -scores).masked_fill(~real, -torch.inf).topk(self.changed).indices
         chosen = torch.zeros_like(state.neighbourhood).scatter(1, positions.gather(1, best), True)
         chosen = chosen.view(-1, 1, *state.current.shape[2:])
 
-        grown = self.growth * (state.current - 0.5)
-        wrapped = grown - grown.sign() * (grown.abs() > 0.5)
         paid_for = per_image(~batch.oracle.exhausted)
-        state.current = (wrapped + 0.5).clamp(0, 1).where(chosen & paid_for, state.current)
+        state.current = wrapped.where(chosen & paid_for, state.current)
+        if self.mended:
+            state.current = batch.threat.project(state.current, batch.clean)
         state.neighbourhood = functional.max_pool2d(chosen.float(), 2 * self.reach + 1, 1, self.reach).flatten(1).bool()
 
-        inside = batch.threat.distance(state.current, batch.clean) <= batch.threat.epsilon
+        inside = (batch.threat.distance(state.current, batch.clean) <= batch.threat.epsilon) | self.mended
         found = batch.is_adversarial(batch.oracle.labels(state.current)) & inside
         batch.oracle.give_up(~found & (~inside | (batch.steps + 1 >= self.max_rounds)))
         return found
@@ -73,14 +80,14 @@ class LocalSearch(Attack[LocalSearchState]):
         lots = batch.noise.uniform()[:, 0].flatten(1).masked_fill(~allowed, -1)
         return lots.topk(min(count, self.candidates, allowed.shape[1])).indices
 
-    def _probe(self, batch: Batch, images: Tensor, positions: Tensor, counts: Tensor) -> Tensor:
-        """The true class's probability with each of an image's first `counts` positions blown up."""
+    def _probe(self, batch: Batch, images: Tensor, tried: Tensor, positions: Tensor, counts: Tensor) -> Tensor:
+        """The true class's probability, or if mended the loss, with `tried` at each of the first `counts` positions."""
         masks = functional.one_hot(positions, images[0, 0].numel()).bool().unflatten(2, (1, *images.shape[2:]))
-        probes = (0.5 + self.probe_size * (images - 0.5).sign())[:, None].where(masks, images[:, None])
+        probes = tried[:, None].where(masks, images[:, None])
         scores = batch.full(0, positions.shape[1], dtype=torch.float64)
         # A request has the same number of probes for each of its images.
         for count in counts.unique().tolist():
-            probabilities = batch.oracle.scores(probes[:, :count], where=counts == count).double().softmax(-1)
-            own_class = probabilities.gather(2, batch.classes.view(-1, 1, 1).expand(-1, count, 1)).squeeze(2)
-            scores[counts == count, :count] = own_class[counts == count]
+            logits = batch.oracle.scores(probes[:, :count], where=counts == count).double()
+            own_class = logits.softmax(-1).gather(2, batch.classes.view(-1, 1, 1).expand(-1, count, 1)).squeeze(2)
+            scores[counts == count, :count] = (self.loss(batch, logits) if self.mended else own_class)[counts == count]
         return scores

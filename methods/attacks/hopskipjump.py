@@ -11,8 +11,9 @@ Where this departs from the authors' code, which runs in float64 and counts noth
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import torch
 from torch import Tensor
@@ -21,6 +22,7 @@ from querybench.methods.attack import Attack, Batch, Traits
 from querybench.methods.geometry import PIXELS, length, per_image, pixel_count
 from querybench.methods.label_search import Search
 from querybench.methods.registry import register_attack
+from querybench.methods.threat import Threat
 
 HALVINGS = 25  # of a jump or a bisection, at most; float32 has no more digits
 RESERVE = 20  # queries that an estimate leaves for its jump and its bisection
@@ -44,6 +46,11 @@ class HopSkipJump(Attack[HopSkipJumpState]):
     first_probe_length: float = 0.1
     least_probe: float = 1e-4  # as a root mean square over the pixels
     noise_tries: int = 10_000
+
+    @classmethod
+    def suited_to(cls, threat: Threat, shape: Sequence[int]) -> Self:
+        """On a small image, more iterations of fewer probes get further."""
+        return cls(first_probes=min(cls.first_probes, math.ceil(math.sqrt(math.prod(shape)) / 2)))
 
     @property
     def probes(self) -> int:

@@ -10,18 +10,22 @@ Where their released code departs from the papers:
 - In ℓ₂ nothing is projected: an adversarial image outside the ball is simply not a success.
 - A success is noticed at the start of a step, and the rest of that step is charged all the same. Under strict
   counting it is left out.
+
+Mended, it projects in ℓ₂ as it does in ℓ∞, with no tanh, and probes a bright pixel downwards.
 """
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
 
-from querybench.methods.attack import Attack, Batch, State, Traits
+from querybench.methods.attack import Batch, State, Traits
 from querybench.methods.copies import Copies, Rows
 from querybench.methods.geometry import from_tanh_space, standardised, to_tanh_space
+from querybench.methods.mending import Mendable
 from querybench.methods.registry import register_attack
 from querybench.methods.threat import Threat
 
@@ -42,7 +46,7 @@ def shortfall(threat: Threat, logits: Tensor, classes: Tensor) -> Tensor:
 
 @register_attack("meta")
 @dataclass(frozen=True, kw_only=True)
-class MetaAttack(Attack[MetaState]):
+class MetaAttack(Mendable[MetaState]):
     traits: ClassVar[Traits] = Traits(networks=("autoencoder",))
 
     interval: int = 5  # m
@@ -56,6 +60,10 @@ class MetaAttack(Attack[MetaState]):
     @classmethod
     def as_published(cls, dataset: str, threat: Threat) -> Self:
         return cls(interval=3 if threat.targeted or dataset == "tinyimagenet" else 5)
+
+    @classmethod
+    def suited_settings(cls, threat: Threat, shape: Sequence[int]) -> dict[str, Any]:
+        return {"step_size": threat.epsilon * (0.25 / math.sqrt(cls.pixels) if threat.norm == "l2" else 1)}
 
     @property
     def probes(self) -> int:
@@ -81,7 +89,7 @@ class MetaAttack(Attack[MetaState]):
         state.current = self._image(batch, state.change)
         logits = batch.oracle.scores(state.current)
         inside = batch.threat.distance(state.current, batch.clean) <= batch.threat.epsilon
-        found = batch.is_adversarial(logits.argmax(-1)) & (inside | (batch.threat.norm == "linf"))
+        found = batch.is_adversarial(logits.argmax(-1)) & (inside | self._projects(batch))
 
         due = (number % self.interval == 0) & ~(found & (batch.oracle.counting == "strict"))
         measured = self._measure(batch, state, logits, due) if due.any() else torch.zeros_like(state.change.flatten(1))
@@ -96,14 +104,17 @@ class MetaAttack(Attack[MetaState]):
         gradient = torch.where(due[:, None], measured, predicted).gather(1, state.chosen)
         moves = -self.step_size * gradient / (gradient.abs() + 1e-8)
         state.change = state.change.flatten(1).scatter_add(1, state.chosen, moves).view_as(state.change)
-        if batch.threat.norm == "linf":
+        if self._projects(batch):
             state.change = batch.threat.project(batch.clean + state.change, batch.clean) - batch.clean
 
         batch.oracle.give_up((number >= self.max_steps) & ~found)
         return found
 
+    def _projects(self, batch: Batch) -> bool:
+        return self.mended or batch.threat.norm == "linf"
+
     def _image(self, batch: Batch, change: Tensor) -> Tensor:
-        if batch.threat.norm == "linf":
+        if self._projects(batch):
             return (batch.clean + change).clamp(0, 1)
         return from_tanh_space(to_tanh_space(batch.clean) + change).float()
 
@@ -111,9 +122,11 @@ class MetaAttack(Attack[MetaState]):
         """The flat gradient of the loss on the chosen pixels, zero elsewhere, over its standard deviation."""
         flat = state.current.flatten(1)
         probes = flat[:, None].repeat(1, state.chosen.shape[1], 1)
-        probes.scatter_(2, state.chosen[..., None], (flat.gather(1, state.chosen) + self.probe_size)[..., None])
+        values = flat.gather(1, state.chosen)
+        sides = torch.where((values > 0.5) & self.mended, -1, 1)
+        probes.scatter_(2, state.chosen[..., None], (values + sides * self.probe_size)[..., None])
         answers = batch.oracle.scores(probes.unflatten(2, state.current.shape[1:]), where=where)
-        changes = (
+        changes = sides * (
             shortfall(batch.threat, answers, batch.classes) - shortfall(batch.threat, logits, batch.classes)[:, None]
         )
         return standardised(torch.zeros_like(flat).scatter_(1, state.chosen, changes).view_as(state.current)).flatten(1)

@@ -9,18 +9,23 @@ Where their released code departs from the papers:
 - Untargeted, a rising loss is progress, so the step shrinks exactly while the attack is doing well.
 - Where float32 cross-entropy is zero at every probe, the image does not move, and nothing compensates.
 - The untargeted success check was charged in some cells and free in the others.
+
+Mended, it climbs from the clean image for either goal, as Ilyas et al. do when they have all the scores, and halves the
+step when five steps have gained nothing.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
 
-from querybench.methods.attack import Attack, Batch, State, Traits
+from querybench.methods.attack import Batch, State, Traits
 from querybench.methods.geometry import per_image
+from querybench.methods.mending import Mendable
 from querybench.methods.registry import register_attack
-from querybench.methods.threat import Threat, cross_entropy
+from querybench.methods.threat import Threat
 
 ANNEALING_WINDOW = 5
 NEGLIGIBLE_SHRINK = 2e-3
@@ -37,7 +42,7 @@ class NESState(State):
 
 @register_attack("nes")
 @dataclass(frozen=True, kw_only=True)
-class NES(Attack[NESState]):
+class NES(Mendable[NESState]):
     traits: ClassVar[Traits] = Traits(starts_adversarial=("targeted",))
 
     max_step: float  # h_max
@@ -69,6 +74,14 @@ class NES(Attack[NESState]):
             case _:
                 return cls(max_step=0.1, min_step=0.01)
 
+    @classmethod
+    def suited_settings(cls, threat: Threat, shape: Sequence[int]) -> dict[str, Any]:
+        return {"max_step": 0.5 * threat.epsilon, "min_step": 0.01 * threat.epsilon}
+
+    def __post_init__(self) -> None:
+        if self.mended:  # Looking for starts would cost the user calls.
+            object.__setattr__(self, "traits", Traits())
+
     @property
     def probes(self) -> int:
         return 2 * self.probe_pairs
@@ -86,14 +99,16 @@ class NES(Attack[NESState]):
     def step(self, batch: Batch, state: NESState) -> Tensor:
         noise = batch.noise.normal(self.probe_pairs)
         noise = torch.cat([noise, -noise], 1)
-        losses = cross_entropy(batch.oracle.scores((self.sigma * noise).add_(state.current[:, None])), batch.classes)
+        probes = self.clipped((self.sigma * noise).add_(state.current[:, None]))
+        losses = self.loss(batch, batch.oracle.scores(probes))
         # Not as differences of pairs: where all losses are equal, this sum's rounding is what moves the image on.
         estimate = noise.mul_(per_image(losses)).mean(1) / self.sigma
         state.gradient = self.momentum * state.gradient + (1 - self.momentum) * estimate
-        self._anneal(state, losses.mean(1))
-        if batch.threat.targeted:
+        uphill = -1 if batch.threat.targeted else 1
+        self._anneal(state, losses.mean(1) * (-uphill if self.mended else 1))
+        if batch.threat.targeted and not self.mended:
             return self._search_line(batch, state)
-        state.current = batch.advance(state.current, state.gradient, per_image(state.step_size.float()))
+        state.current = batch.advance(state.current, state.gradient, per_image(uphill * state.step_size.float()))
         return batch.is_adversarial(batch.oracle.labels(state.current, free=self.free_check))
 
     def _anneal(self, state: NESState, loss: Tensor) -> None:

@@ -8,6 +8,8 @@ Where their released code departs from the paper, besides what `rgf` lists:
 - Only biased sampling is used: there is no gradient averaging and no data-dependent prior.
 - The gradient's length is estimated afresh only in the fourth step and in every tenth.
 - Each direction loses cos(n, v)·v and not its exact projection on the prior v. The two nearly coincide.
+
+Mended, it has the paper's data-dependent prior on large images, and α and λ are taken within the space of the tiles.
 """
 
 from dataclasses import dataclass
@@ -18,9 +20,8 @@ from torch import Tensor
 
 from querybench.methods.attack import GRADIENT_PROBES, Batch, Traits
 from querybench.methods.attacks.rgf import RGF, RGFState
-from querybench.methods.geometry import PIXELS, length, peaked, per_image, pixel_count, unit, unit_rms
+from querybench.methods.geometry import PIXELS, length, peaked, per_image, unit, unit_rms
 from querybench.methods.registry import register_attack
-from querybench.methods.threat import cross_entropy
 
 
 def optimal_bias(cosine: Tensor, pixels: int, directions: int) -> Tensor:
@@ -47,12 +48,12 @@ class PRGF(RGF):
         prior = unit_rms(self._surrogate_gradient(batch, state.current))
         cosine = self._estimate_cosine(batch, state, prior)
         prior = torch.where(per_image(cosine < 0), -prior, prior)
-        bias = optimal_bias(cosine, pixel_count(prior), self.directions)
+        bias = optimal_bias(cosine, self.dimensions(batch), self.directions)
         probing = bias < 1
         if not probing.any():
             return prior
 
-        noise = batch.noise.normal(self.directions, where=probing)
+        noise = self.random_directions(batch, self.directions, where=probing)
         overlap = (unit(noise) * unit(prior)[:, None]).sum(PIXELS)
         across = unit_rms(noise - per_image(overlap) * prior[:, None])
         directions = (per_image(bias.sqrt()) * prior)[:, None] + per_image((1 - bias[:, None]).sqrt()) * across
@@ -61,15 +62,15 @@ class PRGF(RGF):
     def _surrogate_gradient(self, batch: Batch, images: Tensor) -> Tensor:
         with torch.enable_grad():
             images = images.detach().requires_grad_()
-            loss = cross_entropy(batch.networks["surrogate"](images), batch.classes).sum()
+            loss = self.loss(batch, batch.networks["surrogate"](images)).sum()
         return peaked(torch.autograd.grad(loss, images)[0].contiguous())
 
     def _estimate_cosine(self, batch: Batch, state: RGFState, prior: Tensor) -> Tensor:
         due = (batch.steps % 10 == 0) | (batch.steps == 3)
-        directions = unit_rms(batch.noise.normal(self.length_probes, where=due))
+        directions = unit_rms(self.random_directions(batch, self.length_probes, where=due))
         slopes = self.loss_changes(batch, state, directions, state.sigma, due) / state.sigma[:, None]
         state.squared_slope = torch.where(due, slopes.square().mean(1), state.squared_slope)
 
         has_prior = length(prior) > 0
         change = self.reacting_changes(batch, state, prior[:, None], has_prior, growth=2).squeeze(1)
-        return (change / (state.sigma * (pixel_count(prior) * state.squared_slope).sqrt())).where(has_prior, 0)
+        return (change / (state.sigma * (self.dimensions(batch) * state.squared_slope).sqrt())).where(has_prior, 0)

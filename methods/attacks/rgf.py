@@ -11,16 +11,19 @@ Where their released code departs from the papers:
 - Their code gives every image the same random directions. Here each image has its own.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
 
-from querybench.methods.attack import Attack, Batch, State, Traits
+from querybench.methods.attack import Batch, State, Traits
 from querybench.methods.geometry import per_image, unit_rms
+from querybench.methods.mending import Mendable
 from querybench.methods.registry import register_attack
-from querybench.methods.threat import Threat, cross_entropy
+from querybench.methods.threat import Threat
+from querybench.methods.vocabulary import PUBLISHED_EPSILON
 
 # Against a target that never reacts, an unbounded σ would overflow before the budget ends.
 MAX_SIGMA = 1e3
@@ -35,7 +38,7 @@ class RGFState(State):
 
 @register_attack("rgf")
 @dataclass(frozen=True, kw_only=True)
-class RGF(Attack[RGFState]):
+class RGF(Mendable[RGFState]):
     traits: ClassVar[Traits] = Traits(goals=("untargeted",))
 
     step_size: float  # h
@@ -46,12 +49,17 @@ class RGF(Attack[RGFState]):
     def as_published(cls, dataset: str, threat: Threat) -> Self:
         return cls(step_size=2.0 if threat.norm == "l2" else 0.005)
 
+    @classmethod
+    def suited_settings(cls, threat: Threat, shape: Sequence[int]) -> dict[str, Any]:
+        share = cls.as_published("", threat).step_size / PUBLISHED_EPSILON[threat.norm]
+        return {"step_size": share * threat.epsilon}
+
     @property
     def probes(self) -> int:
         return self.directions
 
     def start(self, batch: Batch) -> RGFState:
-        loss = cross_entropy(batch.oracle.scores(batch.origin), batch.classes)
+        loss = self.loss(batch, batch.oracle.scores(batch.origin))
         return RGFState(current=batch.origin, loss=loss, sigma=batch.full(self.sigma), squared_slope=batch.full(0))
 
     def step(self, batch: Batch, state: RGFState) -> Tensor:
@@ -59,11 +67,11 @@ class RGF(Attack[RGFState]):
         self._try_first_sigma(batch, state)
         state.current = batch.advance(state.current, self.estimate_gradient(batch, state), self.step_size)
         logits = batch.oracle.scores(state.current, free=True)
-        state.loss = cross_entropy(logits, batch.classes)
+        state.loss = self.loss(batch, logits)
         return batch.is_adversarial(logits.argmax(-1))
 
     def estimate_gradient(self, batch: Batch, state: RGFState) -> Tensor:
-        directions = unit_rms(batch.noise.normal(self.directions))
+        directions = unit_rms(self.random_directions(batch, self.directions))
         return self.average_differences(batch, state, directions, batch.full(True, dtype=torch.bool))
 
     def average_differences(self, batch: Batch, state: RGFState, directions: Tensor, where: Tensor) -> Tensor:
@@ -82,13 +90,15 @@ class RGF(Attack[RGFState]):
         return changes
 
     def loss_changes(self, batch: Batch, state: RGFState, directions: Tensor, sigma: Tensor, where: Tensor) -> Tensor:
-        logits = batch.oracle.scores((per_image(sigma[:, None]) * directions).add_(state.current[:, None]), where=where)
-        return (cross_entropy(logits, batch.classes) - state.loss[:, None]).where(where[:, None], 0)
+        probes = self.clipped((per_image(sigma[:, None]) * directions).add_(state.current[:, None]))
+        logits = batch.oracle.scores(probes, where=where)
+        return (self.loss(batch, logits) - state.loss[:, None]).where(where[:, None], 0)
 
     def _try_first_sigma(self, batch: Batch, state: RGFState) -> None:
         first_sigma = batch.full(self.sigma)
         due = (state.sigma != first_sigma) & (batch.steps % 2 == 0)
         if not due.any():
             return
-        changes = self.loss_changes(batch, state, unit_rms(batch.noise.normal(2, where=due)), first_sigma, due)
+        directions = unit_rms(self.random_directions(batch, 2, where=due))
+        changes = self.loss_changes(batch, state, directions, first_sigma, due)
         state.sigma = torch.where((changes != 0).all(1), first_sigma, state.sigma)

@@ -7,15 +7,18 @@ The MNIST settings are the released ones. Those for CIFAR-10 were never publishe
 distances alone (`docs/dast.md`). Other datasets get the MNIST settings.
 """
 
+import math
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
 
-from querybench.methods.attack import GRADIENT_PROBES, Attack, Batch, State, Traits
-from querybench.methods.geometry import PIXELS, from_tanh_space, per_image, to_tanh_space
+from querybench.methods.attack import GRADIENT_PROBES, Batch, State, Traits
+from querybench.methods.geometry import PIXELS, from_tanh_space, per_image, to_tanh_space, unit
+from querybench.methods.mending import Mendable
 from querybench.methods.registry import register_attack
 from querybench.methods.threat import Threat
 from querybench.methods.white_box import pgd_iterates
@@ -24,7 +27,7 @@ UNBOUNDED_WEIGHT = 1e10
 
 
 @dataclass(frozen=True, kw_only=True)
-class Transfer(Attack[State]):
+class Transfer(Mendable[State]):
     traits: ClassVar[Traits] = Traits(norms=("linf",), access="labels", networks=("substitute",))
 
     @property
@@ -69,6 +72,7 @@ class BIM(Transfer):
             start=current,
             steps=self.steps,
             step_size=self.step_share * batch.threat.epsilon,
+            loss=lambda logits, _: self.loss(batch, logits),
         ):
             current = iterate
         return current
@@ -97,7 +101,7 @@ class FGSM(BIM):
 @register_attack("pgd")
 @dataclass(frozen=True, kw_only=True)
 class PGD(BIM):
-    """Madry et al. (2018). With so few steps it does not get far from its random start."""
+    """Madry et al. (2018). With so few steps as published it does not get far from its random start."""
 
     step_share: float = 0.12
 
@@ -105,6 +109,10 @@ class PGD(BIM):
     def as_published(cls, dataset: str, threat: Threat) -> Self:
         untargeted, targeted = (5, 7) if dataset == "cifar10" else (6, 11)
         return cls(steps=targeted if threat.targeted else untargeted)
+
+    @classmethod
+    def suited_settings(cls, threat: Threat, shape: Sequence[int]) -> dict[str, Any]:
+        return {"steps": 20, "step_share": 0.25}
 
     def first_iterate(self, batch: Batch) -> Tensor:
         return (batch.clean + batch.threat.epsilon * (2 * batch.noise.uniform() - 1)).clamp(0, 1)
@@ -126,6 +134,10 @@ class CarliniWagner(Transfer):
     def as_published(cls, dataset: str, threat: Threat) -> Self:
         return cls(rate=0.07 if threat.targeted else 0.035) if dataset == "cifar10" else cls()
 
+    @classmethod
+    def suited_settings(cls, threat: Threat, shape: Sequence[int]) -> dict[str, Any]:
+        return {} if math.isinf(threat.epsilon) else {"rate": threat.epsilon / math.sqrt(math.prod(shape))}
+
     def craft(self, batch: Batch) -> Tensor:
         best, closest = batch.clean.clone(), batch.full(torch.inf)
         weight, low, high = batch.full(self.first_weight), batch.full(0), batch.full(UNBOUNDED_WEIGHT)
@@ -133,6 +145,9 @@ class CarliniWagner(Transfer):
             fooled = self._descend(batch, high if rounds_left == 1 else weight, best, closest)
             low, high = low.where(fooled, weight), weight.where(fooled, high)
             weight = torch.where(high < UNBOUNDED_WEIGHT, (low + high) / 2, 10 * weight)
+        if self.mended and math.isfinite(batch.threat.epsilon):
+            # A point on the substitute's own boundary seldom transfers.
+            best = batch.clean + batch.threat.epsilon * unit(best - batch.clean)
         return batch.threat.project(best, batch.clean)
 
     def _descend(self, batch: Batch, weight: Tensor, best: Tensor, closest: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ from querybench.benchmark.engine.runner import run_attack
 from querybench.methods.attacks.simulator_controls import UnitBandits
 from querybench.methods.attacks.transfer import Transfer
 from querybench.methods.registry import all_attacks
+from querybench.methods.targets.target import Local
 
 FORMS = [form for attack in all_attacks().values() for form in forms_of(attack)]
 # The quick run has one form of each attack, in which norms and goals take turns. Of attacks that share their steps,
@@ -72,7 +73,7 @@ def watch(monkeypatch):
 
 
 @every_form
-@checks.both_countings
+@pytest.mark.parametrize("counting", ["paper", "strict"])
 def test_the_budget_is_used(form, counting):
     job = make_job(*form, counting=counting, budget=161, epsilon=1e-4, count=3)
     spent = [outcome.queries if counting == "paper" else outcome.calls for outcome in run_attack(job)]
@@ -80,6 +81,16 @@ def test_the_budget_is_used(form, counting):
         assert spent == [1] * 3
     elif form[0] != "gls":  # It gives up once it has left the ball.
         assert min(spent) > 161 - 125
+
+
+@every_form
+def test_with_suited_settings_it_asks_only_about_pixels_from_0_to_1(form):
+    def checking(pixels):
+        assert 0 <= pixels.min() <= pixels.max() <= 1
+        return classifier(pixels)
+
+    job = make_job(*form, classifier=(classifier := Linear()), suited=True, counting="strict", epsilon=0.05, count=4)
+    assert all(outcome.calls for outcome in run_attack(replace(job, target=Local(checking), budget=140)))
 
 
 @every_form
