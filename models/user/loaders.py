@@ -33,7 +33,9 @@ def offer_loader(source: Any, count: int) -> Offer:
     dataset = source if loader is None else loader.dataset
     pool = 4 * count + 100  # where a label costs an image; enough for a model that gets a quarter right
     with _reading():
-        if isinstance(dataset, data.IterableDataset | list) or not hasattr(dataset, "__len__"):
+        # A list is read as a stream, since it may hold batches.
+        is_indexed = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
+        if isinstance(dataset, data.IterableDataset) or isinstance(source, list) or not is_indexed:
             return _offer_stream(dataset, _collate_of(loader), pool)
         return _offer_indexed(dataset, _positions(dataset, loader), _collate_of(loader), pool)
 

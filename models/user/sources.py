@@ -19,7 +19,7 @@ from querybench.models.user.loaders import offer_loader
 from querybench.models.user.offer import Offer, natural_key
 from querybench.models.user.photographs import SUFFIXES, read_photograph
 
-Data = str | os.PathLike[str] | tuple[Any, Any] | Iterable[Any] | torch.utils.data.Dataset[Any]
+Data = str | os.PathLike[str] | tuple[Any, Any] | Iterable[Any] | torch.utils.data.Dataset[Any] | Offer
 PARQUET = ".parquet"
 KINDS = f"Give a folder of images, a CSV of labels in one, an .npz, Parquet files, or one of {', '.join(DATASETS)}."
 OBJECTS = "Give a name, a path, (images, labels), (images, None), a Dataset or a DataLoader."
@@ -27,6 +27,8 @@ OBJECTS = "Give a name, a path, (images, labels), (images, None), a Dataset or a
 
 def open_data(data: Data, count: int) -> Offer:
     """`count` images are to be attacked."""
+    if isinstance(data, Offer):  # A stream can be opened only once, so several runs must share it.
+        return data
     if isinstance(data, str | os.PathLike):
         return _open_named(data, count)
     if isinstance(data, list | tuple) and data and all(map(_names_parquet, data)):

@@ -81,7 +81,9 @@ def test_a_shuffling_loader_gives_the_outcomes_of_its_arrays(attack):
 
 def test_a_loader_keeps_to_its_samplers_part_and_a_subset_to_its_own():
     part = [30, 3, 17, 8]
-    assert_holds_the_images(open_data(data.DataLoader(PAIRS, sampler=data.SubsetRandomSampler(part)), 2), sorted(part))
+    assert_holds_the_images(
+        open_data(data.DataLoader([*PAIRS], sampler=data.SubsetRandomSampler(part)), 2), sorted(part)
+    )
     assert_holds_the_images(open_data(data.DataLoader(PAIRS, batch_sampler=[part[:2], part[2:]]), 2), sorted(part))
     assert_holds_the_images(open_data(data.Subset(PAIRS, part), 2), part)
 
