@@ -24,7 +24,7 @@ def reply(body="", status=200, **headers):
 
 
 @contextmanager
-def listening(respond):
+def listening(respond, kind=ThreadingHTTPServer):
     """`respond` gets a request, and returns JSON's worth, a `reply`, or None if it has written to `wfile` itself."""
     state = SimpleNamespace(requests=[], connections=set())
 
@@ -58,7 +58,7 @@ def listening(respond):
         def log_message(self, *_):
             pass
 
-    class Server(ThreadingHTTPServer):
+    class Server(kind):
         request_queue_size = 64
 
     with Server(("127.0.0.1", 0), Handler) as server:

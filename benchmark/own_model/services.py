@@ -8,10 +8,11 @@ from urllib.parse import urlsplit
 
 import torch
 
+from querybench.benchmark.own_model.feeding import PLAIN, Feeding, feeding_of
 from querybench.benchmark.own_model.opened import Opened, describe_opened
 from querybench.benchmark.own_model.options import Options
 from querybench.methods.services.dialect import dialect_for
-from querybench.methods.services.exchange import new_session
+from querybench.methods.services.exchange import hang_up, new_session
 from querybench.methods.services.labels import Labels
 from querybench.methods.services.scoring import ScoringService
 from querybench.methods.services.transport import CONCURRENCY
@@ -28,7 +29,7 @@ def open_service(url: str, cleanup: ExitStack, options: Options) -> Opened:
         raise QuerybenchError(
             "The model's URL must have the form https://host/path, or http://host/path. In a password, write / as %2F."
         )
-    session = cleanup.enter_context(new_session())
+    cleanup.callback(hang_up, session := new_session())
     headers = _headers()
     session.headers.update(headers)
     if "authorization" in map(str.lower, headers):
@@ -44,12 +45,8 @@ def open_service(url: str, cleanup: ExitStack, options: Options) -> Opened:
         channels_last=options.channels_last,
     )
     service.introduce()
-    if service.takes_8_bits and (options.mean, options.std, options.input_range) != (None, None, None):
-        raise QuerybenchError(
-            "The service takes 8-bit images, and is sent those as they are. Leave out --mean, --std and --input-range."
-        )
     signature, labels, ranks = service.signature, service.labels, service.dialect.ranks
-    return replace(
+    opened = replace(
         from_service(service),
         dtype=signature.dtype if signature.dtype.is_floating_point else torch.float32,
         channels=signature.channels,
@@ -57,6 +54,19 @@ def open_service(url: str, cleanup: ExitStack, options: Options) -> Opened:
         classes=labels.count if ranks else None,
         class_names=labels.known_names if ranks and not labels.given else (),
     )
+    return _in_8_bits(opened, service, options) if service.takes_8_bits else opened
+
+
+def _in_8_bits(opened: Opened, service: ScoringService, options: Options) -> Opened:
+    """The service makes the levels itself, from pixels in [0, 1]. A user may well say that it wants 0 to 255."""
+    feeding = replace(feeding_of(options, opened), bgr=False, channels_last=False)
+    if feeding == Feeding(input_range="0-255"):
+        return replace(opened, call=lambda levels: service.answers(levels / 255))
+    if feeding != PLAIN:
+        raise QuerybenchError(
+            f"The service takes 8-bit images, which are sent as they are. Leave out {feeding.options}."
+        )
+    return opened
 
 
 def from_service(service: ScoringService) -> Opened:

@@ -1,6 +1,7 @@
 """One request and its reply, within a size limit and a deadline."""
 
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import requests
@@ -24,12 +25,14 @@ class Request:
 
 @dataclass(frozen=True)
 class Reply:
-    response: requests.Response
+    status: int
+    headers: Mapping[str, str] = field(repr=False)
+    request: requests.PreparedRequest
     body: bytes = field(repr=False)
 
     def quote(self, text: str) -> str:
         """The only way in which a service's words may reach the user."""
-        return quote(text, secrets_of(self.response.request))
+        return quote(text, secrets_of(self.request))
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,7 @@ class Failure:
     what: str
     passing: bool = False
     sent: bool = True
+    silence: bool = False
 
 
 def new_session() -> requests.Session:
@@ -46,6 +50,13 @@ def new_session() -> requests.Session:
     for scheme in ("http://", "https://"):
         session.mount(scheme, HTTPAdapter(pool_maxsize=MAX_CONNECTIONS))
     return session
+
+
+def hang_up(session: requests.Session) -> None:
+    """Close the connections that it keeps. Its own `close` leaves them to the garbage collector."""
+    for pools in [each.poolmanager.pools for each in session.adapters.values() if isinstance(each, HTTPAdapter)]:
+        for key in pools.keys():  # noqa: SIM118 (it cannot be iterated)
+            pools.pop(key).close()
 
 
 def exchange(session: requests.Session, request: Request, timeout: float) -> Reply | Failure:
@@ -64,8 +75,8 @@ def exchange(session: requests.Session, request: Request, timeout: float) -> Rep
             hooks={"response": lambda response, **_: results.append(_read(response, timeout))},
         )
     except Exception as error:
-        return results[0] if results else _explain(error, timeout)
-    return results[0]
+        return results.pop() if results else _explain(error, timeout)
+    return results.pop()
 
 
 def _read(response: requests.Response, timeout: float) -> Reply | Failure:
@@ -77,7 +88,7 @@ def _read(response: requests.Response, timeout: float) -> Reply | Failure:
                 return Failure(f"sent a reply of more than {MAX_REPLY_BYTES >> 20} MiB")
             if time.monotonic() > deadline:
                 return Failure(f"did not finish its reply within {timeout:g} s")
-    return Reply(response, bytes(body))
+    return Reply(response.status_code, response.headers, response.request, bytes(body))
 
 
 def _explain(error: Exception, timeout: float) -> Failure:
@@ -85,11 +96,11 @@ def _explain(error: Exception, timeout: float) -> Failure:
     # urllib3 raises this for what goes wrong while it connects.
     unconnected = isinstance(cause, exceptions.MaxRetryError)
     if isinstance(error, requests.exceptions.SSLError) and "CERTIFICATE_VERIFY_FAILED" in str(error):
-        return Failure("has a certificate that is not trusted; name its issuer's in REQUESTS_CA_BUNDLE", sent=False)
+        return Failure("has a certificate that is not trusted, so REQUESTS_CA_BUNDLE may lack its issuer", sent=False)
     if unconnected:
         return Failure("could not be reached", passing=True, sent=False)
     if isinstance(error, requests.Timeout | exceptions.TimeoutError):
-        return Failure(f"did not answer within {timeout:g} s", passing=True)
+        return Failure(f"did not answer within {timeout:g} s", passing=True, silence=True)
     if isinstance(error, requests.ConnectionError | exceptions.ProtocolError | exceptions.SSLError):
         return Failure("broke off", passing=True)
     if isinstance(error, exceptions.DecodeError):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from functools import cache, cached_property
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,7 +23,7 @@ class Labels:
     def __init__(self, count: int | None = None, names: Sequence[str] = (), abstain: object = None) -> None:
         self.count, self.names, self.given = count or IMAGENET_CLASSES, names, bool(count)
         self._abstain = None if abstain is None else str(abstain).strip()
-        self._column = cache(self._find)
+        self._found: dict[str, int] = {}
 
     def number(self, label: object) -> int:
         """Of an answer that is only a label. The service may also decline, with a word or a number of its own."""
@@ -54,6 +54,11 @@ class Labels:
     @cached_property
     def _index(self) -> ClassIndex:
         return ClassIndex(self.known_names)
+
+    def _column(self, label: str) -> int:
+        if label not in self._found:
+            self._found[label] = self._find(label)
+        return self._found[label]
 
     def _find(self, label: str) -> int:
         if found := self._index.all(label):

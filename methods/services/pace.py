@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass
 
 RECOVERY = 64  # answers that earn one more request in flight, once there has been a fault
+CAUTION = 8  # times as many after each silence, as that costs a whole timeout
 
 
 @dataclass
@@ -16,6 +17,7 @@ class Pace:
     limits: int = 0
     waited: float = 0
     _window: float = 1
+    _recovery: float = RECOVERY
     _next_start: float = -math.inf
 
     def delay(self, in_flight: int) -> float:
@@ -28,10 +30,13 @@ class Pace:
 
     def answered(self, well: bool) -> None:
         self.faults, self.limits, self.waited = 0, 0, 0
-        self._window = min(self.most, self._window + well / (RECOVERY if self.pauses else 1))
+        self._window = min(self.most, self._window + well / (self._recovery if self.pauses else 1))
+        if self._window == self.most:
+            self._recovery = RECOVERY
 
-    def slow_down(self) -> None:
+    def slow_down(self, silence: bool) -> None:
         self.pauses, self._window = self.pauses + 1, max(1, self._window // 2)
+        self._recovery *= CAUTION if silence else 1
 
     def pause(self, seconds: float) -> None:
         start = max(self._next_start, time.monotonic())

@@ -19,7 +19,15 @@ from pydantic_core import from_json
 from urllib3.exceptions import InvalidHeader
 from urllib3.util import Retry
 
-from querybench.methods.services.exchange import MAX_CONNECTIONS, Failure, Reply, Request, exchange, new_session
+from querybench.methods.services.exchange import (
+    MAX_CONNECTIONS,
+    Failure,
+    Reply,
+    Request,
+    exchange,
+    hang_up,
+    new_session,
+)
 from querybench.methods.services.pace import Pace
 from querybench.methods.targets.meter import Meter
 from querybench.models.errors import QuerybenchError
@@ -44,9 +52,9 @@ class ServiceError(QuerybenchError):
 
 
 def status_of(reply: Reply) -> int:
-    if (status := reply.response.status_code) != MODEL_ERROR:
+    if (status := reply.status) != MODEL_ERROR:
         return status
-    own = reply.response.headers.get(MODEL_STATUS, "")
+    own = reply.headers.get(MODEL_STATUS, "")
     return int(own) if len(own) == 3 and own.isdecimal() and own >= "400" else 500
 
 
@@ -59,12 +67,12 @@ def explanation(reply: Reply) -> str:
         said = said[key]
     text = said if isinstance(said, str) else text
     text = "" if text.lstrip().startswith("<") else text  # A web page would fill the quote with its markup.
-    quoted = reply.quote(f"{reply.response.headers.get(MODEL_REASON, '')} {text}")
+    quoted = reply.quote(f"{reply.headers.get(MODEL_REASON, '')} {text}")
     return f" (“{quoted}”)" if quoted else ""
 
 
 def rejection(reply: Reply, hint: str = "") -> str:
-    return f"answered with status {reply.response.status_code}{hint}{explanation(reply)}"
+    return f"answered with status {reply.status}{hint}{explanation(reply)}"
 
 
 @dataclass(frozen=True)
@@ -158,8 +166,10 @@ class Transport:
         fault = result.what if isinstance(result, Failure) else rejection(result)
         limited = isinstance(result, Reply) and status_of(result) == RATE_LIMIT
         seconds = asked or min(LONGEST_GUESS, self.first_wait * 2 ** min(pace.faults + pace.limits, 20)) * news
+        if silence := isinstance(result, Failure) and result.silence:
+            hang_up(self.session)  # A server with one thread attends to no other connection while one is kept.
         if news:
-            pace.slow_down()
+            pace.slow_down(silence)
             pace.faults, pace.limits = pace.faults + (not limited), pace.limits + limited
         if pace.faults > self.retries:
             raise ServiceError(f"{fault}, {pace.faults} times in a row")
@@ -180,5 +190,5 @@ def _may_have_been_seen(result: Reply | Failure) -> bool:
 def _retry_after(result: Reply | Failure) -> float | None:
     if isinstance(result, Reply):
         with suppress(KeyError, InvalidHeader, ValueError, OverflowError):
-            return max(SHORTEST_WAIT, Retry().parse_retry_after(result.response.headers["Retry-After"]))
+            return max(SHORTEST_WAIT, Retry().parse_retry_after(result.headers["Retry-After"]))
     return None

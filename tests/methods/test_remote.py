@@ -9,6 +9,7 @@ import threading
 import time
 import traceback
 from dataclasses import replace
+from http.server import HTTPServer
 from types import SimpleNamespace
 from urllib.parse import quote
 
@@ -198,6 +199,16 @@ def test_requests_are_in_flight_together_over_kept_connections(service):
     service.faults += [lambda *_: together.wait() < 0] * len(MANY)
     torch.testing.assert_close(client(MANY), LOGITS)
     assert (len(service.server.connections), service.waits) == (4, [])
+
+
+def test_a_server_that_attends_to_one_connection_at_a_time_is_enough(service):
+    with listening(lambda _: [[1, 0, 0]], HTTPServer) as server:
+        client = client_of(server.url, batch_size=1, timeout=0.3)
+        try:
+            assert len(client(MANY)) == len(MANY)
+        finally:
+            exchange.hang_up(client.session)
+    assert client.meter.calls == len(server.requests)
 
 
 def test_faults_that_come_together_count_as_one_and_thin_out_the_requests(service):
