@@ -87,7 +87,8 @@ class LabelTable:
                 f"`{files.names[0]},3`, or move it away."
             )
         first = next(n for n, (_, row) in enumerate(rows) if any(files.find(_cell(row, each)) for each in votes))
-        self._first = next((n for n in range(first, 0, -1) if label_heading(rows[n - 1][1])), first)
+        headers = [n for n, (_, row) in enumerate(rows[:first]) if sum(map(bool, row)) > 1 and label_heading(row)]
+        self._first = headers[-1] + 1 if headers else first
         self._header = header = rows[self._first - 1][1] if self._first else []
 
         def fitness(column: int) -> tuple[bool, bool, int, int]:

@@ -65,6 +65,7 @@ TABLES = {
     "tabs without suffixes": "id\tclass\na\t0.0\nb 2\t11.0\nTotal\t11",
     "index and full paths": ",path,label\n0,/home/me/set/a.png,0\n1,C:\\set\\sub\\b 2.png,11\n",
     "numpy, and the header twice": "f,label\na.png,0.00e+00\nf,label\nb\u00a02.png,1.10e+01\nTotal,11",
+    "title": "Labels\nid,animal\na,0\nb 2,11\n",
     "spaces": "a.png , 0\nb 2.png , 11\na.png,0\n",
 }
 
