@@ -2,45 +2,45 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from querybench.methods.targets.target import Asking
 from querybench.methods.vocabulary import Access, Counting
 from querybench.models.errors import QuerybenchError
 
+Counts = NDArray[np.int64]
+Flags = NDArray[np.bool_]
+
 
 @dataclass(frozen=True)
 class Ledger:
-    """What each image of a run has spent of its budget."""
+    """What each image of a run has spent of its budget. It is in NumPy, whose small operations cost far less."""
 
     budget: int
     counting: Counting
-    queries: Tensor  # by the paper's rule
-    calls: Tensor  # every point that the target answered
-    refused: Tensor  # A request did not fit into what was left.
-    gave_up: Tensor
+    queries: Counts  # by the paper's rule
+    calls: Counts  # every point that the target answered
+    stopped: Flags  # A request did not fit into what was left, or the attack gave up.
+    gave_up: Flags
 
     @classmethod
-    def open(cls, images: int, budget: int, counting: Counting, device: torch.device) -> "Ledger":
-        zeros = torch.zeros(images, dtype=torch.long, device=device)
-        return cls(budget, counting, zeros, zeros.clone(), zeros.bool(), zeros.bool())
+    def open(cls, images: int, budget: int, counting: Counting) -> "Ledger":
+        return cls(budget, counting, *np.zeros((2, images), np.int64), *np.zeros((2, images), np.bool_))
 
     @property
-    def spent(self) -> Tensor:
+    def spent(self) -> Counts:
         return self.queries if self.counting == "paper" else self.calls
 
-    @property
-    def stopped(self) -> Tensor:
-        return self.refused | self.gave_up
-
-    def spend(self, rows: Tensor, wanted: Tensor, *, queries: Tensor | int, calls: Tensor | int) -> Tensor:
+    def spend(self, rows: Counts, *, queries: Counts | int, calls: Counts | int, wanted: Flags | bool = True) -> Flags:
         """Book a request for the `wanted` ones among `rows`, and return which of them could afford it."""
-        asking = wanted & ~self.stopped[rows]
-        granted = asking & (self.budget - self.spent[rows] >= (queries if self.counting == "paper" else calls))
-        self.refused[rows] |= asking ^ granted
-        self.queries.index_add_(0, rows, queries * granted)
-        self.calls.index_add_(0, rows, calls * granted)
+        too_dear = self.spent[rows] + (queries if self.counting == "paper" else calls) > self.budget
+        self.stopped[rows] = stopped = self.stopped[rows] | (too_dear & wanted)
+        granted: Flags = ~stopped & wanted
+        self.queries[rows] += queries * granted
+        self.calls[rows] += calls * granted
         return granted
 
 
@@ -55,6 +55,7 @@ class Oracle:
 
     def __init__(self, ask: Asking, classes: int, ledger: Ledger, rows: Tensor, access: Access) -> None:
         self._target, self.classes, self._ledger, self._rows, self._access = ask, classes, ledger, rows, access
+        self._on_host = rows.cpu().numpy()
 
     @property
     def counting(self) -> Counting:
@@ -62,12 +63,12 @@ class Oracle:
 
     @property
     def remaining(self) -> Tensor:
-        return self._ledger.budget - self._ledger.spent[self._rows]
+        return self._on_device(self._ledger.budget - self._ledger.spent[self._on_host])
 
     @property
     def exhausted(self) -> Tensor:
         """Which images get no more answers, as a request was refused or the attack gave up."""
-        return self._ledger.stopped[self._rows]
+        return self._on_device(self._ledger.stopped[self._on_host])
 
     def scores(self, points: Tensor, *, where: Tensor | None = None, free: bool = False) -> Tensor:
         if self._access != "scores":
@@ -79,25 +80,32 @@ class Oracle:
 
     def charge(self, where: Tensor) -> None:
         """Pay one query for the answer to a free check, which the attack goes on to use."""
-        self._ledger.spend(self._rows, where, queries=1, calls=0)
+        self._ledger.spend(self._on_host, queries=1, calls=0, wanted=where.cpu().numpy())
 
     def give_up(self, where: Tensor) -> None:
         """End these images as failures, whatever is left of their budget."""
-        self._ledger.gave_up[self._rows] |= where & ~self.exhausted
+        ledger = self._ledger
+        rows = self._on_host[where.cpu().numpy() & ~ledger.stopped[self._on_host]]
+        ledger.gave_up[rows] = ledger.stopped[rows] = True
+
+    def _on_device(self, values: Counts | Flags) -> Tensor:
+        return torch.from_numpy(values).to(self._rows.device)
 
     def _ask(self, points: Tensor, where: Tensor | None, free: bool) -> Tensor:
         if len(points) != len(self._rows):
             raise QuerybenchError(f"The attack sent {len(points)} rows for a batch of {len(self._rows)}. Use `where`.")
-        probes = points.shape[1:-3].numel()
-        wanted = torch.ones_like(self._rows, dtype=torch.bool) if where is None else where
-        wanted = wanted.reshape(len(points), -1).expand(-1, probes)
+        shape, flat = points.shape[:-3], points.flatten(end_dim=-4)
+        probes = shape[1:].numel()
+        wanted = np.ones((shape[0], probes), np.bool_)
+        if where is not None:
+            wanted &= where.cpu().numpy().reshape(shape[0], -1)
         calls = wanted.sum(1)
-        granted = self._ledger.spend(self._rows, calls > 0, queries=0 if free else calls, calls=calls)
-        # As indices, because each use of a mask makes the host wait for a GPU.
-        flat, (owners, places) = points.flatten(end_dim=-4), (wanted & granted[:, None]).nonzero(as_tuple=True)
-        if len(owners) == len(flat):
-            return self._target(flat.detach(), self._rows[owners]).reshape(*points.shape[:-3], self.classes).clone()
-        logits = points.new_zeros(len(flat), self.classes)
-        if len(asked := owners * probes + places):
-            logits[asked] = self._target(flat.index_select(0, asked), self._rows[owners])
-        return logits.view(*points.shape[:-3], self.classes)
+        granted = self._ledger.spend(self._on_host, queries=0 if free else calls, calls=calls, wanted=calls > 0)
+        if len(asked := np.flatnonzero(wanted & granted[:, None])) == wanted.size:
+            rows = self._rows if probes == 1 else self._rows[:, None].expand(-1, probes).flatten()
+            return self._target(flat.detach(), rows).reshape(*shape, self.classes).clone()
+        logits = points.new_zeros(wanted.size, self.classes)
+        if len(asked):
+            at = self._on_device(asked)
+            logits[at] = self._target(flat.index_select(0, at), self._rows[at // probes])
+        return logits.view(*shape, self.classes)

@@ -12,8 +12,9 @@ from safetensors.torch import load_file
 from querybench.benchmark import api
 from querybench.benchmark.conformance.running import forms_of
 from querybench.benchmark.conformance.toys import Linear, by_image, make_job
-from querybench.benchmark.engine import recording
+from querybench.benchmark.engine import canaries, recording
 from querybench.benchmark.engine.runner import run_attack
+from querybench.benchmark.own_model import campaign
 from querybench.benchmark.papers.catalogue import cells_by_name
 from querybench.benchmark.records.store import RecordStore
 from querybench.benchmark.reproduction.options import RunOptions
@@ -142,9 +143,10 @@ def labels_only():
 @pytest.fixture
 def attack(tmp_path, monkeypatch):
     """Run `api.attack` without drawing, save after every step, and return the record."""
-    monkeypatch.setattr(api, "render_run", lambda store, _: store.reports)
+    monkeypatch.setattr(api, "render_run", lambda store, *_: store.reports)
     monkeypatch.setattr(recording, "SAVE_SECONDS", 0)
     monkeypatch.setattr(recording, "SAVE_SHARE", 1e9)
+    monkeypatch.setattr(canaries, "CALLS_BETWEEN_CHECKS", 1)
 
     def run(model, name, device, **options):
         options = {"eps": 0.03, "images": 4, "max_queries": 12, "batch_size": 3} | options
@@ -184,6 +186,7 @@ def test_a_users_model_has_the_outcomes_that_it_has_on_the_cpu(attack, build, na
 @pytest.mark.parametrize("error", [KeyboardInterrupt, torch.OutOfMemoryError])
 def test_a_run_goes_on_from_its_saved_state(attack, monkeypatch, error, build, name, options):
     options = {"eps": 0.004} | options
+    monkeypatch.setattr(campaign, "broken_by_pgd", lambda *_: None)  # so that the error comes during the attack
     expected = attack(whole := build(), name, "cpu", **options)
     model, forward, raised, restored = build(), build.forward, [], []
     restore = recording.Run.restore

@@ -1,11 +1,19 @@
-"""A benchmark for black-box adversarial attacks. `attack` assesses a classifier of your own."""
+"""A benchmark for black-box adversarial attacks. `attack` assesses a classifier of your own, and `compare` two."""
 
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from querybench.benchmark.api import GateError, QuerybenchError, Summary, attack
+    from querybench.benchmark.api import (
+        Comparison,
+        ComparisonError,
+        GateError,
+        QuerybenchError,
+        Summary,
+        attack,
+        compare,
+    )
 
-__all__ = ["GateError", "QuerybenchError", "Summary", "attack"]
+__all__ = ["Comparison", "ComparisonError", "GateError", "QuerybenchError", "Summary", "attack", "compare"]
 
 
 def __getattr__(name: str) -> object:

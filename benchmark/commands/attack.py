@@ -2,6 +2,7 @@
 
 import json
 import sys
+import textwrap
 from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace
 from contextlib import redirect_stdout
 from dataclasses import asdict
@@ -10,9 +11,10 @@ from typing import Any
 
 from querybench.benchmark.arguments import positive_integer
 
-GATE_FAILED = 3
+GATE_FAILED, CAP_REACHED = 3, 4
 MODELS = "a registry name, hf:ORG/NAME, timm:NAME, file.py:factory, a file.onnx or a URL"
-HEADERS = ("Attack", "Images", "Success %", "Avg. queries", "Median", "Avg. calls", "Median", "Total calls")
+WIDTH = 80
+HEADERS = ("Success\n%", "Avg.\nqueries", "Median\nqueries", "Avg.\ncalls", "Median\ncalls", "Total\ncalls")
 
 
 def _percentage(text: str) -> float:
@@ -40,7 +42,7 @@ def add_options(parser: ArgumentParser) -> None:
     add = partial(parser.add_argument, default=SUPPRESS)  # The defaults are those of the Python function.
     number = partial(add, type=positive_integer, metavar="N")
     add("--data", required=True, help="a dataset's name, a folder of images, a CSV of labels in one, or an .npz")
-    add("--attack", metavar="NAMES", help="joined by commas; also file.py:Class, or all (default: square)")
+    add("--attack", metavar="NAMES", help="joined by commas; also file.py:Class, or all (default: cascade)")
     add("--norm", help="linf (the default) or l2")
     add("--eps", help="the radius, in pixels from 0 to 1 (default: 8/255 in linf and 4.6 in l2)")
     number("--images", help="attack the first N that the model gets right (default: 100)")
@@ -89,22 +91,26 @@ def keywords_of(options: Namespace) -> dict[str, Any]:
 
 
 def _attack(options: Namespace) -> int:
+    from querybench.benchmark.api import assess
+    from querybench.benchmark.own_model.summary import PARTIAL
+
+    with redirect_stdout(sys.stderr):  # A user's model may print.
+        summaries, failure = assess(**keywords_of(options))
+    rows = [asdict(summary) for summary in summaries]
+    if options.json:
+        print(json.dumps(asdict(summaries.cost) if summaries.cost else rows, indent=2))
+    else:
+        print(textwrap.fill(summaries.result, WIDTH) + (f"\n\n{_table(rows, summaries.partial)}" if rows else ""))
+    if failure or summaries.partial:
+        print(f"querybench: {failure or PARTIAL}", file=sys.stderr)
+    return GATE_FAILED if failure else CAP_REACHED if summaries.partial else 0
+
+
+def _table(rows: list[dict[str, Any]], partial: bool) -> str:
     from tabulate import tabulate
 
-    from querybench.benchmark.api import GateError, attack
-
-    failure = None
-    try:
-        with redirect_stdout(sys.stderr):  # A user's model may print.
-            summaries = attack(**keywords_of(options))
-    except GateError as error:
-        summaries, failure = error.summaries, error
-    rows = [asdict(summary) for summary in summaries]
-    table = tabulate([row.values() for row in rows], HEADERS, floatfmt=".1f", missingval="-")
-    print(json.dumps(rows, indent=2) if options.json else table)
-    if failure:
-        print(f"querybench: {failure}", file=sys.stderr)
-    return GATE_FAILED if failure else 0
+    cells = [[value for name, value in row.items() if name != "images"] for row in rows]
+    return tabulate(cells, ("(partial)\nAttack" if partial else "\nAttack", *HEADERS), floatfmt=".1f", missingval="-")
 
 
 def configure_check(parser: ArgumentParser) -> None:

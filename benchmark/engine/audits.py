@@ -50,17 +50,21 @@ def white_box_successes(job: Job) -> Tensor:
     return torch.cat([_white_box_batch(job, rows) for rows in batches])
 
 
+def random_starts(job: Job, rows: Tensor) -> Tensor:
+    clean = to_unit_range(job.images.pixels[rows].to(job.device))
+    noise = Noise(_streams(job, "start").of(rows), clean.shape[1:])
+    return job.threat.project(clean + job.threat.epsilon * (2 * noise.uniform() - 1), clean)
+
+
 def _white_box_batch(job: Job, rows: Tensor) -> Tensor:
     generators, images = _streams(job, "white box").of(rows), job.images[rows].to(job.device)
     clean, threat = to_unit_range(images.pixels), job.threat
-    noise = Noise(_streams(job, "start").of(rows), clean.shape[1:])
-    start = threat.epsilon * (2 * noise.uniform() - 1)
     iterates = pgd_iterates(
         lambda pixels: job.target.answer(pixels, generators),
         threat,
         clean,
         images.labels,
-        start=threat.project(clean + start, clean),
+        start=random_starts(job, rows),
         steps=PGD_STEPS,
         step_size=PGD_STEP_SHARE * threat.epsilon,
     )

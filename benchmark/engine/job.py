@@ -1,7 +1,8 @@
 """All that the runner needs to attack some images."""
 
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -28,6 +29,7 @@ class Job:
     images: Images  # none of which meets the goal already
     budget: int
     counting: Counting = "strict"
+    sound: bool = False  # A tie is no success, nor is a lucky answer. By the paper's rule any wrong argmax is one.
     seed: int = 0
     networks: Mapping[str, nn.Module] = field(default_factory=dict)
     starts: Tensor | None = None  # one for each image, if an attack starts adversarial
@@ -36,11 +38,24 @@ class Job:
     device: torch.device = torch.device("cpu")  # noqa: RUF009 (a device is immutable)
     batch_size: int | None = None  # images attacked at once, and in one pass; by default chosen for the device
 
+    def on(self, rows: Tensor) -> "Job":
+        starts, wanted = (None if each is None else each[rows] for each in (self.starts, self.wanted))
+        return replace(self, images=self.images[rows], starts=starts, wanted=wanted)
+
+    @property
+    def goal_classes(self) -> Tensor:
+        """Each image's true class if untargeted, and its wanted class if targeted."""
+        if not self.threat.targeted:
+            return self.images.labels
+        return wanted_classes(self.images.labels, self.classes) if self.wanted is None else self.wanted
+
     @property
     def batching(self) -> Batching:
         shape = self.images.pixels.shape[1:]
-        at_once = self.batch_size or usual_at_once(self.device, shape, self.attack.probes)
+        pass_size = self.batch_size or self.target.pass_size or usual_pass_size(self.device, shape)
+        filling = math.ceil((self.target.pass_size or 1) / self.attack.probes)  # so that all requests are in flight
+        at_once = self.batch_size or max(filling, usual_at_once(self.device, shape, self.attack.probes))
         return Batching(
             at_once=min(at_once, self.attack.capacity(self.networks)),
-            pass_size=self.batch_size or usual_pass_size(self.device, shape),
+            pass_size=pass_size,
         )

@@ -1,6 +1,7 @@
 """Which images are under attack, and which wait. An image is known by its row in the job."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import fields, replace
 from typing import Any
 
 import torch
@@ -37,33 +38,36 @@ class Lineup:
             self._add(rows, start(rows))
 
     def drop(self, leaving: Tensor) -> None:
-        staying, state = (~leaving).nonzero().flatten(), self.state
-        if not state.in_place:
-            self.rows, self.state = self.rows[staying], state.select(staying)
-            return
-        # The last images move into the gaps, and all others stay put.
-        gaps, order = leaving[: len(staying)].nonzero().flatten(), torch.arange(len(staying), device=self._device)
-        order[gaps] = movers = staying[len(staying) - len(gaps) :]
-        for name, tensor in vars(state).items():
-            if name in state.in_place:
+        order, large = (~leaving).nonzero().flatten(), _large(self.state)
+        if large:  # The last images move into the gaps, and all others stay put.
+            gaps = leaving[: len(order)].nonzero().flatten()
+            movers, order = order[len(order) - len(gaps) :], torch.arange(len(order), device=self._device)
+            order[gaps] = movers
+            for tensor in large.values():
                 tensor[gaps] = tensor[movers]
-            setattr(state, name, tensor[: len(order)] if name in state.in_place else tensor[order])
-        self.rows = self.rows[order]
+        kept = {name: tensor[: len(order)] for name, tensor in large.items()}
+        self.rows, self.state = self.rows[order], replace(_light(self.state).select(order), **kept)
 
     def saved(self) -> dict[str, Any]:
         waiting, parked = self._all_parked()
         return {"waiting": waiting, "kind": parked and _name(type(parked)), "state": parked and vars(parked)}
 
-    def restore(self, saved: dict[str, Any]) -> None:
-        # A file names the class, but can import none.
-        kinds = {_name(kind): kind for kind in _kinds_of(State)}
-        self._waiting, self._parked = saved["waiting"], saved["kind"] and kinds[saved["kind"]](**saved["state"])
+    def restore(self, saved: dict[str, Any]) -> bool:
+        """Unless no state of that form is known."""
+        if saved["kind"]:  # A file names the class, but can import none.
+            kind = {_name(each): each for each in _kinds_of(State)}.get(saved["kind"])
+            if not kind or {each.name for each in fields(kind)} != saved["state"].keys():
+                return False
+            self._parked = kind(**saved["state"])
+        self._waiting = saved["waiting"]
+        return True
 
     def _add(self, rows: Tensor, state: State) -> None:
-        for name, tensor in vars(self.state).items() if (count := len(self.rows)) else ():
-            if name in state.in_place:  # Its memory still has the rows of the images that have left.
+        if count := len(self.rows):
+            joined, large = _light(self.state).join(_light(state)), _large(self.state)
+            for name, tensor in large.items():  # Its memory still has the rows of the images that have left.
                 tensor.resize_(count + len(rows), *tensor.shape[1:])[count:] = getattr(state, name)
-            setattr(state, name, tensor if name in state.in_place else torch.cat([tensor, getattr(state, name)]))
+            state = replace(joined, **large)
         self.rows, self.state = torch.cat([self.rows, rows]), state
 
     def _all_parked(self) -> tuple[list[int], State | None]:
@@ -71,6 +75,15 @@ class Lineup:
             return self._waiting, self._parked
         state = self.state.to("cpu")
         return self.rows.tolist() + self._waiting, state.join(self._parked) if self._parked else state
+
+
+def _large(state: State) -> dict[str, Tensor]:
+    return {name: getattr(state, name) for name in state.in_place}
+
+
+def _light(state: State) -> State:
+    """With rows of no width in its large fields, so that it is cheap to copy."""
+    return replace(state, **{name: tensor.new_empty(len(tensor), 0) for name, tensor in _large(state).items()})
 
 
 def _name(kind: type) -> str:

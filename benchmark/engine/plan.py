@@ -10,6 +10,7 @@ from pydantic import JsonValue
 from pydantic_core import to_jsonable_python
 from torch import Tensor, nn
 
+from querybench.benchmark.engine.canaries import Canaries
 from querybench.benchmark.engine.job import Job, wanted_classes
 from querybench.benchmark.engine.runner import RUNNER_VERSION
 from querybench.benchmark.engine.screening import Sample
@@ -41,6 +42,7 @@ class Plan:
     screening_calls: int
     calls_before: int  # all that the model saw for this plan, which its record's total includes
     audited: bool = False
+    canaries: Canaries | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,6 +60,7 @@ class Setup:
     wanted: Tensor | None = None  # a class for each image, if targeted; by default the one after its own
     pictured: bool = False
     runtime: Runtime = "auto"
+    remote: bool = False  # The size of a pass then says what may be in flight, and not how many images fit in memory.
 
     def plan(self, name: str, attack: Attack[Any], networks: Mapping[str, Described]) -> Plan:
         protocol, threat, images = self.protocol, self.threat, self.sample.images
@@ -74,13 +77,14 @@ class Setup:
             images=images,
             budget=protocol.budget,
             counting=protocol.counting,
+            sound=protocol.on_own_model and protocol.counting != "paper",
             seed=protocol.seed,
             networks={role: self._network(each, attack) for role, each in networks.items()},
             starts=starts.pixels if starts else None,
             wanted=self.wanted,
             pictured=PICTURED if self.pictured else 0,
             device=self.device,
-            batch_size=self.target.pass_size,
+            batch_size=None if self.remote else self.target.pass_size,
         )
         experiment = Experiment(
             cell=name,
@@ -103,7 +107,7 @@ class Setup:
         try:
             return self.find_starts(usual if self.wanted is None else self.wanted)
         except QuerybenchError as error:
-            if isinstance(error, CapReachedError) or not getattr(attack.traits, "starts_optional", False):
+            if isinstance(error, CapReachedError) or not attack.traits.starts_optional:
                 raise
             return None
 

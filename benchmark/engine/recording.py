@@ -2,22 +2,24 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
 
 from querybench.benchmark.engine.audits import audit
 from querybench.benchmark.engine.batching import Batching
+from querybench.benchmark.engine.canaries import CANARIES, BreakdownError, Canaries
 from querybench.benchmark.engine.devices import describe_environment, is_out_of_memory
 from querybench.benchmark.engine.growing import largest_beginning
 from querybench.benchmark.engine.job import Job
 from querybench.benchmark.engine.plan import Plan
 from querybench.benchmark.engine.progress import Progress, Tally
-from querybench.benchmark.engine.runner import OnSuccess, Run
+from querybench.benchmark.engine.results import OnSuccess
+from querybench.benchmark.engine.runner import Run
 from querybench.benchmark.records.format import Record
 from querybench.benchmark.records.store import Draft
-from querybench.methods.targets.journal import Journal, journalled
-from querybench.methods.targets.meter import booked
+from querybench.methods.targets.journal import Journal, StaleAnswersError, journalled
+from querybench.methods.targets.meter import CapReachedError, booked
 from querybench.methods.targets.precision import true_float32
 from querybench.models.errors import QuerybenchError
 
@@ -43,16 +45,16 @@ def make_record(
     on_success: OnSuccess | None = None,
     smaller: Record | None = None,
 ) -> Record:
-    """Until the draft is discarded, doing this again costs no call."""
-    job, account = plan.job, draft.folder / "calls"
+    """Until the draft is discarded, doing this again costs no call. At the cap on calls, the record is partial."""
+    job, account, canaries = plan.job, draft.folder / "calls", plan.canaries
+    agree = canaries.agree if canaries else None
     with (
         true_float32(job.device),
         job.target.meter.booking(account),
-        journalled(job.target, draft.folder / "answers", job.classes, job.device) as journal,
+        journalled(job.target, draft.folder / "answers", job.classes, job.device, agree) as journal,
     ):
-        tally = _within_memory(
-            replace(job, target=journal), journal, partial(Progress.of, draft, smaller), on_progress, on_success
-        )
+        recorder = Recorder(replace(job, target=journal), journal, canaries, on_progress, on_success)
+        tally = recorder.attack(partial(Progress.of, draft, smaller))
     outcomes = {outcome.image: outcome for outcome in tally.outcomes}
     return Record(
         experiment=plan.experiment,
@@ -67,66 +69,87 @@ def make_record(
     )
 
 
-def _within_memory(
-    job: Job, journal: Journal, load: Callable[[], Progress], on_progress: OnProgress, on_success: OnSuccess | None
-) -> Tally:
-    """If the device runs out of memory, the run goes on from its last save in batches of half the size."""
-    batching = usual = job.batching
-    while True:
-        progress = load()
-        if batching != usual:
-            progress.tally.at_once = None
-        try:
-            return _attack(job, journal, batching, progress, on_progress, on_success)
-        except (RuntimeError, MemoryError) as error:
-            if not is_out_of_memory(error):
+@dataclass
+class Recorder:
+    """Saves a run as it goes. With canaries, it saves only what the model said before it last passed their check."""
+
+    job: Job
+    journal: Journal
+    canaries: Canaries | None
+    on_progress: OnProgress
+    on_success: OnSuccess | None
+
+    def attack(self, load: Callable[[], Progress]) -> Tally:
+        """If the device runs out of memory, the run goes on from its last save in batches of half the size."""
+        batching = usual = self.job.batching
+        while True:
+            progress = load()
+            if batching != usual:
+                progress.tally.at_once = None
+            try:
+                return self._go_on(progress, batching)
+            except StaleAnswersError:
+                continue
+            except BreakdownError:
+                self.journal.clear()
                 raise
-            if batching == batching.halved():
-                raise QuerybenchError(
-                    "The device ran out of memory with a single image. Stop other work on it, use a larger one, or "
-                    "use an attack that sends fewer probes at once, such as square."
-                ) from error
-        batching = batching.halved()
-        journal.rewind()
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error):
+                    raise
+                if batching == batching.halved():
+                    raise QuerybenchError(
+                        "The device ran out of memory with a single image. Stop other work on it, use a larger one, "
+                        "or use an attack that sends fewer probes at once, such as square."
+                    ) from error
+            batching = batching.halved()
+            self.journal.rewind()
 
-
-def _attack(
-    job: Job,
-    journal: Journal,
-    batching: Batching,
-    progress: Progress,
-    on_progress: OnProgress,
-    on_success: OnSuccess | None,
-) -> Tally:
-    tally, since, wait = progress.tally, time.perf_counter(), SAVE_SECONDS
-    try:
-        run = Run(job, on_success, tally.outcomes)
-        run.restore(progress.in_flight)
-    except (KeyError, TypeError):  # None are in flight, or another release saved them.
-        run = Run(job, on_success, tally.outcomes)
-    if run.finished and progress.in_flight:
+    def _go_on(self, progress: Progress, batching: Batching) -> Tally:
+        job, tally = self.job, progress.tally
+        self._since, self._wait = time.perf_counter(), SAVE_SECONDS
+        if self.canaries:
+            self.canaries.pass_size = batching.pass_size
+        run = Run(job, self.on_success, tally.outcomes)
+        if progress.in_flight:
+            run.restore(progress.in_flight)
+            if run.finished:
+                return tally
+        environment = describe_environment(job.device, batching.at_once, job.target.runtime)
+        tally.environments += [] if environment in tally.environments else [environment]
+        try:
+            with job.target.meter.reserving(CANARIES if self.canaries else 0):
+                while not run.finished:
+                    self._step(run, progress, batching)
+        except CapReachedError:  # Nothing is saved: the journal leads a later try to this very point.
+            tally.outcomes, tally.seconds = run.cut_short(), tally.seconds + time.perf_counter() - self._since
+            self._check(run)
+        else:
+            self._save(run, progress, batching)
         return tally
-    if (
-        environment := describe_environment(job.device, batching.at_once, job.target.runtime)
-    ) not in tally.environments:
-        tally.environments.append(environment)
 
-    def save() -> None:
-        nonlocal since, wait
-        began, progress.in_flight = time.perf_counter(), run.saved()
-        tally.outcomes, tally.seconds, tally.at_once = run.outcomes, tally.seconds + began - since, batching.at_once
+    def _step(self, run: Run, progress: Progress, batching: Batching) -> None:
+        self.on_progress(len(run.outcomes))
+        if self.journal.replaying:  # Rounding depends on the batch, and only the very same points are in the journal.
+            run.step(replace(batching, at_once=progress.tally.at_once or batching.at_once))
+            return
+        if due := self.canaries and self.canaries.due:
+            self._check(run)
+        is_time = (due or not self.canaries) and time.perf_counter() - self._since > self._wait
+        if is_time or progress.tally.at_once != batching.at_once:
+            self._save(run, progress, batching)
+        run.step(batching)
+
+    def _check(self, run: Run) -> None:
+        if self.canaries:
+            run.judge()
+            self.canaries.check()
+
+    def _save(self, run: Run, progress: Progress, batching: Batching) -> None:
+        self._check(run)
+        tally, began, progress.in_flight = progress.tally, time.perf_counter(), run.saved()
+        tally.outcomes, tally.at_once = run.outcomes, batching.at_once
+        tally.seconds += began - self._since
         progress.save()
         progress.in_flight = {}
-        journal.clear()
-        since, wait = began, max(SAVE_SECONDS, (time.perf_counter() - began) / SAVE_SHARE)
-
-    while not run.finished:
-        on_progress(len(run.outcomes))
-        if journal.replaying:  # Rounding depends on the batch, and only the very same points are in the journal.
-            run.step(replace(batching, at_once=tally.at_once or batching.at_once))
-            continue
-        if tally.at_once != batching.at_once or time.perf_counter() - since > wait:
-            save()
-        run.step(batching)
-    save()
-    return tally
+        self.journal.clear()
+        self._since, self._wait = began, max(SAVE_SECONDS, (time.perf_counter() - began) / SAVE_SHARE)

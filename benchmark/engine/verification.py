@@ -13,20 +13,39 @@ from querybench.methods.threat import Threat
 RELATIVE_SLACK, ABSOLUTE_SLACK = 1e-5, 2e-7
 REPEATS = 20  # of a success against a randomised target
 SHRINKINGS = 100
+OFF_A_LEVEL = 1e-3  # less than the 1/257 of a level by which 16-bit values differ
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rules:
+    sound: bool = False  # as in a job
+    randomised: bool = False
+    takes_8_bits: bool = False
+
+    @property
+    def measures_luck(self) -> bool:
+        """By the paper's rule one wrong answer counts, and how often it recurs is found out only now."""
+        return self.randomised and not self.sound
+
+    @property
+    def calls(self) -> int:
+        """For one claim."""
+        return REPEATS + 1 if self.measures_luck else 2
 
 
 @dataclass(frozen=True, kw_only=True)
 class Judgement:
     rejection: str | None
     distance: float
-    levels: Tensor  # the point in 8 bits
-    survives_8_bits: bool  # `levels` are in the ball, and fool the target by more than rounding
+    image: Tensor  # the one to keep: in 8 bits if nothing is lost by that
+    answer: int | None  # the class that the target gave it, if that met the goal
+    survives_8_bits: bool  # Rounded into the ball, it fools the target by more than rounding.
     holds: float | None  # against a randomised target, the share of repeated answers that are adversarial
     calls: int
 
     @property
     def for_its_outcome(self) -> dict[str, object]:
-        found = {"distance": self.distance, "survives_8_bits": self.survives_8_bits, "holds": self.holds}
+        found = {name: getattr(self, name) for name in ("distance", "survives_8_bits", "holds", "answer")}
         verdict = {"success": not self.rejection, "rejection": self.rejection, "verification_calls": self.calls}
         return {**verdict, **({} if self.rejection else found)}
 
@@ -35,14 +54,23 @@ def outer_radius(threat: Threat) -> float:
     return threat.epsilon * (1 + RELATIVE_SLACK) + ABSOLUTE_SLACK
 
 
-def rounded_into_ball(adversarial: Tensor, clean: Tensor, threat: Threat) -> Tensor:
-    """8-bit levels. Where rounding would leave the ball, the change is first shrunk until it does not."""
-    levels = (255 * adversarial).round()
+def is_allowed(points: Tensor, clean: Tensor, threat: Threat) -> Tensor:
+    return _in_range(points) & (threat.distance(points, clean) <= outer_radius(threat))
+
+
+def _in_range(points: Tensor) -> Tensor:
+    return (points.amin(PIXELS) >= 0) & (points.amax(PIXELS) <= 1)
+
+
+def rounded_into_ball(points: Tensor, clean: Tensor, threat: Threat) -> Tensor:
+    """Whole levels from 0 to 255. Where rounding would leave the ball, the change is first shrunk until it does not."""
+    levels, limit = (255 * points).round(), outer_radius(threat)
+    was_inside = threat.distance(points, clean) <= limit
     for step in range(1, SHRINKINGS + 1):
-        if not (outside := threat.distance(levels / 255, clean) > outer_radius(threat)).any():
+        if not (outside := was_inside & (threat.distance(levels / 255, clean) > limit)).any():
             break
-        levels = (255 * adversarial.lerp(clean, step / SHRINKINGS)).round().where(per_image(outside), levels)
-    return levels.byte()
+        levels = (255 * points.lerp(clean, step / SHRINKINGS)).round().where(per_image(outside), levels)
+    return levels
 
 
 def judge(
@@ -52,42 +80,57 @@ def judge(
     claimed: Tensor,
     clean: Tensor,
     classes: Tensor,
+    rules: Rules = Rules(),
     witnessed: Tensor | None = None,
 ) -> list[Judgement]:
-    """Against a randomised target one wrong answer counts, as in the paper. `witnessed` says which claims got one."""
-    in_range = ((claimed >= 0) & (claimed <= 1)).all(PIXELS)
+    """`witnessed` has the share of its answers in the search with which each of the very points fooled the target."""
+    shares = claimed.new_zeros(len(claimed)) if witnessed is None else witnessed
+    in_range, fooled_before = _in_range(claimed), shares > 0
     claimed = claimed.nan_to_num().clamp(0, 1)  # Those rejected above must not upset the target.
     levels, limit = rounded_into_ball(claimed, clean, threat), outer_radius(threat)
     distances, rounded = threat.distance(claimed, clean), levels / 255
 
-    holds: Sequence[float | None] = [None] * len(claimed)
-    if witnessed is not None:
-        fooled, not_fooled = witnessed, "it never fooled the target"
-        answers = [threat.is_adversarial(ask(claimed).argmax(-1), classes) for _ in range(REPEATS)]
-        holds = [count / REPEATS for count in torch.stack(answers).sum(0).tolist()]
-        rounded_logits = ask(rounded)
+    holds: Sequence[float | None] = shares.tolist() if rules.randomised else [None] * len(claimed)
+    if rules.measures_luck:
+        repeats = torch.stack([ask(claimed) for _ in range(REPEATS)], 1)
+        counts = threat.is_adversarial(repeats.argmax(-1), classes[:, None]).sum(1)
+        holds, rounded_logits = [count / REPEATS for count in counts.tolist()], ask(rounded)
+        logits = repeats.take_along_dim(threat.margin(repeats, classes).argmax(1)[:, None, None], 1)[:, 0]
     else:
         logits, rounded_logits = ask(torch.cat([claimed, rounded])).chunk(2)
-        not_fooled = "it does not fool the target when asked again"
-        borderline = (threat.margin(logits, classes) > -logit_slack * logits.abs().amax(-1)) & (distances > 0)
-        fooled = threat.is_adversarial(logits.argmax(-1), classes) | borderline
+    margins = threat.margin(logits, classes)
+    borderline = (margins > -logit_slack * logits.abs().amax(-1)) & (distances > 0)
+    if rules.sound:  # Only rounding is forgiven: a point that never fooled the target may not lean on a tie.
+        fools = (margins > 0) | (borderline & fooled_before)
+    else:
+        fools = threat.is_adversarial(logits.argmax(-1), classes) | borderline
     survives = threat.margin(rounded_logits, classes) > logit_slack * rounded_logits.amax(-1).abs().clamp(min=1)
-    survives &= threat.distance(rounded, clean) <= limit
+    survives = (survives & (threat.distance(rounded, clean) <= limit)) | rules.takes_8_bits
+    steady = classes.new_tensor([share in (None, 1) for share in holds], dtype=torch.bool)
+    in_8_bits = (survives & steady & _is_8_bits(clean)) | rules.takes_8_bits
 
-    faults = {
-        "it has pixels outside [0, 1]": ~in_range,
-        "it is outside the ball": distances > limit,
-        not_fooled: ~fooled,
-    }
-    columns = torch.stack(list(faults.values()), 1).tolist(), distances.tolist(), levels, survives.tolist(), holds
+    faults = {"it has pixels outside [0, 1]": ~in_range, "it is outside the ball": distances > limit}
+    if rules.randomised:
+        faults["it never fooled the target"] = ~fooled_before
+    else:
+        faults["it does not fool the target when asked again"] = ~fools
+    by_rounded = survives & (in_8_bits | ~fools) & (threat.margin(rounded_logits, classes) > 0)
+    rivals = rounded_logits.where(by_rounded[:, None], logits).scatter(1, classes[:, None], -torch.inf).argmax(1)
+    answers = classes if threat.targeted else rivals.where(fools | by_rounded, -1)
+    columns = torch.stack([*faults.values(), survives, in_8_bits], 1).tolist(), distances.tolist(), answers.tolist()
     return [
         Judgement(
             rejection=next((fault for fault, present in zip(faults, found, strict=True) if present), None),
             distance=distance,
-            levels=its_levels,
+            image=levels[row].byte() if as_levels else claimed[row],
+            answer=None if answer < 0 else answer,
             survives_8_bits=survived,
-            holds=share,
-            calls=2 if witnessed is None else REPEATS + 1,
+            holds=holds[row],
+            calls=rules.calls,
         )
-        for found, distance, its_levels, survived, share in zip(*columns, strict=True)
+        for row, ((*found, survived, as_levels), distance, answer) in enumerate(zip(*columns, strict=True))
     ]
+
+
+def _is_8_bits(images: Tensor) -> Tensor:
+    return (255 * images - (255 * images).round()).abs().amax(PIXELS) < OFF_A_LEVEL

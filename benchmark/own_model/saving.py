@@ -1,4 +1,4 @@
-"""Saves adversarial images: as a PNG if that still fools the model from inside the ball, and otherwise as an array."""
+"""Saves adversarial images: as a PNG if verification found that 8 bits lose nothing, and otherwise as an array."""
 
 import csv
 import io
@@ -6,27 +6,29 @@ import re
 from pathlib import Path, PurePosixPath
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from querybench.benchmark.records.format import Outcome, Record
 from querybench.benchmark.records.store import RecordStore
 from querybench.benchmark.records.written import writing
+from querybench.models.datasets.images import to_unit_range
 from querybench.models.user.photographs import to_picture
 
 OUTCOMES = "images.csv"
-COLUMNS = ("file", "label", "wanted", "success", "queries", "calls", "distance", "saved")
+COLUMNS = ("file", "label", "wanted", "success", "queries", "calls", "distance", "saved", "answer", "stop")
 
 
-def save_adversarial(folder: Path, source: str, outcome: Outcome, exact: Tensor, levels: Tensor) -> Outcome:
+def save_adversarial(folder: Path, source: str, outcome: Outcome, image: Tensor) -> Outcome:
     """`source` is the user's name for the image."""
     stem = re.sub(r"[^\w-]+", "_", PurePosixPath(source).stem)[:40]
-    suffix = "png" if outcome.survives_8_bits and outcome.holds in (None, 1) else "npy"
+    suffix = "png" if image.dtype == torch.uint8 and len(image) in (1, 3) else "npy"
     path = folder / f"{outcome.image:05}-{stem}-label{outcome.label}.{suffix}"
     folder.mkdir(exist_ok=True)
     if suffix == "png":
-        to_picture(levels).save(path)
+        to_picture(image).save(path)
     else:
-        np.save(path, exact.cpu().numpy())
+        np.save(path, to_unit_range(image).cpu().numpy())
     return outcome.model_copy(update={"saved": path.name})
 
 
@@ -35,7 +37,7 @@ def publish(record: Record, saved: Path, store: RecordStore) -> None:
     key, names = record.experiment.key, [outcome.saved for outcome in record.outcomes if outcome.saved]
     earlier = store.find(key)
     for path, each in earlier.items():
-        if [(one.success, one.calls) for one in each.outcomes] != [(one.success, one.calls) for one in record.outcomes]:
+        if not each.is_partial and _counts(each) != _counts(record):
             store.keep_copy(path)
     known = {outcome.saved for each in earlier.values() for outcome in each.outcomes}
     with writing(store, key) as written:
@@ -49,6 +51,10 @@ def publish(record: Record, saved: Path, store: RecordStore) -> None:
 
         paths = {write(name, (saved / name).read_bytes()) for name in names}
         written.remove_all_but({*paths, write(OUTCOMES, _list_outcomes(record))})
+
+
+def _counts(record: Record) -> list[tuple[bool, int]]:
+    return [(outcome.success, outcome.calls) for outcome in record.outcomes]
 
 
 def _list_outcomes(record: Record) -> bytes:

@@ -1,12 +1,19 @@
 """The figures that `querybench attack` returns, and the gate on them."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
+from querybench.benchmark.analysis.assessment import broken_by, broken_share
 from querybench.benchmark.analysis.estimates import summarise
+from querybench.benchmark.own_model.cost import Cost
 from querybench.benchmark.records.format import Record
 from querybench.methods.registry import get_attack
 from querybench.models.errors import QuerybenchError
+
+PARTIAL = (
+    "The run reached --max-calls, so its figures are partial and show no robustness. Run the same command with a "
+    "higher cap to go on."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,7 +25,7 @@ class Summary:
     median_queries: float | None
     avg_calls: float | None
     median_calls: float | None
-    total_calls: int  # all that the model saw; the first attack of a command has the screening
+    total_calls: int  # all that the model saw; the first attack has the screening, and the last the gate's calls
 
     @classmethod
     def of(cls, record: Record) -> "Summary":
@@ -35,6 +42,17 @@ class Summary:
         )
 
 
+class Summaries(list[Summary]):
+    """One for each named attack, and none after a dry run."""
+
+    def __init__(self, records: Sequence[Record], result: str, cost: Cost | None = None) -> None:
+        super().__init__(Summary.of(record) for record in records if not record.experiment.follows)
+        for following in (record for record in records if record.experiment.follows):
+            self[-1] = replace(self[-1], total_calls=self[-1].total_calls + (following.total_calls or 0))
+        self.result, self.cost = result, cost  # The result is that of all attacks together, in a sentence.
+        self.partial = any(record.is_partial for record in records)
+
+
 class GateError(QuerybenchError):
     """The attacks ran and all is written, but the result must not pass."""
 
@@ -44,30 +62,30 @@ class GateError(QuerybenchError):
 
 
 def check_gate(
-    records: list[Record],
-    summaries: list[Summary],
-    fail_above: float | None,
-    notify: Callable[[str], None],
+    records: list[Record], summaries: list[Summary], fail_above: float | None, notify: Callable[[str], None]
 ) -> None:
+    if failure := why_it_fails(records, fail_above, notify):
+        raise GateError(failure, summaries)
+
+
+def why_it_fails(records: list[Record], fail_above: float | None, notify: Callable[[str], None]) -> str | None:
+    """Without a gate, only a claim that fails verification does."""
     for record in records:
-        attack = get_attack(record.experiment.attack)
+        attack, idle = get_attack(record.experiment.attack), not any(o.success or o.steps > 1 for o in record.outcomes)
         # Only the attacks on scores are all meant to take many steps.
-        if attack.traits.access == "scores" and not any(each.success or each.steps > 1 for each in record.outcomes):
-            idle = f"{attack.name} never got past its first step, so its 0 % says nothing. Raise --max-queries."
+        if idle and attack.traits.access == "scores" and not record.is_partial:
+            remark = f"{attack.name} never got past its first step, so its 0 % says nothing. Raise --max-queries."
             if fail_above is not None:
-                raise GateError(idle, summaries)
-            notify(idle)
-    worst = max(summaries, key=lambda summary: summary.success_rate)
-    if fail_above is not None and worst.success_rate > fail_above:
-        raise GateError(
-            f"{worst.attack} fooled the model on {worst.success_rate:g} % of the images, more than {fail_above:g} %.",
-            summaries,
-        )
+                return remark
+            notify(remark)
+    if fail_above is not None and (share := broken_share(records).value) > fail_above:
+        names = " and ".join(dict.fromkeys(record.experiment.attack for record in records if broken_by([record])))
+        return f"{names} fooled the model on {share:g} % of the images, more than {fail_above:g} %."
     for record in records:
         if rejected := [outcome for outcome in record.outcomes if outcome.rejection]:
-            raise GateError(
+            return (
                 f"{len(rejected):,} successes that {record.experiment.attack} claimed failed verification, and "
                 f"count as failures. Image {rejected[0].file}: {rejected[0].rejection}. Either the attack has a "
-                "fault, or the model's answers change from one time to the next.",
-                summaries,
+                "fault, or the model's answers change from one time to the next."
             )
+    return PARTIAL if fail_above is not None and any(record.is_partial for record in records) else None

@@ -15,16 +15,37 @@ class CapReachedError(QuerybenchError):
 
 class Meter:
     def __init__(self, cap: int | None = None) -> None:
-        self.calls, self.cap = 0, cap
+        self.calls, self.cap, self._reserved = 0, cap, 0
         self._accounts: list[BinaryIO] = []
 
     def add(self, calls: int) -> None:
         """Before they are made, as a process that is killed cannot count them afterwards."""
-        if self.cap is not None and calls > 0 and self.calls + calls > self.cap:
-            raise CapReachedError("The model has seen all the images that --max-calls allows. Raise it to go on.")
+        if self.cap is not None and calls > 0 and self.calls + self._reserved + calls > self.cap:
+            raise CapReachedError(
+                "--max-calls allows no more calls. It counts all tries of a command, so run the same one with a "
+                "higher cap to go on."
+            )
         self.calls += calls
         for account in self._accounts:
             account.write(b"%d\n" % calls)
+
+    @contextmanager
+    def allowing(self, calls: int | None) -> Iterator[None]:
+        """Meanwhile the cap is so many calls from now, if that is a number."""
+        cap, self.cap = self.cap, self.cap if calls is None else self.calls + calls
+        try:
+            yield
+        finally:
+            self.cap = cap
+
+    @contextmanager
+    def reserving(self, calls: int) -> Iterator[None]:
+        """Meanwhile keep so many calls under the cap for later."""
+        self._reserved += calls
+        try:
+            yield
+        finally:
+            self._reserved -= calls
 
     @contextmanager
     def showing(self, images: int) -> Iterator[None]:

@@ -47,10 +47,12 @@ class Target(ABC):
     def __call__(self, pixels: Tensor, generators: Generators = None, pass_size: int | None = None) -> Tensor:
         """Any number of images, without gradients."""
         size = pass_size or self.pass_size or usual_pass_size(pixels.device, pixels.shape[1:])
-        passes = [slice(first, first + size) for first in range(0, len(pixels), size)]
         with torch.no_grad():
-            answers = [self.answer(pixels[at], generators[at] if generators else None) for at in passes]
-        logits = torch.cat(answers) if len(answers) > 1 else answers[0]
+            if len(pixels) <= size:
+                logits = self.answer(pixels, generators or None)
+            else:
+                passes = [slice(first, first + size) for first in range(0, len(pixels), size)]
+                logits = torch.cat([self.answer(pixels[at], generators[at] if generators else None) for at in passes])
         # argmax takes NaN for the largest score, so it would pass for a misclassification.
         if not math.isfinite(logits.sum(dtype=torch.float64)):
             if not pixels.isfinite().all():

@@ -55,7 +55,7 @@ def _draw_batch(
     others = (chosen.labels + torch.randint(1, classes, (count,), generator=generator).to(device)) % classes
     steps = int(torch.randint(recipe.attack_steps[0], recipe.attack_steps[1] + 1, (), generator=generator))
     rows = torch.arange(count, device=device)
-    ledger = Ledger.open(count, PROBES * steps, "paper", device)
+    ledger = Ledger.open(count, PROBES * steps, "paper")
     batch = Batch(
         clean=clean,
         classes=others if recipe.goal == "targeted" else chosen.labels,

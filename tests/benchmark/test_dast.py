@@ -186,7 +186,7 @@ def test_a_substitute_does_not_set_out_from_its_targets_initial_weights(prefix):
 def test_a_step_moves_every_branch_of_the_papers_generator():
     recipe = replace(training().weights.recipe, generator="paper", batch_size=4)
     victim = Local(lambda pixels: pixels.flatten(1)[:, :2], pass_size=2)
-    oracle = Oracle(victim.asking(), 2, Ledger.open(1, 4, "paper", CPU), torch.tensor([0]), "scores")
+    oracle = Oracle(victim.asking(), 2, Ledger.open(1, 4, "paper"), torch.tensor([0]), "scores")
     substitute = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(784, 2))
     lesson = teach_substitute(recipe, substitute, oracle, (1, 28, 28), lambda *_: None)
     lesson.backward_at(0)

@@ -10,7 +10,7 @@ from querybench.models.errors import QuerybenchError
 
 
 def open_oracle(counting="paper", access="scores", budget=10):
-    model, ledger = Linear(), Ledger.open(3, budget, counting, torch.device("cpu"))
+    model, ledger = Linear(), Ledger.open(3, budget, counting)
     return Oracle(Local(model, pass_size=4).asking(), 3, ledger, torch.tensor([2, 0]), access), ledger, model
 
 

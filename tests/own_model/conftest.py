@@ -22,10 +22,11 @@ def own_folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def attack(monkeypatch):
-    """Run `api.attack` without drawing, and return its summaries and records."""
-    monkeypatch.setattr(api, "render_run", lambda store, _: store.reports)
+    """Run `api.attack` without drawing, by default with the quick Square, and return its summaries and records."""
+    monkeypatch.setattr(api, "render_run", lambda store, *_: store.reports)
 
     def run(model=None, data=None, *arguments, **options):
+        options = options if arguments else {"attack": "square"} | options
         data = (IMAGES, Net()(IMAGES / 255).argmax(1)) if data is None else data
         summaries = api.attack(
             model or Net(), data, *arguments, **{"images": 12, "max_queries": 150, "device": "cpu"} | options

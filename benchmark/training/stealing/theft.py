@@ -60,7 +60,7 @@ class Theft:
                 with true_float32(device):
                     return journal(pixels)
 
-            ledger = Ledger.open(1, self.steps * recipe.batch_size, "paper", device)
+            ledger = Ledger.open(1, self.steps * recipe.batch_size, "paper")
             oracle = Oracle(ask, classes, ledger, torch.zeros(1, dtype=torch.long, device=device), recipe.access)
             lesson = teach_substitute(recipe, self.substitute, oracle, shape, self.monitor)
             own_state = lesson.own_state | {"counts": self.monitor.counts}

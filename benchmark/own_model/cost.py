@@ -1,0 +1,99 @@
+"""What a request can cost at most, which is known before anything is spent."""
+
+import math
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+from querybench.benchmark.engine.canaries import CALLS_BETWEEN_CHECKS, CANARIES
+from querybench.benchmark.engine.starts import BLEND_ROUNDS, BLENDS_PER_ROUND
+from querybench.benchmark.engine.verification import Rules
+from querybench.benchmark.engine.white_box import MOST_CALLS
+from querybench.benchmark.own_model.learning import STOLEN
+from querybench.benchmark.own_model.options import ModelSpec
+from querybench.benchmark.own_model.request import Request
+from querybench.benchmark.own_model.sample import STARTS_TRIED
+from querybench.benchmark.own_model.target import OwnModel
+from querybench.benchmark.training.consent import DeclinedError, agrees
+from querybench.benchmark.training.costs import describe_duration
+from querybench.methods.attack import Attack
+from querybench.methods.attacks.transfer import Transfer
+from querybench.methods.targets.precision import true_float32
+from querybench.models.zoo.quick_dast import SUBSTITUTE_RECIPE
+
+ASKS_ABOVE = 100_000  # calls to a service
+TEST_QUESTIONS = 400  # of the examination, the fingerprint, compiling and choosing the canaries
+# Other feedings race ours in a few heats, and the best four on the first images.
+HEAT_CALLS, FINALISTS, MOST_RACED = 500, 4, 400
+CALLS_FOR_A_QUERY = 4  # By the paper's count, the Simulator Attack makes five free checks for two queries.
+
+
+@dataclass(frozen=True)
+class Cost:
+    most_calls: int
+    seconds: float  # for so many
+    calls_made: int  # by the dry run itself
+    parts: dict[str, int]  # of the most calls, without a cap
+
+    def __str__(self) -> str:
+        parts = ", ".join(f"{name} {calls:,}" for name, calls in self.parts.items())
+        capped = ", where --max-calls stops it" if self.most_calls < sum(self.parts.values()) else ""
+        return (
+            f"This run makes at most {self.most_calls:,} calls{capped} ({parts}). At the speed of the test questions "
+            f"those take about {describe_duration(self.seconds)}. An image that is broken early costs less. Nothing "
+            f"was attacked, and the model was asked only its test questions: {self.calls_made:,} calls."
+        )
+
+
+def most_calls(request: Request, model: OwnModel, classes: int | None = None) -> dict[str, int]:
+    """By purpose. A service's retries come on top, and so does repetition where a randomised model is checked."""
+    options, offered = request.options, len(request.offer)
+    attacks = [attack for choice in request.choices for attack in choice.usable(lambda _: None)]
+    images, for_a_query = min(options.images, offered), CALLS_FOR_A_QUERY if options.counting == "paper" else 1
+
+    def for_an_image(attack: Attack[Any]) -> int:
+        return 1 if isinstance(attack, Transfer) and not model.randomised else for_a_query * options.max_queries
+
+    seeking = sum(request.threat.goal in attack.traits.starts_adversarial for attack in attacks)
+    stealing = options.train and any(STOLEN in attack.traits.networks for attack in attacks)
+    steps = SUBSTITUTE_RECIPE.steps if options.train is True else min(options.train, SUBSTITUTE_RECIPE.steps)
+    for_a_class = STARTS_TRIED + BLEND_ROUNDS * (BLENDS_PER_ROUND + 1)
+    rules = Rules(sound=options.counting != "paper", randomised=model.randomised)
+    parts = {
+        "screening": TEST_QUESTIONS + offered + HEAT_CALLS + FINALISTS * min(offered, MOST_RACED),
+        "starts": seeking * (images + min(images, classes or images) * for_a_class),
+        "training": steps * max(SUBSTITUTE_RECIPE.batch_size, classes or 0) if stealing else 0,
+        "attacks": images * sum(map(for_an_image, attacks)),
+        "verification": images * len(attacks) * rules.calls,
+        "white-box PGD": 0 if model.opened.service else 1 + images * MOST_CALLS,
+    }
+    parts["canaries"] = CANARIES * (math.ceil(sum(parts.values()) / CALLS_BETWEEN_CHECKS) + len(attacks) + 2)
+    return {name: calls for name, calls in parts.items() if calls}
+
+
+def ask_if_costly(request: Request, model: OwnModel) -> None:
+    if not model.opened.service or request.options.yes or request.options.max_calls:
+        return
+    if (calls := sum(most_calls(request, model).values())) > ASKS_ABOVE:
+        estimate = f"This run may send {calls:,} images to {model.ingredient.name}."
+        if not agrees(estimate):
+            raise DeclinedError(f"{estimate} Pass --yes to allow that, or set a cap with --max-calls.")
+
+
+def dry_run(model: ModelSpec, request: Request) -> Cost:
+    options = request.options
+    with ExitStack() as cleanup, true_float32(request.device):
+        target = request.open(model, cleanup)
+        cleanup.enter_context(target.meter.allowing(options.max_calls))
+        before, (questions, _) = target.meter.calls, target.examine(request.offer)
+        began = time.perf_counter()
+        target(questions)  # once more, as the first answers include loading and warming up
+        seconds = (time.perf_counter() - began) / len(questions)
+    if service := target.opened.service:
+        requests = math.ceil(len(questions) / service.batch_size)
+        seconds *= min(1, requests / service.concurrency)
+        seconds = max(seconds, 1 / (service.rate * min(service.batch_size, options.images)) if service.rate else 0)
+    parts = most_calls(request, target, target.reading.classes)
+    calls = min(sum(parts.values()), options.max_calls or sum(parts.values()))
+    return Cost(calls, calls * seconds, target.meter.calls - before, parts)
