@@ -9,20 +9,20 @@ from torch import Tensor
 
 from querybench.benchmark.engine.screening import Candidates, predict
 from querybench.benchmark.own_model.feeding import Feeding, rivals_of
-from querybench.benchmark.own_model.target import OwnModel
+from querybench.benchmark.own_model.target import EXAMINED, OwnModel
 from querybench.methods.targets.meter import CapReachedError
 from querybench.methods.targets.target import Target
 from querybench.models.errors import QuerybenchError
 from querybench.models.user.outputs import NO_ANSWER, labels_of
 
 CHANCE = 0.002  # that a rival which is no better passes one test; it takes nine gains and no loss
-MARGIN = 0.05  # of the images, which a rival must gain besides
+MARGIN = 0.03  # of the images, which a rival must gain besides
 SEEING = 0.15  # Cohen's kappa, which it must reach too
 UNBEATABLE = 0.9  # an accuracy
 # So many of the images that ours gets wrong and right are asked, and so many rivals go on.
 HEATS = ((8, 0, 8), (8, 4, 5), (16, 12, 3))
 MOST_RACED = 400  # images; a rival that leads without proof is followed so far
-FEWEST_ALIKE, SHOWN_FOR_SPREAD = 8, 16
+SHOWN_FOR_SPREAD = 16
 NUMB = 0.1  # how much the scores vary between the images, as a share of how much they vary between the classes
 
 
@@ -91,14 +91,19 @@ class Race:
             ours = torch.cat([ours, self._predict(more) == labels[more]])
 
     def _check_variety(self, predicted: Tensor) -> None:
-        """Images without labels may well be of one class. So noise must get it too, or a rival must tell them apart."""
+        """Images without labels may well be of one class.
+
+        So noise must get that class too, or their scores must hardly differ although a rival tells them apart.
+        """
         model, (only, *others) = self.model, set(predicted.tolist()) - {NO_ANSWER} or {NO_ANSWER}
         if others or model.opened.registered:
             return
         logits = model.reading.logits(model.examined[1])
         blind = set(labels_of(logits).tolist()) <= {only, NO_ANSWER}
-        numb = model.reading.kind != "labels" and 0 < logits.std(0).max() < NUMB * logits.mean(0).std()
-        if len(predicted) < FEWEST_ALIKE and not (blind and numb):
+        few = len(predicted) < EXAMINED
+        compared = logits if few else logits[:EXAMINED]  # Those are the clean images.
+        numb = bool(compared.std(0).max() < NUMB * compared.mean(0).std())
+        if not (blind and numb and model.reading.kind != "labels" if few else blind or numb):
             return
         rows = torch.arange(min(len(predicted), SHOWN_FOR_SPREAD))
         # Another order of the channels would scramble the answers for images of one class, and so shows nothing.
