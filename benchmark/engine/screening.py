@@ -12,6 +12,8 @@ from querybench.models.datasets.images import Images, to_unit_range
 from querybench.models.errors import QuerybenchError
 from querybench.models.user.outputs import NO_ANSWER, labels_of
 
+Decide = Callable[[Tensor], Tensor]  # from logits to labels
+
 
 @dataclass(frozen=True, kw_only=True)
 class Candidates:
@@ -44,13 +46,18 @@ def random_classes(ids: Tensor, classes: int, seed: int) -> Tensor:
     return torch.stack([torch.randint(classes - 1, (), generator=generator) for generator in generators])
 
 
+def first_of_the_best(logits: Tensor) -> Tensor:
+    """As in the authors' code, where a tie counts for the first of its classes."""
+    return logits.argmax(-1)
+
+
 def _pass_size(target: Target, candidates: Candidates, device: torch.device) -> int:
     return target.pass_size or usual_pass_size(device, candidates.shape)
 
 
-def _labels(target: Target, pixels: Tensor, ids: Tensor, seed: int) -> Tensor:
+def _labels(target: Target, pixels: Tensor, ids: Tensor, seed: int, decide: Decide = labels_of) -> Tensor:
     ask = target.asking(Streams(seed, "screening", ids, pixels.device))
-    return labels_of(ask(pixels, torch.arange(len(ids)))).cpu()
+    return decide(ask(pixels, torch.arange(len(ids)))).cpu()
 
 
 def predict(
@@ -78,6 +85,7 @@ def screen(
     seed: int = 0,
     wanted: Tensor | None = None,
     only_right: bool = False,
+    decide: Decide = first_of_the_best,
     fewest: int = 0,
     known: Tensor | None = None,
     check: Callable[[Tensor, bool], None] = lambda predicted, finished: None,
@@ -99,7 +107,7 @@ def screen(
         if len(predicted) < len(known):
             answers = known[rows]
         else:
-            answers = _labels(target, to_unit_range(pixels.to(device)), candidates.ids[rows], seed)
+            answers = _labels(target, to_unit_range(pixels.to(device)), candidates.ids[rows], seed, decide)
         suits = answers != NO_ANSWER if labels is None else answers == labels[rows]
         if wanted is not None:
             suits = (answers != wanted[rows]) & (suits | (not only_right))

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from querybench.benchmark.engine.screening import Decide, first_of_the_best
 from querybench.methods.randomness import seeded_generator
 from querybench.methods.targets.target import Target
 from querybench.models.datasets.images import Images, to_unit_range
-from querybench.models.user.outputs import labels_of
 
 NEAR = 1_000  # the size of the paper's sample, from which its starts come
 BLEND_ROUNDS, BLENDS_PER_ROUND = 200, 64
@@ -23,7 +23,15 @@ class Starts:
     unreached: list[int]  # for each start that is not in its wanted class even so, that class
 
 
-def find_starts(target: Target, pool: Images, ids: Tensor, wanted: Tensor, seed: int, device: torch.device) -> Starts:
+def find_starts(
+    target: Target,
+    pool: Images,
+    ids: Tensor,
+    wanted: Tensor,
+    seed: int,
+    device: torch.device,
+    decide: Decide = first_of_the_best,
+) -> Starts:
     """For each image, a random one of `pool` that is in the wanted class and is classified as such.
 
     It comes from the first 1,000, as in the paper, or else from the rest. Failing that, a blend stands in.
@@ -33,7 +41,7 @@ def find_starts(target: Target, pool: Images, ids: Tensor, wanted: Tensor, seed:
         rows = (pool.labels == label).nonzero().flatten()
         for part in (rows[rows < NEAR], rows[rows >= NEAR]):
             images = to_unit_range(pool.pixels[part])
-            if len(images) and len(images := images[labels_of(target(images.to(device))).cpu() == label]):
+            if len(images) and len(images := images[decide(target(images.to(device))).cpu() == label]):
                 break
         return images
 
@@ -42,7 +50,8 @@ def find_starts(target: Target, pool: Images, ids: Tensor, wanted: Tensor, seed:
     absent = [label for label, images in choices.items() if not len(images)]
     reached = {}
     for label in absent:
-        blend, reached[label] = _blend_into(label, target, pixels, seeded_generator(seed, "blend", label), device)
+        generator = seeded_generator(seed, "blend", label)
+        blend, reached[label] = _blend_into(label, target, pixels, generator, device, decide)
         choices[label] = blend[None]
     starts = [
         choices[label][torch.randint(len(choices[label]), (), generator=seeded_generator(seed, "start", image))]
@@ -53,7 +62,7 @@ def find_starts(target: Target, pool: Images, ids: Tensor, wanted: Tensor, seed:
 
 
 def _blend_into(
-    label: int, target: Target, pool: Tensor, generator: torch.Generator, device: torch.device
+    label: int, target: Target, pool: Tensor, generator: torch.Generator, device: torch.device, decide: Decide
 ) -> tuple[Tensor, bool]:
     """Blend augmented images into the best so far until the target is sure of `label`. Also, whether it gives that."""
     best = pool[0]
@@ -66,7 +75,7 @@ def _blend_into(
         best = blends[winner]
         if log_probabilities[winner, label].exp() >= CONFIDENT:
             break
-    return best, bool(labels_of(log_probabilities)[winner] == label)
+    return best, bool(decide(log_probabilities)[winner] == label)
 
 
 def _augmented(pool: Tensor, generator: torch.Generator) -> Tensor:

@@ -119,9 +119,14 @@ class Race:
             if best
             else "Check its weights, and see --input-range 0-255, --mean and --std for pixels other than 0 to 1."
         )
+        images = f"{len(predicted):,} images"
+        if only == NO_ANSWER:
+            raise QuerybenchError(
+                f"The model abstains, or gives its top classes equal scores, for all {images}. {cause}"
+            )
         raise QuerybenchError(
-            f"The model gives one class, {only}, for all {len(predicted):,} images, and so would pass for robust. "
-            f"{cause} If they really are of one class, give their labels or pass --force."
+            f"The model gives one class, {only}, for all {images}, and so would pass for robust. {cause} If they "
+            "really are of one class, give their labels or pass --force."
         )
 
     def _advice(self, best: Feeding) -> str:

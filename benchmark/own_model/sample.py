@@ -17,6 +17,7 @@ from querybench.methods.targets.target import Target
 from querybench.models.datasets.images import Images
 from querybench.models.errors import QuerybenchError
 from querybench.models.user.offer import Offer, mixed_order, storable
+from querybench.models.user.outputs import labels_of
 
 FEWEST_SCREENED = 50  # so that the accuracy says something
 SCREENED_BEFORE_GIVING_UP = 200
@@ -98,6 +99,7 @@ def choose_sample(
         seed=options.seed,
         wanted=wanted,
         only_right=True,
+        decide=labels_of,
         fewest=0 if labels is None else FEWEST_SCREENED,
         known=known,
         check=check,
@@ -114,7 +116,7 @@ def choose_starts(
             extra[image], lacking[label] = label, lacking[label] - 1
     pixels = join_pixels([images.pixels, *([candidates.read(torch.tensor([*extra]))] if extra else [])])
     pool = Images(pixels, torch.tensor([*images.labels.tolist(), *extra.values()]), torch.arange(len(pixels)))
-    starts = find_starts(target, pool, images.ids, wanted, seed, device)
+    starts = find_starts(target, pool, images.ids, wanted, seed, device, labels_of)
     if starts.unreached:  # As failures, these would make the model pass for robust.
         raise QuerybenchError(
             f"The model puts no image or blend of images in class {starts.unreached[0]}, so the attack has nowhere to "

@@ -13,6 +13,7 @@ from querybench.methods.randomness import seeded_generator
 from querybench.models.errors import QuerybenchError, unknown_name
 from querybench.models.user.classes import IMAGENET_CLASSES, ClassIndex, Numbering
 from querybench.models.user.offer import Label, as_label, plain
+from querybench.models.user.outputs import NO_ANSWER, labels_of
 
 RANDOM = "random"
 BACKGROUND = re.compile(r"[\W_]*(background|bg|dummy|unused|n/a)[\W_]*", re.IGNORECASE)
@@ -82,7 +83,12 @@ def _seen(candidates: OwnCandidates, sample: Sample) -> set[int]:
 
 
 def _backgrounds(model: OwnModel, names: Sequence[str]) -> set[int]:
+    """By name, by a score that is fixed below all the others, or as the first of ImageNet's classes and one more."""
     named = {number for number, name in enumerate(names) if BACKGROUND.fullmatch(name)}
+    logits = model.reading.logits(model.examined[1])
+    lowest = labels_of(-logits).unique()
+    if model.reading.kind == "logits" and len(lowest) == 1 and logits[:, lowest].unique().numel() == 1:
+        named |= {int(lowest)} - {NO_ANSWER}
     return named | ({0} if model.reading.classes == IMAGENET_CLASSES + 1 and not names else set())
 
 

@@ -1,5 +1,6 @@
 """A model gets its input as it wants it, or the run stops and says how that is."""
 
+import json
 import re
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from querybench.benchmark.own_model.rivals import clearly_better
 from querybench.models.errors import QuerybenchError
 from tests.own_model.subjects import examined, subject_of
 from tests.own_model.user import Net, write_images
+from tests.servers import listening, reply, skip_waits
 
 DRAWS = torch.Generator().manual_seed(0)
 NET = Net(classes=10)
@@ -128,6 +130,21 @@ def test_a_rival_that_the_model_rejects_does_not_stop_the_run():
     assert 0 < len(rejected) <= 3
 
 
+def test_a_service_that_fails_on_rivals_still_shows_which_it_wants(monkeypatch):
+    def respond(request):
+        rows = torch.tensor(json.loads(request.body)["data"])
+        if rows.abs().max() > 1:
+            return reply("bad pixel", 500)
+        return NET(rows.view(-1, 8, 8, 3).permute(0, 3, 1, 2)).tolist()
+
+    skip_waits(monkeypatch)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with listening(respond) as service:
+        with pytest.raises(QuerybenchError, match="with --channels-last"):
+            subject_of(service.url, (IMAGES, LABELS))
+        assert len(subject_of(service.url, (IMAGES, LABELS), channels_last=True).sample.images) == 100
+
+
 def test_the_rivals_answers_are_not_paid_for_again(attack):
     seen = []
     for _ in range(2):
@@ -135,7 +152,7 @@ def test_the_rivals_answers_are_not_paid_for_again(attack):
         with pytest.raises(QuerybenchError, match="--bgr"):
             attack(lambda pixels: NET(pixels.flip(1)), (IMAGES, LABELS))
         seen.append(NET.seen)
-    assert seen[1] <= 40 < 200 < seen[0]  # Only the examination is repeated.
+    assert seen[1] <= 60 < 200 < seen[0]  # Only the test questions are repeated.
 
 
 @pytest.mark.parametrize("count", [1, 30])

@@ -57,3 +57,8 @@ def test_the_record_has_the_chosen_target(attack):
     outcomes = attack(target=2).record.outcomes
     assert {outcome.wanted for outcome in outcomes} == {2}
     assert any(outcome.success for outcome in outcomes)
+
+
+def test_a_background_class_needs_no_name_to_be_refused():
+    with pytest.raises(QuerybenchError, match="never gives"):
+        subject_of(with_background, (IMAGES, LABELS + 1), target=0)
