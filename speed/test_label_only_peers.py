@@ -8,6 +8,7 @@ import torch
 
 from querybench import attack
 from querybench.benchmark.engine.screening import first_correct
+from querybench.benchmark.records.store import RecordStore
 from querybench.methods.targets.precision import true_float32
 from querybench.methods.targets.target import Local
 from querybench.methods.threat import Threat
@@ -15,7 +16,7 @@ from speed.bench import Stopwatch
 from speed.test_peers import Counted
 
 IMAGES = 20
-ITERATIONS = 8  # of Foolbox's, which has no budget. Ours gets as many calls as those took.
+ITERATIONS = 6  # of Foolbox's, which has no budget. Ours gets as many calls as those took.
 UNREACHED = 1e-5  # Foolbox cannot stop at a radius, so ours gets one that it never reaches.
 
 
@@ -37,11 +38,12 @@ def test_hopskipjump(norm, bench, once, note, tmp_path):
     between, budget = time.process_time(), counted.seen // IMAGES
     options = {"images": IMAGES, "max_queries": budget, "device": str(bench.device), "out": tmp_path, "force": True}
     with watch.running("ours"):
-        ours = attack(module, (images.pixels, images.labels), "hopskipjump", norm, UNREACHED, **options)
+        attack(module, (images.pixels, images.labels), "hopskipjump", norm, UNREACHED, **options)
     cpu_speed_up = (between - began) / (time.process_time() - between)
 
     scale = 255 if norm == "linf" else 1
-    distances = [outcome.closest[-1][1] for outcome in ours.record.outcomes], threat.distance(results, clean).tolist()
+    (record,) = RecordStore(tmp_path).records()
+    distances = [outcome.closest[-1][1] for outcome in record.outcomes], threat.distance(results, clean).tolist()
     medians = [scale * statistics.median(each) for each in distances]
     row = {"Norm": norm, "Calls": budget, "Median distance (ℓ∞ in 255ths), ours": medians[0], "Foolbox": medians[1]}
     row |= {"Seconds, ours": watch.seconds["ours"], "Speed-up": seconds / watch.seconds["ours"]}

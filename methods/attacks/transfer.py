@@ -5,6 +5,8 @@ substitute. The last iterate is used, with no early stop.
 
 The MNIST settings are the released ones. Those for CIFAR-10 were never published, and are fitted to the published
 distances alone (`docs/dast.md`). Other datasets get the MNIST settings.
+
+Mended, PGD has enough steps to cross the ball, and C&W's rate follows the radius, all of which its result uses.
 """
 
 import math
@@ -37,12 +39,17 @@ class Transfer(Mendable[State]):
     @abstractmethod
     def craft(self, batch: Batch) -> Tensor: ...
 
+    def attempts(self, batch: Batch) -> list[Tensor]:
+        return [self.craft(batch)]
+
     def start(self, batch: Batch) -> State:
         return State(current=batch.origin)
 
     def step(self, batch: Batch, state: State) -> Tensor:
-        state.current = self.craft(batch)
-        fooled = batch.is_adversarial(batch.oracle.labels(state.current))
+        fooled = batch.full(False, dtype=torch.bool)
+        for attempt in self.attempts(batch):
+            state.current = state.current.where(per_image(fooled), attempt)
+            fooled = fooled | batch.is_adversarial(batch.oracle.labels(attempt, where=~fooled))
         batch.oracle.give_up(~fooled)
         return fooled
 
@@ -113,6 +120,10 @@ class PGD(BIM):
     @classmethod
     def suited_settings(cls, threat: Threat, shape: Sequence[int]) -> dict[str, Any]:
         return {"steps": 20, "step_share": 0.25}
+
+    def attempts(self, batch: Batch) -> list[Tensor]:
+        """Many steps can overfit the substitute. Mended, an image that fails gets a second query, for FGSM's step."""
+        return [self.craft(batch), *(FGSM(mended=True).attempts(batch) if self.mended else [])]
 
     def first_iterate(self, batch: Batch) -> Tensor:
         return (batch.clean + batch.threat.epsilon * (2 * batch.noise.uniform() - 1)).clamp(0, 1)

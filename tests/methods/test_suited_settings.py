@@ -27,8 +27,11 @@ def test_confidence_does_not_blind_it(name):
 
 @pytest.mark.parametrize("goal", ["untargeted", "targeted"])
 def test_pgd_is_no_weaker_than_fgsm(goal):
-    pgd, fgsm = (successes(name, "linf", goal, suited=True, count=100, epsilon=0.05) for name in ("pgd", "fgsm"))
-    assert pgd >= fgsm > 0
+    jobs = (make_job(name, "linf", goal, classifier=Linear(), suited=True, count=100) for name in ("pgd", "fgsm"))
+    networks = {"substitute": torch.nn.Sequential(Linear(seed=9), torch.nn.Tanh())}
+    pgd, fgsm = ({each.image for each in run_attack(replace(job, networks=networks)) if each.success} for job in jobs)
+    assert fgsm
+    assert pgd >= fgsm
 
 
 @pytest.mark.parametrize("name", ["nes", "rgf", "bandits"])
