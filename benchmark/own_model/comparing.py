@@ -1,8 +1,10 @@
 """`compare`: what `querybench compare` does, as a function. `docs/assessment.md` describes both."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import tee
 from pathlib import Path
 from typing import Any
 
@@ -60,15 +62,17 @@ def compare(
     The other keywords are those of `attack`. `no_worse` is the gate's margin in points; it raises a GateError.
     """
     chosen = Options.of(options)
-    _check_request(data, chosen, no_worse)
+    # A generator gives other images each time that it is read, and may write them all into one buffer.
+    copies = tee(map(deepcopy, data), 3) if isinstance(data, Iterator) else [data] * 3
+    _check_request(copies[0], chosen, no_worse)
     store = RecordStore(Path(chosen.out).expanduser().absolute())
     # The old model's run stays open until the end, so that a stop does not lose it. The two may need the same locks.
     store.lock = cache(store.lock)  # type: ignore[method-assign]
     # Any gate brings in the attack that cannot be blinded, and one at 100 % does nothing else.
     chosen = chosen if no_worse is None else replace(chosen, fail_above=100)
     with (
-        assessing(old, data, attack, norm, eps, chosen, store) as before,
-        assessing(new, data, attack, norm, eps, chosen, store) as after,
+        assessing(old, copies[1], attack, norm, eps, chosen, store) as before,
+        assessing(new, copies[2], attack, norm, eps, chosen, store) as after,
     ):
         _check_same_images(before, after)
         pairing = Pairing(Assessment.of_command(before), Assessment.of_command(after), no_worse)

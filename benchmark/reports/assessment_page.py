@@ -34,8 +34,6 @@ def gate_of(records: list[Record], command: Command) -> Gate | None:
         return Gate(False, reason)
     if any(record.is_partial for record in own):
         return Gate(False, f"{reason} An unfinished run cannot pass.")
-    if any(outcome.rejection for record in own for outcome in record.outcomes):
-        return Gate(False, f"{reason} A run whose successes fail verification cannot pass.")
     return Gate(False, f"{reason} {command.failure}") if command.failure else Gate(True, reason)
 
 

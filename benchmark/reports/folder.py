@@ -1,5 +1,6 @@
 """Writes the pages into a reports folder."""
 
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
@@ -17,7 +18,8 @@ from querybench.benchmark.reports.comparison_page import COMPARISON
 from querybench.benchmark.reports.headline import describe_result
 from querybench.models.errors import QuerybenchError
 
-OWN_SENTENCE = 90  # letters; a line so long is no common boilerplate
+SENTENCE_END = re.compile(rb"\. |\r?\n")
+OWN_SENTENCE = 90  # letters; a sentence so long is no common boilerplate
 OWN_ENDINGS = (b"|", b"- This page shows", b"`tox -e", b"Not run")
 
 
@@ -95,6 +97,7 @@ def _looks_ours(old: bytes, new: bytes) -> bool:
     """A plot that names our libraries, or a page that has one of our sentences and begins and ends as ours do."""
     if new.startswith(b"\x89PNG"):
         return b"Software\0Matplotlib " in old[:200] and b", Pillow " in old[:200]
-    theirs, ours = old.splitlines() or [b""], set(new.splitlines())
-    ends_alike = theirs[-1] in ours or theirs[-1].startswith(OWN_ENDINGS)
-    return old[:2] == new[:2] and ends_alike and any(len(line) >= OWN_SENTENCE and line in ours for line in theirs)
+    last = old.rstrip().rpartition(b"\n")[2]
+    ends_alike = last in new.splitlines() or last.startswith(OWN_ENDINGS)
+    shared = set(SENTENCE_END.split(old)) & set(SENTENCE_END.split(new))
+    return old[:2] == new[:2] and ends_alike and any(len(sentence) >= OWN_SENTENCE for sentence in shared)

@@ -90,3 +90,10 @@ def test_a_comparison_that_would_mislead_is_refused():
 
     with pytest.raises(QuerybenchError, match="same images"):
         run(adding, frail, folder)
+
+
+def test_a_generator_gives_both_models_the_same_images():
+    def examples():
+        yield from ((IMAGES[row % 40], row % 2) for row in range(200))
+
+    assert run(frail, sturdy, examples()).images == 20

@@ -66,6 +66,17 @@ def test_a_folder_with_no_list_of_our_files_has_its_pages_renewed_and_keeps_copi
     assert not list(REPORTS.glob("*.querybench*"))
 
 
+def test_the_first_releases_report_is_known_by_a_sentence_and_renewed():
+    REPORTS.mkdir()
+    (REPORTS / "report.md").write_text(
+        "# Net\n\nEach PNG was read back. The other successes exist only in floating point, or fool a randomised model "
+        "only sometimes, and are saved as arrays. Total calls…\n\n- This page shows the latest.\n",
+        encoding="utf-8",
+    )
+    run(Net())
+    assert not list(REPORTS.glob("*.querybench*"))
+
+
 def test_each_model_keeps_its_page_and_the_report_is_the_last_runs_whatever_the_dates():
     run(named("first", 1))
     (record,) = (store := RecordStore(REPORTS)).records()
