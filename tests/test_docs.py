@@ -28,9 +28,9 @@ def run_command(line):
         table = arguments[1].removeprefix("reproduce-")
         assert any(re.search(rf"[:{{,]{table}\b", section) for section in settings.sections())
     elif program == "querybench":
-        options = cli._parse(arguments)
-        if arguments[0] == "check" or ("--images" in arguments and arguments[0] == "attack" and options.images <= 10):
-            assert cli.main([*arguments, *["--device=cpu"] * (arguments[0] == "attack")]) == 0
+        options, attacks = cli._parse(arguments), arguments[0] in ("attack", "compare")
+        if arguments[0] == "check" or ("--images" in arguments and attacks and options.images <= 10):
+            assert cli.main([*arguments, *["--device=cpu"] * attacks]) == 0
         elif "benchmark_options" in options:
             assert collect_cells(options.benchmark_options, studies=options.studies)[0]
         elif "model" in options:

@@ -2,11 +2,12 @@
 
 import json
 import sys
+import textwrap
 from argparse import ArgumentParser, Namespace
 from contextlib import redirect_stdout
 from dataclasses import asdict
 
-from querybench.benchmark.commands.attack import GATE_FAILED, MODELS, add_options, keywords_of
+from querybench.benchmark.commands.attack import CAP_REACHED, GATE_FAILED, MODELS, WIDTH, add_options, keywords_of
 from querybench.models.errors import QuerybenchError
 
 USUAL_MARGIN = 5.0
@@ -37,7 +38,7 @@ def _compare(options: Namespace) -> int:
             comparison = compare(*models, **keywords)
     except ComparisonError as error:
         comparison, failure = error.comparison, error
-    print(json.dumps(asdict(comparison), indent=2) if options.json else comparison.result)
+    print(json.dumps(asdict(comparison), indent=2) if options.json else textwrap.fill(comparison.result, WIDTH))
     if failure:
         print(f"querybench: {failure}", file=sys.stderr)
-    return GATE_FAILED if failure else 0
+    return GATE_FAILED if failure else CAP_REACHED if comparison.difference is None else 0

@@ -1,24 +1,25 @@
 """`compare`: what `querybench compare` does, as a function. `docs/assessment.md` describes both."""
 
-from collections.abc import Iterator, Sequence
-from copy import deepcopy
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import tee
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
 from querybench.benchmark.analysis.assessment import Assessment
 from querybench.benchmark.analysis.comparison import Pairing, Word
 from querybench.benchmark.own_model.assessing import assessing
-from querybench.benchmark.own_model.choices import AttackSpec
+from querybench.benchmark.own_model.choices import AttackSpec, read_threat
 from querybench.benchmark.own_model.options import ModelSpec, Options
-from querybench.benchmark.own_model.summary import GateError, Summary, check_gate
-from querybench.benchmark.records.format import Record
+from querybench.benchmark.own_model.request import DEFAULT_ATTACK
+from querybench.benchmark.own_model.summary import PARTIAL, GateError, Summaries, Summary, why_it_fails
 from querybench.benchmark.records.store import RecordStore
 from querybench.benchmark.reports.comparison_page import comparison_gate, comparison_object
 from querybench.benchmark.reports.folder import render_comparison
 from querybench.models.errors import QuerybenchError
+from querybench.models.user.offer import Offer, mixed_order, natural_key
 from querybench.models.user.sources import Data, open_data
 
 
@@ -50,7 +51,7 @@ def compare(
     old: ModelSpec,
     new: ModelSpec,
     data: Data,
-    attack: AttackSpec | Sequence[AttackSpec] = "square",
+    attack: AttackSpec | Sequence[AttackSpec] = DEFAULT_ATTACK,
     norm: str = "linf",
     eps: float | str | None = None,
     *,
@@ -59,60 +60,57 @@ def compare(
 ) -> Comparison:
     """Attack both models on the same images, write the pages to `out`, and return the verdict on the new one.
 
-    The other keywords are those of `attack`. `no_worse` is the gate's margin in points; it raises a GateError.
+    `no_worse` is the gate's margin in points. The other keywords are those of `attack`, whose gate is on the new model.
     """
     chosen = Options.of(options)
-    # A generator gives other images each time that it is read, and may write them all into one buffer.
-    copies = tee(map(deepcopy, data), 3) if isinstance(data, Iterator) else [data] * 3
-    _check_request(copies[0], chosen, no_worse)
+    if no_worse is not None and (
+        isinstance(no_worse, bool) or not (isinstance(no_worse, Real) and 0 <= no_worse <= 100)
+    ):
+        raise QuerybenchError(f"no_worse cannot be {no_worse!r}. Give the loss that you accept, from 0 to 100 points.")
+    if math.isinf(read_threat(norm, eps, targeted=False, force=True).epsilon):
+        raise QuerybenchError("A comparison is of robust accuracies, which need a radius. Give one with --eps.")
+    offer = _in_one_order(open_data(data, chosen.images))
     store = RecordStore(Path(chosen.out).expanduser().absolute())
     # The old model's run stays open until the end, so that a stop does not lose it. The two may need the same locks.
     store.lock = cache(store.lock)  # type: ignore[method-assign]
     # Any gate brings in the attack that cannot be blinded, and one at 100 % does nothing else.
-    chosen = chosen if no_worse is None else replace(chosen, fail_above=100)
+    shared = chosen if no_worse is None and chosen.fail_above is None else replace(chosen, fail_above=100)
     with (
-        assessing(old, copies[1], attack, norm, eps, chosen, store) as before,
-        assessing(new, copies[2], attack, norm, eps, chosen, store) as after,
+        assessing(old, offer, attack, norm, eps, shared, store) as before,
+        assessing(new, offer, attack, norm, eps, shared, store) as after,
     ):
-        _check_same_images(before, after)
         pairing = Pairing(Assessment.of_command(before), Assessment.of_command(after), no_worse)
-        failure = _distrust(before, chosen, store) or _distrust(after, chosen, store)
-        store.notify(f"wrote {render_comparison(store, pairing, failure)}")
+        threshold = shared.fail_above if chosen.fail_above is None else chosen.fail_above
+        failure = why_it_fails(after, threshold, store.notify) or why_it_fails(before, shared.fail_above, store.notify)
+        store.notify(f"wrote {render_comparison(store, pairing, chosen.fail_above, failure)}")
     gate = comparison_gate(pairing, failure)
     comparison = Comparison(**comparison_object(pairing, gate))
     for caveat in comparison.caveats:
         store.notify(caveat)
-    if failure := gate.reason if gate and not gate.passed else failure:
-        raise ComparisonError(failure, [Summary.of(record) for record in after], comparison)
+    if gate and not gate.passed:
+        raise ComparisonError(gate.reason, Summaries(after, comparison.result), comparison)
+    if comparison.difference is None:
+        store.notify(PARTIAL)
     return comparison
 
 
-def _check_request(data: Data, options: Options, no_worse: float | None) -> None:
-    if options.fail_above is not None:
-        raise QuerybenchError("--fail-above is the gate of `querybench attack`. That of a comparison is --no-worse.")
-    if no_worse is not None and not (type(no_worse) in (int, float) and 0 <= no_worse <= 100):
-        raise QuerybenchError(f"no_worse cannot be {no_worse!r}. Give the loss that you accept, from 0 to 100 points.")
-    if open_data(data, options.images).labels is None:
+def _in_one_order(offer: Offer) -> Offer:
+    """A run mixes the images by its model's class numbers, and two models may number the same classes differently."""
+    if offer.labels is None:
         raise QuerybenchError(
             "A comparison needs labels: without them, a model that gives one class for everything would win. Put the "
             "images in a folder for each class, or add a table of labels."
         )
-
-
-def _check_same_images(before: list[Record], after: list[Record]) -> None:
-    """An image's number is its turn among the candidates, which must go to the same file for both models."""
-    named = {(outcome.image, outcome.file) for record in (*before, *after) for outcome in record.outcomes}
-    sizes = {record.fixed_set and record.fixed_set.images for record in (*before, *after)}
-    if len(sizes) > 1 or len(named) > len(dict(named)):
-        raise QuerybenchError(
-            "The two models did not get the same images. Either the data changed during the run, or the models number "
-            "their classes differently; then wrap one in a function that puts its scores in the other's order."
-        )
-
-
-def _distrust(records: list[Record], options: Options, store: RecordStore) -> str | None:
-    try:
-        check_gate(records, [Summary.of(record) for record in records], options.fail_above, store.notify)
-    except GateError as error:
-        return str(error)
-    return None
+    if offer.own_order:
+        return offer
+    classes = sorted(dict.fromkeys(offer.labels), key=lambda label: natural_key(str(label)))
+    numbers = {label: number for number, label in enumerate(classes)}
+    positions, order = mixed_order(len(offer), [numbers[label] for label in offer.labels])
+    return replace(
+        offer,
+        names=[offer.names[position] for position in positions],
+        read=lambda row: offer.read(positions[row]),
+        labels=[offer.labels[position] for position in positions],
+        columns={name: [values[position] for position in positions] for name, values in offer.columns.items()},
+        own_order=order,
+    )

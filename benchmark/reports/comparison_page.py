@@ -61,9 +61,9 @@ def describe_comparison(pairing: Pairing) -> str:
 
 
 def comparison_gate(pairing: Pairing, failure: str | None) -> Gate | None:
-    """`failure` says why one of the two runs cannot be trusted."""
+    """`failure` says why one of the two runs must not pass by itself."""
     if pairing.margin is None:
-        return None
+        return Gate(False, failure) if failure else None
     rule = f"The new model must not be worse, and a loss of more than {pairing.margin:g} points must be ruled out."
     if failure or not pairing.difference:
         return Gate(False, f"{rule} {failure or 'An unfinished run cannot pass.'}")

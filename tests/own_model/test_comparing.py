@@ -1,17 +1,23 @@
 """Two models, on the same images."""
 
 import json
+import re
+import shlex
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
 
 from querybench.benchmark import cli
+from querybench.benchmark.own_model import opening, request
 from querybench.benchmark.own_model.comparing import compare
 from querybench.benchmark.own_model.summary import GateError
+from querybench.benchmark.records.store import RecordStore
 from querybench.models.errors import QuerybenchError
 from tests.own_model.user import write_images
 
+NAMES = ["dark", "light"]
 LABELS = torch.arange(40) % 2
 # A bright or a dark image, with a faint stripe that gives the class away too.
 IMAGES = (64 + 128 * LABELS.view(-1, 1, 1, 1) + torch.zeros(40, 3, 8, 8)).byte()
@@ -80,16 +86,49 @@ def test_a_stop_during_the_new_model_does_not_lose_the_old_ones_run():
 def test_a_comparison_that_would_mislead_is_refused():
     with pytest.raises(QuerybenchError, match="needs labels"):
         run(sturdy, frail, (IMAGES, None))
-    with pytest.raises(QuerybenchError, match="--no-worse"):
-        run(sturdy, frail, fail_above=5)
-    folder = write_images(Path("set"), lambda number, label: f"{label}/{number}.png", IMAGES, LABELS)
+    with pytest.raises(QuerybenchError, match="need a radius"):
+        run(sturdy, frail, eps="none")
 
-    def adding(pixels):
-        write_images(folder, lambda *_: "0/1.png", IMAGES[:1], LABELS[:1])
-        return sturdy(pixels)
 
-    with pytest.raises(QuerybenchError, match="same images"):
-        run(adding, frail, folder)
+def test_models_of_other_sizes_and_class_orders_get_the_same_images(monkeypatch):
+    def flipped(pixels):
+        return sturdy(pixels).flip(1)
+
+    def open_model(model, *arguments):
+        side, names = (16, NAMES[::-1]) if model is flipped else (8, NAMES)
+        return replace(opening.open_model(model, *arguments), channels=3, size=(side, side), class_names=names)
+
+    monkeypatch.setattr(request, "open_model", open_model)
+    folder = write_images(Path("set"), lambda number, label: f"{NAMES[label]}/{number}.png", IMAGES, LABELS)
+    assert run(sturdy, flipped, folder, images=5).new["clean_accuracy"] == 100
+    old, new = ([each.file for each in record.outcomes] for record in RecordStore(Path("reports")).records())
+    assert old == new
+
+
+def test_the_command_prints_the_verdict_and_an_unfinished_one_gives_none(capsys):
+    write_images(Path("set"), lambda number, label: f"{label}/{number}.png", IMAGES, LABELS)
+    Path("both.py").write_text(f"from {__name__} import sturdy, frail\nold, new = lambda: frail, lambda: sturdy")
+    line = (
+        "compare --model both.py:old --model both.py:new --data set --attack signhunter --eps 12/255 --images 20 --json"
+    )
+    for options, status, verdict in (("--max-queries=40", 0, "better"), ("--max-calls=600", 4, "cannot tell")):
+        assert cli.main([*line.split(), "--device=cpu", options]) == status
+        assert json.loads(capsys.readouterr().out)["verdict"] == verdict
+
+
+@pytest.mark.slow
+def test_the_manuals_job_passes_a_sturdy_model_and_fails_a_frail_one():
+    manual = (Path(__file__).parents[2] / "docs/assessment.md").read_text(encoding="utf-8")
+    steps = [shlex.split(line) for line in re.findall(r"- run: querybench (.*)", manual)]
+    write_images(
+        Path("holdout"), lambda number, label: f"{label}/{number}.png", IMAGES.repeat(2, 1, 1, 1), LABELS.repeat(2)
+    )
+    for built, statuses in (("sturdy", [0, 0]), ("frail", [3, 3])):
+        Path("model.py").write_text(
+            f"from {__name__} import sturdy, frail\nreleased, build = lambda: sturdy, lambda: {built}"
+        )
+        assert [cli.main([*step, "--device=cpu", "--max-queries=200"]) for step in steps] == statuses
+    assert {"report.html", "comparison.html"} <= {path.name for path in Path().glob("*/*.html")}
 
 
 def test_a_generator_gives_both_models_the_same_images():
