@@ -237,6 +237,8 @@ def test_only_the_images_that_are_needed_are_read(attack, monkeypatch):
 
 
 def test_a_wanted_class_that_the_model_never_gives_is_no_failure_of_the_attack(attack):
-    model = Net()
+    def padded(pixels):
+        return torch.nn.functional.pad(Net()(pixels), (0, 1), value=-99)
+
     with pytest.raises(QuerybenchError, match="in class 3, so the attack has nowhere to start"):
-        attack(lambda pixels: torch.nn.functional.pad(model(pixels), (0, 1), value=-99), None, "nes", target=3)
+        attack(padded, None, "hopskipjump", target=3, force=True)
