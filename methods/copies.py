@@ -56,7 +56,9 @@ class Copies:
 
     def predict(self, weights: Tensor, inputs: Tensor, where: Tensor) -> Tensor:
         """Send each image's inputs (batch, several, C, H, W) through its copy. Only the rows in `where` come back."""
-        return torch.cat([self._forward(weights[rows], self._prepare(inputs[rows])) for rows in self._groups(where)])
+        return torch.cat(
+            [self._forward(self._named(weights[rows]), self._prepare(inputs[rows])) for rows in self._groups(where)]
+        )
 
     def fine_tune(
         self, weights: Tensor, inputs: Tensor, loss_of: Callable[[Tensor, Rows], Tensor], steps: Tensor, rate: float
@@ -66,17 +68,20 @@ class Copies:
         `loss_of(outputs, rows)` gives one loss for each of those rows.
         """
         for rows in self._groups(steps > 0):
-            tuned, their_inputs = weights[rows].clone().requires_grad_(), self._prepare(inputs[rows])
-            mean, square, taken = torch.zeros_like(tuned), torch.zeros_like(tuned), torch.zeros(())
+            tuned, their_inputs = weights[rows].clone(), self._prepare(inputs[rows])
+            # Views, which follow Adam's changes. As leaves, they spare each pass the cutting up and its derivative.
+            parts = {name: part.detach().requires_grad_() for name, part in self._named(tuned).items()}
+            mean, square, taken = torch.zeros_like(tuned), torch.zeros_like(tuned), tuned.new_zeros(())
             last_steps, positions = steps[rows].tolist(), torch.arange(len(weights), device=weights.device)[rows]
             for step in range(1, max(last_steps) + 1):
                 with torch.enable_grad():
-                    loss = loss_of(self._forward(tuned, their_inputs), rows).sum()
-                gradients = list(torch.autograd.grad(loss, tuned))
+                    loss = loss_of(self._forward(parts, their_inputs), rows).sum()
+                pieces = torch.autograd.grad(loss, list(parts.values()), materialize_grads=True)
+                gradient = torch.cat([piece.reshape(len(tuned), -1) for piece in pieces], 1)
                 # The function and not the class, whose upkeep takes longer than a small network's step.
-                adam([tuned.detach()], gradients, [mean], [square], [], [taken], foreach=False, lr=rate, **ADAM)
+                adam([tuned], [gradient], [mean], [square], [], [taken], fused=True, lr=rate, **ADAM)
                 if done := [row for row, last in enumerate(last_steps) if last == step]:
-                    weights[positions[done]] = tuned.detach()[done]
+                    weights[positions[done]] = tuned[done]
 
     def _groups(self, where: Tensor) -> list[Rows]:
         """Slices where that will do, as they copy no weights."""
@@ -88,15 +93,17 @@ class Copies:
         inputs = self._normalise(inputs)
         return self._network.prepare(inputs) if isinstance(self._network, SideBySide) else inputs
 
-    def _forward(self, weights: Tensor, inputs: Tensor) -> Tensor:
-        def named(rows: Tensor) -> dict[str, Tensor]:
-            pieces = zip(self._parameters.items(), rows.split(self._sizes, -1), strict=True)
-            return {name: piece.view(*rows.shape[:-1], *parameter.shape) for (name, parameter), piece in pieces}
+    def _named(self, weights: Tensor) -> dict[str, Tensor]:
+        pieces = zip(self._parameters.items(), weights.split_with_sizes(self._sizes, 1), strict=True)
+        return {name: piece.view(-1, *parameter.shape) for (name, parameter), piece in pieces}
 
-        def one_copy(row: Tensor, images: Tensor) -> Tensor:
-            outputs: Tensor = functional_call(self._network, named(row), (images,), tie_weights=False)
+    def _forward(self, weights: dict[str, Tensor], inputs: Tensor) -> Tensor:
+        def one_copy(own: dict[str, Tensor], images: Tensor) -> Tensor:
+            outputs: Tensor = functional_call(self._network, own, (images,), tie_weights=False)
             return outputs
 
         if isinstance(self._network, SideBySide):
-            return self._network.finish(inputs, named(weights))
-        return one_copy(weights[0], inputs[0])[None] if len(weights) == 1 else vmap(one_copy)(weights, inputs)
+            return self._network.finish(inputs, weights)
+        if len(inputs) == 1:
+            return one_copy({name: each[0] for name, each in weights.items()}, inputs[0])[None]
+        return vmap(one_copy)(weights, inputs)

@@ -20,7 +20,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from querybench.methods.attack import Attack, Batch, State, Traits
-from querybench.methods.geometry import length, per_image, pixel_count, unit_rms
+from querybench.methods.geometry import length, per_image, pixel_count, unit, unit_rms
 from querybench.methods.guidance import VIEW_LOTS, transferable_gradients
 from querybench.methods.registry import register_attack
 from querybench.methods.squares import FIRST_AREA, first_change, next_lots, sides_at, unused_lots, with_a_square_changed
@@ -30,6 +30,7 @@ STAGES = ("transfer", "score search", "label search")
 GRADIENT_STEPS, STEP_SHARE, MOMENTUM = 4, 0.8, 0.75  # of a transfer; the share is of the radius
 # The score search has stalled when its patience is used up. A step takes 1, and an answer that did not change more.
 PATIENCE, TIE_COST, REWARD = 60, 6, 30
+WHOLE_SQUARES = 64  # After so many steps, a change in ℓ₂ may be a part of one.
 FIRST_REVIEW = 128  # After so many steps, and at each doubling, a search that is too slow hands over.
 # In the logarithm of the label search's radius. The first two are for a square as large as the image.
 SHRINKING, GROWTH, FIRST_GROWTH, MOST_SHRINKING = 0.12, 0.02, 0.15, 0.3
@@ -89,23 +90,12 @@ class Cascade(Attack[CascadeState]):
         )
 
     def step(self, batch: Batch, state: CascadeState) -> Tensor:
-        threat, on_labels, guided = batch.threat, state.on_labels, bool(_surrogates(batch))
+        threat, on_labels = batch.threat, state.on_labels
         lots, state.lots = next_lots(batch, state.lots)
-        base, radius = (
-            state.current.lerp(state.outer, _weight(on_labels)),
-            state.radius.where(on_labels, threat.epsilon),
-        )
-        sides = sides_at(
-            state.turns[:, 1].where(on_labels, state.turns[:, 0]),
-            FIRST_AREA[threat.norm],
-            threat.norm,
-            base,
-        )
-        point = with_a_square_changed(
-            batch, base, per_image(radius), sides, lots, unit_rms(state.guide) if guided else None
-        )
-        point = base.lerp(point, _weight(batch.steps > 0))
-        transferring = _transfer_is_due(batch.steps) & guided
+        base = state.current.lerp(state.outer, _weight(on_labels))
+        radius = state.radius.where(on_labels, threat.epsilon)
+        point, share = _square(batch, state, base, per_image(radius), lots)
+        transferring = _transfer_is_due(batch.steps) & bool(_surrogates(batch))
         if len(rows := transferring.nonzero().flatten()):
             # A transfer may gain much at once, so in the label search it tries a far smaller ball.
             radius[rows] *= ((threat.epsilon / radius) ** (2 * lots[:, 0]).clamp(max=1))[rows]
@@ -116,7 +106,7 @@ class Cascade(Attack[CascadeState]):
         success = fooled & (radius <= threat.epsilon * (1 + 1e-6))
         better = _search_scores(batch, state, point, logits, success)
         if on_labels.any():
-            _search_labels(batch, state, point, radius, sides, fooled & on_labels, on_labels & ~transferring)
+            _search_labels(batch, state, point, radius, share, fooled & on_labels, on_labels & ~transferring)
         if len(rows):
             state.trust[rows, chosen] += fooled.where(on_labels, better)[rows].float() - 0.5
         state.stage = torch.where(on_labels, 2, (~transferring).long())
@@ -139,6 +129,22 @@ def _surrogates(batch: Batch) -> list[nn.Module]:
 def _weight(mask: Tensor) -> Tensor:
     """For `lerp`, which is several times as fast as `where` on images."""
     return per_image(mask.float())
+
+
+def _square(batch: Batch, state: CascadeState, base: Tensor, radius: Tensor, lots: Tensor) -> tuple[Tensor, Tensor]:
+    """`base` with a square changed, and the size of that change as a share of one to the whole image."""
+    norm, turns = batch.threat.norm, state.turns[:, 1].where(state.on_labels, state.turns[:, 0])
+    sides = sides_at(turns, FIRST_AREA[norm], norm, base)
+    # Only every second square leans, as the others must be free to undo what the surrogates got wrong.
+    lean = unit_rms(state.guide) * _weight(batch.steps % 2) if _surrogates(batch) else None
+    point = base.lerp(with_a_square_changed(batch, base, radius, sides, lots, lean), _weight(batch.steps > 0))
+    share = sides / math.sqrt(base[0, 0].numel())
+    if norm == "linf" or not (late := batch.steps >= WHOLE_SQUARES).any():
+        return point, share
+    # Whole squares are too coarse to come near the best point of a round ball, so four lengths take turns.
+    part = 0.5 ** (batch.steps // 2 % 4 * late)
+    shorter = batch.clean + radius * unit(base.lerp(point, per_image(part)) - batch.clean)
+    return point.lerp(shorter.clamp_(0, 1), _weight(late)), share * part
 
 
 def _transfer_is_due(steps: Tensor) -> Tensor:
@@ -176,11 +182,10 @@ def _search_scores(batch: Batch, state: CascadeState, point: Tensor, logits: Ten
 
 
 def _search_labels(
-    batch: Batch, state: CascadeState, point: Tensor, radius: Tensor, sides: Tensor, hit: Tensor, squared: Tensor
+    batch: Batch, state: CascadeState, point: Tensor, radius: Tensor, share: Tensor, hit: Tensor, squared: Tensor
 ) -> None:
     """`point` was asked at `radius`. A miss counts only where it was `squared`, that is, changed in one square."""
     threat, clean, lost = batch.threat, batch.clean, state.on_labels & (state.streak < 0)
-    share = sides / math.sqrt(clean[0, 0].numel())
     shrinking = (SHRINKING * share * HASTE ** state.streak.clamp(0, 12)).clamp(max=MOST_SHRINKING)
     growth = torch.where(lost, FIRST_GROWTH, GROWTH * share) * squared
     widest = max(threat.epsilon, 1 if threat.norm == "linf" else math.sqrt(pixel_count(clean)))
