@@ -44,7 +44,7 @@ def add_options(parser: ArgumentParser) -> None:
     add("--data", required=True, help="a dataset's name, a folder of images, a CSV of labels in one, or an .npz")
     add("--attack", metavar="NAMES", help="joined by commas; also file.py:Class, or all (default: cascade)")
     add("--norm", help="linf (the default) or l2")
-    add("--eps", help="the radius, in pixels from 0 to 1 (default: 8/255 in linf and 4.6 in l2)")
+    add("--eps", help="the radius in pixels from 0 to 1, or none (default: 8/255 in linf and 4.6 in l2)")
     number("--images", help="attack the first N that the model gets right (default: 100)")
     number("--max-queries", help="the budget for each image (default: 10000)")
     add("--targeted", action="store_true", help="aim at the class after the true one")

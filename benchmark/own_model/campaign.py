@@ -6,6 +6,7 @@ has finished asks the model afresh when it is repeated, as a gate must.
 
 import hashlib
 import inspect
+import math
 import re
 import uuid
 from collections.abc import Callable, Iterator
@@ -143,6 +144,10 @@ class Campaign:
             follows = sorted(record.experiment.key for record in self.records)
             experiment = plan.experiment.model_copy(update={"follows": follows})
             self.run(replace(plan, job=job.on(torch.tensor(rows)), experiment=experiment), subject)
+            more = len(broken_by(self.records[-1:]))
+            self.store.notify(
+                f"For the gate, {job.attack.name} took the {len(rows):,} images left, and broke {more:,}."
+            )
         elif calls := booked(self._folder / f"{_preparation_of(job.attack)}.calls"):  # Its starts have been paid for.
             self.records[-1] = _with_more_calls(self.records[-1], calls)
             self.store.write(self.records[-1])
@@ -158,7 +163,7 @@ class Campaign:
         return _with_more_calls(record, booked(*accounts)).model_copy(update={"white_box": white_box})
 
     def _white_box(self, job: Job) -> list[int] | None:
-        if self.model.opened.service or self.model.reading.kind == "labels":
+        if self.model.opened.service or self.model.reading.kind == "labels" or math.isinf(job.threat.epsilon):
             return None
         save, broken = self._folder / "white-box", None
         try:

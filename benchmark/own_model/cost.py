@@ -13,6 +13,7 @@ from querybench.benchmark.engine.white_box import MOST_CALLS
 from querybench.benchmark.own_model.learning import STOLEN
 from querybench.benchmark.own_model.options import ModelSpec
 from querybench.benchmark.own_model.request import Request
+from querybench.benchmark.own_model.rivals import MOST_RACED
 from querybench.benchmark.own_model.sample import STARTS_TRIED
 from querybench.benchmark.own_model.target import OwnModel
 from querybench.benchmark.training.consent import DeclinedError, agrees
@@ -25,7 +26,7 @@ from querybench.models.zoo.quick_dast import SUBSTITUTE_RECIPE
 ASKS_ABOVE = 100_000  # calls to a service
 TEST_QUESTIONS = 400  # of the examination, the fingerprint, compiling and choosing the canaries
 # Other feedings race ours in a few heats, and the best four on the first images.
-HEAT_CALLS, FINALISTS, MOST_RACED = 500, 4, 400
+HEAT_CALLS, FINALISTS = 500, 4
 CALLS_FOR_A_QUERY = 4  # By the paper's count, the Simulator Attack makes five free checks for two queries.
 
 
@@ -68,7 +69,8 @@ def most_calls(request: Request, model: OwnModel, classes: int | None = None) ->
         "verification": images * len(attacks) * rules.calls,
         "white-box PGD": 0 if model.opened.service else 1 + images * MOST_CALLS,
     }
-    parts["canaries"] = CANARIES * (math.ceil(sum(parts.values()) / CALLS_BETWEEN_CHECKS) + len(attacks) + 2)
+    if not model.opened.registered:
+        parts["canaries"] = CANARIES * (math.ceil(sum(parts.values()) / CALLS_BETWEEN_CHECKS) + len(attacks) + 2)
     return {name: calls for name, calls in parts.items() if calls}
 
 

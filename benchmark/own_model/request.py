@@ -1,5 +1,6 @@
 """What a user asks for, read and checked before the model is asked anything."""
 
+import math
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from querybench.benchmark.own_model.target import OwnModel
 from querybench.benchmark.records.format import OWN_MODEL, Protocol
 from querybench.benchmark.records.store import Notify
 from querybench.methods.threat import Threat
+from querybench.models.errors import QuerybenchError
 from querybench.models.user.offer import Offer, storable
 from querybench.models.user.sources import Data, open_data
 
@@ -41,6 +43,8 @@ class Request:
         notify: Notify,
     ) -> "Request":
         threat = read_threat(norm, eps, targeted=options.targeted or options.target is not None, force=options.force)
+        if options.fail_above is not None and math.isinf(threat.epsilon):
+            raise QuerybenchError("With no radius any image can be broken, so a gate needs one. Give --eps a number.")
         named = Choice(attacks, threat, notify)
         named.check_wanted(options.networks or {}, surrogate=bool(options.surrogates), train=bool(options.train))
         unsure = options.fail_above is not None and DEFAULT_ATTACK not in named.names

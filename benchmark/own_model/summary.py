@@ -79,8 +79,8 @@ def why_it_fails(records: list[Record], fail_above: float | None, notify: Callab
                 return remark
             notify(remark)
     if fail_above is not None and (share := broken_share(records).value) > fail_above:
-        names = " and ".join(dict.fromkeys(record.experiment.attack for record in records if broken_by([record])))
-        return f"{names} fooled the model on {share:g} % of the images, more than {fail_above:g} %."
+        names = ", ".join(dict.fromkeys(record.experiment.attack for record in records if broken_by([record])))
+        return f"The model was fooled on {share:g} % of the images, more than {fail_above:g} % (by {names})."
     for record in records:
         if rejected := [outcome for outcome in record.outcomes if outcome.rejection]:
             return (

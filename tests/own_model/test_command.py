@@ -57,6 +57,7 @@ def test_json_is_all_that_is_printed_and_the_gate_decides_the_status(command):
         (["--attack=models.py:build"], "is no attack"),
         (["--attack=prgf", "--surrogate=wrn10_cifar10.bundled"], "outputs of the shape (10,)"),
         (["--attack=simulator", "--network=simulater=x"], "Their roles: simulator"),
+        (["--attack=rays", "--eps=none", "--fail-above=5"], "a gate needs one"),
         (["--size=big"], "is no size"),
         (["--fail-above=200"], "from 0 to 100"),
         (["--out=set.npz"], "Check that the path"),

@@ -186,7 +186,7 @@ def test_the_gate_has_the_default_attack_take_the_rest_and_counts_what_either_br
     options = {"attack": "bandits", "images": 20, "max_queries": 40}
     alone = attack(Metered(), **options)
     left = [each.image for each in alone.record.outcomes if not each.success]
-    with pytest.raises(api.GateError, match=f"bandits and {DEFAULT_ATTACK} fooled") as caught:
+    with pytest.raises(api.GateError, match=f"by bandits, {DEFAULT_ATTACK}") as caught:
         attack(model := Metered(), **options, fail_above=alone.summary.success_rate)
     assert caught.value.summaries == [replace(alone.summary, total_calls=model.net.seen)]
     (rest,) = (found for key, found in outcomes().items() if DEFAULT_ATTACK in key)
