@@ -51,7 +51,9 @@ def campaign_on(model: OwnModel, store: RecordStore, identity: str, cap: int | N
     """What the command leaves unfinished is removed only if the block succeeds. `cap` is for all its tries together."""
     key, meter = f"command-{_short(f'{model.ingredient.checksum} {identity}')}", model.meter
     with store.open(key, partial(store.notify, "waiting for another process, which runs the same command")) as draft:
-        campaign, account = Campaign(model, store, draft.folder), draft.folder / "all.calls"
+        # A comparison of two functions holds the same lock twice, and each has a cap of its own.
+        account = draft.folder / f"all-{store.lock(key).lock_counter}.calls"
+        campaign = Campaign(model, store, draft.folder)
         with meter.booking(account), meter.allowing(cap and cap - booked(account)):
             yield campaign
         if not any(record.is_partial for record in campaign.records):
@@ -145,9 +147,7 @@ class Campaign:
             experiment = plan.experiment.model_copy(update={"follows": follows})
             self.run(replace(plan, job=job.on(torch.tensor(rows)), experiment=experiment), subject)
             more = len(broken_by(self.records[-1:]))
-            self.store.notify(
-                f"For the gate, {job.attack.name} took the {len(rows):,} images left, and broke {more:,}."
-            )
+            self.store.notify(f"For the gate, {job.attack.name} broke {more:,} of the {len(rows):,} images left.")
         elif calls := booked(self._folder / f"{_preparation_of(job.attack)}.calls"):  # Its starts have been paid for.
             self.records[-1] = _with_more_calls(self.records[-1], calls)
             self.store.write(self.records[-1])

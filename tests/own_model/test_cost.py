@@ -66,6 +66,12 @@ def test_any_cap_holds_and_leaves_room_to_verify_the_claims(attack, form):
     assert successes
 
 
+def test_each_function_of_a_comparison_has_the_whole_cap():
+    old, new = Metered(), Metered(lambda logits: 2 * logits)
+    api.compare(old, new, (IMAGES, LABELS), "square", eps=0.001, images=12, max_calls=400, device="cpu")
+    assert 350 < old.net.seen == new.net.seen <= 400
+
+
 def test_a_capped_run_is_labelled_and_never_passes(command):  # noqa: F811
     status, printed, errors = command("--eps=0.001", "--max-calls=400")
     assert (status, "unfinished" in printed, "(partial)" in printed, "higher cap" in errors) == (4, True, True, True)
