@@ -58,6 +58,7 @@ def foolbox_boundary(model, clean, labels):
     [
         (torchattacks_square, "square", LINF, 300),
         (torchattacks_square, "square", LINF, 20),
+        (torchattacks_square, "cascade", LINF, 200),
         (art_square, "square", LINF, 10),
         (foolbox_boundary, "boundary", UNREACHED, 20),
     ],
@@ -79,10 +80,16 @@ def test_peer(peer, name, threat, count, bench, once, note, tmp_path):
     np.random.seed(0)
     with true_float32(bench.device), torch.no_grad():
         results, seconds = once(theirs)
-        judged = threat if name == "square" else Threat("l2", "untargeted")
+        judged = threat if name != "boundary" else Threat("l2", "untargeted")
         judgements = judge(Local(module), 1e-5, judged, results, clean, labels)
     speed_up = seconds / watch.seconds["ours"]
-    row = {"Peer": peer.__name__, "Images": count, "Seconds, ours": watch.seconds["ours"], "Speed-up": speed_up}
+    row = {
+        "Peer": peer.__name__,
+        "Ours": name,
+        "Images": count,
+        "Seconds, ours": watch.seconds["ours"],
+        "Speed-up": speed_up,
+    }
     row |= {"For each call": speed_up * summary.total_calls / counted.seen}
     note("Peers", row | {"Calls, ours": summary.total_calls, "theirs": counted.seen})
     assert any(not judgement.rejection for judgement in judgements), "The peer is not set up right."
