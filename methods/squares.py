@@ -65,10 +65,13 @@ def _stripes(batch: Batch) -> Tensor:
     return _signs(batch.noise.lots(channels, 1, width))
 
 
+def _corners(images: Tensor, sides: Tensor, lots: Tensor) -> Tensor:
+    return (lots.double() * (sides.new_tensor(images.shape[2:]) + 1 - sides[:, None])).long()
+
+
 def _window(images: Tensor, sides: Tensor, lots: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """A random square in each image: its mask, and each pixel's row and column as counted from its corner."""
-    (height, width), sides = images.shape[2:], sides[:, None]
-    corners = (lots.double() * (sides.new_tensor([height + 1, width + 1]) - sides)).long()
+    (height, width), corners, sides = images.shape[2:], _corners(images, sides, lots), sides[:, None]
     offsets = torch.arange(max(height, width), device=images.device) - corners[..., None]
     inside = (offsets >= 0) & (offsets < sides[..., None])
     return (
@@ -88,18 +91,23 @@ def _repaint(
     clean: Tensor, current: Tensor, radius: Tensor | float, sides: Tensor, lots: Tensor, lean: Tensor | None
 ) -> Tensor:
     """Move a square to one end of the ball in each channel, by any pattern but one that would change nothing."""
-    window, _, _ = _window(current, sides, lots[:, :2])
-    lowered, raised = ((clean + change).clamp_(0, 1) for change in (-radius, radius))
-    # As floats, because PyTorch compares and reduces masks of this size several times more slowly.
-    weights = window.flatten(1, 3)[..., None].float()
-    lowering_changes, raising_changes = ((end - current).abs_().flatten(2) @ weights > 0 for end in (lowered, raised))
-    patterns = _patterns(current.shape[1], current.device)
-    useful = torch.where(patterns, raising_changes.mT, lowering_changes.mT).any(2).cumsum(1)
+    (_, channels, _, width), corners = current.shape, _corners(current, sides, lots[:, :2])
+    # Only the squares' pixels are worked on. One that is smaller than the largest repeats its last row and column.
+    lines = corners[..., None] + torch.arange(int(sides.max()), device=sides.device).minimum(sides[:, None, None] - 1)
+    places = (width * lines[:, :1, :, None] + lines[:, 1:, None]).flatten(2).expand(-1, channels, -1)
+
+    def inside(images: Tensor) -> Tensor:
+        return images.flatten(2).gather(2, places)[..., None]
+
+    original, before, patterns = inside(clean), inside(current), _patterns(channels, current.device)
+    lowered, raised = (original - radius).clamp_(0, 1), (original + radius).clamp_(0, 1)
+    lowering_changes, raising_changes = ((end != before).any(2).mT for end in (lowered, raised))
+    useful = torch.where(patterns, raising_changes, lowering_changes).any(2).cumsum(1)
     chosen = (useful <= lots[:, 4:5].double() * useful[:, -1:]).sum(1).clamp(max=len(patterns) - 1)
-    raising = patterns[chosen, :, None, None].float()
+    raising = patterns[chosen][..., None, None]
     if lean is not None:
-        raising = (raising + lean / 2).round_().clamp_(0, 1)
-    return current.lerp(lowered.lerp(raised, raising), weights.view_as(window))
+        raising = raising + inside(lean) / 2 > 0.5
+    return current.flatten(2).scatter(2, places, raised.where(raising, lowered)[..., 0]).view_as(current)
 
 
 def dipole(down: Tensor, across: Tensor, sides: Tensor, turned: Tensor) -> Tensor:
