@@ -162,6 +162,7 @@ def attack(tmp_path, monkeypatch):
     [
         (Net, "square", {}),
         slow(Shaky, "signhunter", {}),
+        slow(Net, "square", {"mean": 0.01, "abstain": 2, "target": "random"}),
         slow(labels_only, "boundary", {"norm": "l2", "eps": 0.5}),
         slow(Net, "nes", {"targeted": True, "eps": 0.1, "max_queries": 110}),
         slow(Net, "prgf", {"surrogate": Net(seed=2), "max_queries": 110}),

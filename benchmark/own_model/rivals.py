@@ -95,7 +95,8 @@ class Race:
 
         So noise must get that class too, or their scores must hardly differ although a rival tells them apart.
         """
-        model, (only, *others) = self.model, set(predicted.tolist()) - {NO_ANSWER} or {NO_ANSWER}
+        model = self.model
+        only, *others = (set(predicted.tolist()) - {NO_ANSWER}) or {NO_ANSWER}
         if others or model.opened.registered:
             return
         logits = model.reading.logits(model.examined[1])
@@ -103,7 +104,8 @@ class Race:
         few = len(predicted) < EXAMINED
         compared = logits if few else logits[:EXAMINED]  # Those are the clean images.
         numb = bool(compared.std(0).max() < NUMB * compared.mean(0).std())
-        if not (blind and numb and model.reading.kind != "labels" if few else blind or numb):
+        suspect = (blind and numb and model.reading.kind != "labels") if few else (blind or numb)
+        if not suspect:
             return
         rows = torch.arange(min(len(predicted), SHOWN_FOR_SPREAD))
         # Another order of the channels would scramble the answers for images of one class, and so shows nothing.
@@ -147,6 +149,7 @@ class Race:
             except CapReachedError:
                 raise
             except QuerybenchError:
+                self._predict(rows[:1])  # If ours fails too, the model is down, which says nothing about the rival.
                 self._refused.append(rival)
         return torch.tensor([known.get(row, NO_ANSWER) for row in rows.tolist()], dtype=torch.long)
 

@@ -130,6 +130,16 @@ def test_a_rival_that_the_model_rejects_does_not_stop_the_run():
     assert 0 < len(rejected) <= 3
 
 
+def test_a_model_that_goes_down_in_the_race_is_not_taken_for_well_fed():
+    def failing(pixels):
+        assert NET.seen < 40 + 120
+        return NET(pixels.flip(1))
+
+    NET.seen = 0
+    with pytest.raises(QuerybenchError, match="AssertionError"):
+        subject_of(failing, (IMAGES, LABELS))
+
+
 def test_a_service_that_fails_on_rivals_still_shows_which_it_wants(monkeypatch):
     def respond(request):
         rows = torch.tensor(json.loads(request.body)["data"])
