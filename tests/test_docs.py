@@ -34,7 +34,7 @@ def run_command(line):
         elif "benchmark_options" in options:
             assert collect_cells(options.benchmark_options, studies=options.studies)[0]
         elif "model" in options:
-            assert get_model(options.model)
+            assert "://" in options.model or get_model(options.model)
     elif program in ("python", "bash"):
         assert (ROOT / arguments[0]).exists()
     else:

@@ -4,6 +4,7 @@ import base64
 import io
 import json
 from contextlib import ExitStack
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -205,6 +206,7 @@ def test_an_upload_is_the_exact_image_and_absent_classes_get_zero(serve, answer)
     assert torch.stack(server.sent).equal(LEVELS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("answer", "columns"),
     [
@@ -280,3 +282,28 @@ def test_a_batch_size_of_one_holds_from_the_first_question(attack, serve):
     server = serve(INFER, by_open_inference)
     result = attack(server.url, None, "square", images=4, max_queries=10, batch_size=1)
     assert [len(tensor_in(sent)) for sent in server.sent] == [1] * result.summary.total_calls
+
+
+@pytest.mark.parametrize(
+    ("name", "norm", "eps", "options"),
+    [
+        ("square", "linf", 7.6 / 255, {"input_range": "0-255", "channels_last": True}),
+        pytest.param("nes", "l2", 0.5, {}, marks=pytest.mark.slow),
+    ],
+)
+def test_what_an_upload_is_sent_is_what_is_saved_and_within_the_ball(attack, serve, name, norm, eps, options):
+    def top_two(levels):
+        scores, classes = Net()(levels[None] / 255)[0].div(4).softmax(0).topk(2)
+        return [{"label": NAMES[each], "score": score} for each, score in zip(classes, scores.tolist(), strict=True)]
+
+    server = serve(UPLOAD, top_two)
+    result = attack(server.url, None, name, norm, eps, images=3, max_queries=250, classes=NAMES, **options)
+    assert result.summary.total_calls == len(server.sent)
+    successes, saved = [each for each in result.record.outcomes if each.success], Path("reports/adversarial")
+    assert successes
+    for outcome in successes:
+        path = next(saved.rglob(f"{outcome.image:05}-*.png"))
+        levels, clean = read_png(path.read_bytes()), IMAGES[int(path.name.split("-")[1])]
+        assert any(map(levels.equal, server.sent))
+        assert top_two(levels)[0]["label"] != NAMES[outcome.label]
+        assert (levels / 255 - clean / 255).norm(2 if norm == "l2" else torch.inf) <= eps + 1e-6
