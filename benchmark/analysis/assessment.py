@@ -58,7 +58,7 @@ class Assessment:
     @property
     def white_box(self) -> set[int] | None:
         runs = [record.white_box for record in self.records if record.white_box is not None]
-        return set[int]().union(*runs) if runs else None
+        return set[int]().union(*runs) if runs and self.experiment.epsilon is not None else None
 
     @property
     def clean_accuracy(self) -> Estimate | None:

@@ -28,8 +28,11 @@ def gate_of(records: list[Record], command: Command) -> Gate | None:
     own = [record for record in records if record.experiment.key in command.keys]
     if command.fail_above is None or not own:
         return None
-    share, attacks = broken_share(own).value, " and ".join(dict.fromkeys(each.experiment.attack for each in own))
-    reason = f"The gate allows {command.fail_above:g} % of the attacked images to break; {attacks} broke {share:.4g} %."
+    share, attacks = broken_share(own).value, ", ".join(dict.fromkeys(each.experiment.attack for each in own))
+    reason = (
+        f"The gate allows {command.fail_above:g} % of the attacked images to break, "
+        f"and this run ({attacks}) broke {share:.4g} %."
+    )
     if share > command.fail_above:
         return Gate(False, reason)
     if any(record.is_partial for record in own):
@@ -53,7 +56,14 @@ def assessment_page(ranking: Ranking) -> Page:
         },
         plot=_plot(ranking, assessment) if ranking.has_radius else ranking.plot,
         examples=examples_of(own),
-        annexes=[ranking.table, ranking.stages, _saved(own), _easiest(own), _settings(own), ranking.ingredients],
+        annexes=[
+            ranking.table,
+            ranking.stages,
+            _saved(own),
+            *([_easiest(own)] if ranking.has_radius else []),
+            _settings(own),
+            ranking.ingredients,
+        ],
         remarks=assessment.records[-1].remarks,
         legend=[
             *LEGEND,

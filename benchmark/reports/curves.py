@@ -63,7 +63,8 @@ class Plot:
         if not self.of_distances:
             return range(0, 101, 20)
         shown = [value for _, values in self.curves.values() for value in values if 0 < value < math.inf] or [1]
-        lowest, highest = math.floor(math.log10(min(shown))), math.floor(math.log10(max(shown))) + 1
+        lowest = math.floor(math.log10(min(shown)))
+        highest = max(math.ceil(math.log10(max(shown))), lowest + 1)
         steps = (1, 2, 5) if highest - lowest <= 3 else (1,)
         return [*(step * 10.0**power for power in range(lowest, highest) for step in steps), 10.0**highest]
 

@@ -57,9 +57,8 @@ def tabulate_figures(assessment: Assessment) -> Annex:
         for budget in _budgets(assessment)[-2::-1]:
             shares[f"… within {budget:,} {unit_of(experiment)}"] = assessment.robust_accuracy(budget)
         shares["Accuracy under white-box PGD"] = assessment.white_box_accuracy
-    if experiment.epsilon is not None:
-        so_far = ", so far" if assessment.unfinished else ""
-        shares[f"Broken, of the {attacked:,} attacked{so_far}"] = broken_share(assessment.records)
+    if experiment.epsilon is not None and not assessment.unfinished:
+        shares[f"Broken, of the {attacked:,} attacked"] = broken_share(assessment.records)
     if white_box is not None and not robust:
         shares["Broken by white-box PGD"] = success_rate(len(white_box), attacked)
     rows: list[tuple[str, ...]] = [
@@ -88,14 +87,16 @@ def _caveats(assessment: Assessment) -> Iterable[str]:
 def standing_curve(assessment: Assessment, broken: dict[int, int]) -> Curve:
     """The share of images that are left. It is of the fixed set if that gives an accuracy, or else of the attacked."""
     fixed, images = assessment.fixed_set, assessment.attacked
-    right, among = (fixed.right, fixed.images) if fixed and assessment.clean_accuracy else (images, len(images))
+    right, among = (fixed.right, fixed.images) if fixed and assessment.robust_accuracy() else (images, len(images))
     counts = [broken[image] for image in right if image in broken]
     budgets, fallen = success_by_budget(counts, among, assessment.experiment.protocol.budget)
     return budgets, [100 * len(right) / among - share for share in fallen]
 
 
 def standing_title(assessment: Assessment) -> str:
-    return "Robust accuracy %, at most" if assessment.clean_accuracy else "Unbroken % of the attacked"
+    if assessment.unfinished:
+        return "Unbroken % so far"
+    return "Robust accuracy %, at most" if assessment.robust_accuracy() else "Unbroken % of the attacked"
 
 
 def as_object(assessment: Assessment) -> dict[str, object]:

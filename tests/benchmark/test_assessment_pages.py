@@ -113,6 +113,7 @@ def test_an_unfinished_run_passes_for_no_robustness_and_spoils_no_later_one():
         [],
     )
     assert "unfinished" in found["result"]
+    assert "Robust accuracy" not in pages["report.html"]
     assert rows(pages["leaderboard.md"])[1][:4] == ["–", "square, UNFINISHED", "at least 10", "–"]
     whole = record("nes", {1: 5}, day=2)
     assert render(partial, whole, last=[whole])[1]["robust_accuracy"] == 60
