@@ -12,7 +12,7 @@ from querybench.benchmark.own_model.opened import Opened
 from querybench.models.classifier import NO_PREPROCESSING
 from querybench.models.errors import QuerybenchError
 from querybench.models.user.offer import Offer
-from querybench.models.user.photographs import to_picture
+from querybench.models.user.photographs import resized
 
 MAX_SIDE = 2_048  # of a model's input
 MAX_STRETCH = 100  # Scaling a thin strip until it covers the input would take gigabytes.
@@ -38,7 +38,9 @@ class Sizing:
             )
         if max(height, width) > MAX_STRETCH * min(height, width):
             raise QuerybenchError(f"Image {name} is a strip of {height}×{width} pixels. Crop it, or move it away.")
-        return (255 * self.scaling(to_picture(pixels))).round().byte()
+        if self.always and pixels.is_floating_point():  # A model's own pipeline takes 8-bit pictures.
+            pixels = (255 * pixels).round().byte()
+        return resized(pixels, self.scaling)
 
 
 def _grey(pixels: Tensor) -> Tensor:

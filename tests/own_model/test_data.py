@@ -242,3 +242,15 @@ def test_a_wanted_class_that_the_model_never_gives_is_no_failure_of_the_attack(a
 
     with pytest.raises(QuerybenchError, match="in class 3, so the attack has nowhere to start"):
         attack(padded, None, "hopskipjump", target=3, force=True)
+
+
+def test_class_numbers_stand_where_too_few_images_could_rule_out_a_count_from_1(attack):
+    row = int(np.flatnonzero(NUMBERS == 2)[0])
+    assert attack(None, (PIXELS[[row]], [2])).counts[0][1] == 2
+
+
+@pytest.mark.slow
+def test_faint_16_bit_images_survive_scaling(attack):
+    deep = (PIXELS // 2).astype("u2").repeat(2, 2).repeat(2, 3) + 257
+    result = attack(lambda pixels: Net()((65_535 * pixels - 257) / 127), (deep, NUMBERS), size="8x8", eps=1e-5)
+    assert result.summary.images == 12

@@ -15,11 +15,12 @@ import pytest
 import torch
 from torch.utils import data
 
+from querybench.benchmark.own_model.comparing import compare
 from querybench.models.errors import QuerybenchError
 from querybench.models.user import loaders
 from querybench.models.user.classes import numberings_of
 from querybench.models.user.sources import open_data
-from tests.own_model.user import IMAGES, LABELS, picture
+from tests.own_model.user import IMAGES, LABELS, Net, picture
 
 NUMBERS, NAMES = LABELS.tolist(), ["cat", "ant", "bee"]
 PAIRS = data.TensorDataset(IMAGES / 255, LABELS)
@@ -77,6 +78,12 @@ def test_each_form_of_dataset_gives_the_same_images(form):
 
 def test_a_shuffling_loader_gives_the_outcomes_of_its_arrays(attack):
     assert attack(None, SOURCES["shuffling loader"]()).counts == attack().counts
+
+
+@pytest.mark.slow
+def test_both_models_of_a_comparison_get_the_images_of_a_generator():
+    compare(old := Net(), new := Net(), iter(PAIRS), "square", images=12, max_queries=20, device="cpu")
+    assert min(old.seen, new.seen) > 36
 
 
 def test_a_loader_keeps_to_its_samplers_part_and_a_subset_to_its_own():
