@@ -1,9 +1,39 @@
 """Argument types that the plugin and the command line share."""
 
 from argparse import ArgumentTypeError
+from fractions import Fraction
 
 
 def positive_integer(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise ArgumentTypeError(f"{text!r} is not a whole number of 1 or more. Write digits only, as in 1000.")
     return int(text)
+
+
+def listed(text: str) -> list[str]:
+    if not (values := list(dict.fromkeys(filter(None, map(str.strip, text.split(",")))))):
+        raise ArgumentTypeError("It is empty. Give one value, or several joined by commas.")
+    return values
+
+
+def seeds(text: str) -> list[int]:
+    if not all(each.isdecimal() for each in listed(text)):
+        raise ArgumentTypeError(f"{text!r} is no list of seeds. Join whole numbers by commas, as in 0,1,2.")
+    return sorted(set(map(int, listed(text))))
+
+
+def radii(text: str) -> list[float]:
+    try:
+        values = [float(Fraction(each)) for each in listed(text)]
+    except (ValueError, ZeroDivisionError, OverflowError):
+        values = [0]
+    if min(values) <= 0:
+        raise ArgumentTypeError(f"{text!r} is no list of radii. Write positive numbers, as in 4/255,8/255.")
+    return values
+
+
+def setting(text: str) -> tuple[str, list[str]]:
+    name, equals, values = text.partition("=")
+    if not equals:
+        raise ArgumentTypeError("Write NAME=VALUE, or NAME=A,B for several values.")
+    return name.strip().replace("-", "_"), listed(values)

@@ -8,6 +8,7 @@ QUICK_STAND_INS = {
     "densenet121": "gdas4",
     "resnext101_32x4d": "pyramidnet11",
     "resnext101_64x4d": "wrn16",
+    "resnet50": "wrn10",
     "resnet110": "resnet8",
     "resnet101": "resnet8",
     **{

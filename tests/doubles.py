@@ -102,10 +102,11 @@ def make_record(cell, outcomes, *, grade=Grade.ORIGINAL, title="A network", chec
     return Record(
         experiment=Experiment(
             cell=cell.name,
-            protocol=Protocol(**defaults | protocol, counting=cell.counting, seed=0, device_kind="cpu"),
+            protocol=Protocol(**defaults | {"seed": 0} | protocol, counting=cell.counting, device_kind="cpu"),
             norm=cell.norm,
             goal=cell.goal,
-            epsilon=4.6,
+            epsilon=getattr(cell, "radius", None) or 4.6,
+            added=cell.addition,
             attack=cell.attack,
             attack_version=1,
             settings={},

@@ -19,7 +19,7 @@ def drawn_by(png):
 
 def test_every_page_is_what_its_records_give_byte_for_byte():
     rendered = render_files(RecordStore(REFERENCE).records())
-    paths = (path for pattern in ("*.*", "figures/*", "runs/*") for path in REFERENCE.glob(pattern))
+    paths = (path for pattern in ("*.*", "figures/*", "fragments/*", "runs/*") for path in REFERENCE.glob(pattern))
     stored = {path.relative_to(REFERENCE).as_posix() for path in paths}
     assert stored - PROSE == rendered.keys()
     for name, contents in rendered.items():

@@ -3,6 +3,7 @@
 from functools import cache
 
 from querybench.benchmark.papers.ablations import ablation_cells
+from querybench.benchmark.papers.added import AddedCell
 from querybench.benchmark.papers.cell import Cell
 from querybench.benchmark.papers.claims import claim_cells
 from querybench.benchmark.papers.dast import dast_cells
@@ -28,9 +29,15 @@ def tables() -> dict[str, list[Cell]]:
     return grouped
 
 
+def recorded_cell(record: Record) -> Cell | None:
+    """None for a record of `querybench attack`, or of a cell that this release lacks."""
+    experiment = record.experiment
+    return AddedCell.recorded(experiment) if experiment.added else cells_by_name().get(experiment.cell)
+
+
 def is_known(record: Record) -> bool:
-    return record.experiment.protocol.on_own_model or record.experiment.cell in cells_by_name()
+    return record.experiment.protocol.on_own_model or recorded_cell(record) is not None
 
 
 def is_ranked(record: Record) -> bool:
-    return record.experiment.protocol.on_own_model or cells_by_name()[record.experiment.cell].ranked
+    return cell.ranked if (cell := recorded_cell(record)) else record.experiment.protocol.on_own_model

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from querybench.benchmark.papers.titles import TITLES
+from querybench.benchmark.records.format import Addition
 from querybench.methods.vocabulary import PUBLISHED_EPSILON, Counting, Goal, Norm
 
 PUBLISHED_FOLDER = Path(__file__).parent / "published"
@@ -54,6 +55,7 @@ class Cell:
     counting: Counting = "paper"
     as_released: bool = False
     change: tuple[str, int] | None = None  # one of the attack's settings, and its value in an ablation
+    seed: int | None = None  # if a run has several; otherwise it is the run's
 
     @property
     def words(self) -> tuple[str, ...]:
@@ -65,6 +67,20 @@ class Cell:
     @property
     def name(self) -> str:
         return "-".join(self.words) + ("-as_released" if self.as_released else "")
+
+    @property
+    def label(self) -> str:
+        """Tells it from all other cells of a run."""
+        return self.name + ("" if self.seed is None else f"-seed{self.seed}")
+
+    @property
+    def is_study(self) -> bool:
+        return self.published is None
+
+    @property
+    def addition(self) -> Addition | None:
+        """For its record, if a user put it into the table."""
+        return None
 
     @property
     def full_budget(self) -> int:
@@ -120,14 +136,27 @@ class Cell:
         return special.get(role, role)
 
     @property
+    def target_title(self) -> str:
+        return TITLES[self.target]
+
+    @property
     def images_title(self) -> str:
         """Tells its images from those of the table's other cells."""
-        return f"images for {TITLES[self.target]}"
+        return f"images for {self.target_title}"
+
+    @property
+    def swept(self) -> dict[str, str]:
+        """The values that tell its row from others of the same attack."""
+        return {}
 
     @property
     def attack_title(self) -> str:
         beside_m3 = (self.table, self.attack) == ("table4", "simulator")
-        return TITLES[self.attack] + (" (m=5)" if beside_m3 else "") + (", as released" if self.as_released else "")
+        return (
+            TITLES.get(self.attack, self.attack)
+            + (" (m=5)" if beside_m3 else "")
+            + (", as released" if self.as_released else "")
+        )
 
     @property
     def block(self) -> tuple[str, str]:
@@ -135,7 +164,12 @@ class Cell:
 
     @property
     def column(self) -> str:
-        return TITLES[self.target]
+        return self.target_title
+
+    @property
+    def column_role(self) -> str:
+        """Of the network that the columns of its table differ in."""
+        return "target"
 
     @property
     def slips(self) -> list[str]:
@@ -149,5 +183,5 @@ class Cell:
         Nobody knows which of the two gave the published figures.
         """
         as_written = replace(self, as_released=False)
-        has_two = self.published is not None and self.attack in ("simulator", "simulator_m3")
+        has_two = not self.is_study and self.attack in ("simulator", "simulator_m3")
         return (as_written, replace(self, as_released=True)) if has_two else (as_written,)

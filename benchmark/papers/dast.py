@@ -109,6 +109,10 @@ class DastCell(Cell):
         return TITLES[self.substitute if self.substitute and self.table in ("dast2", "dast4") else self.method]
 
     @property
+    def column_role(self) -> str:
+        return "target" if self.table == "dast6" else "substitute"
+
+    @property
     def slips(self) -> list[str]:
         return [text for words, text in SLIPS.items() if set(words.split()) <= set(self.words)]
 

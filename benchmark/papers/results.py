@@ -21,5 +21,10 @@ class Result:
         return cls(cell, record, figures, give_verdict(cell, record.experiment, figures))
 
     @property
+    def is_judged(self) -> bool:
+        """Whether it was compared with the paper's figures, to a verdict."""
+        return self.verdict.word != "no verdict" and bool(self.verdict.comparisons)
+
+    @property
     def rejected(self) -> list[Outcome]:
         return [outcome for outcome in self.record.outcomes if outcome.rejection]

@@ -57,3 +57,8 @@ TITLES = {
     "resnet18": "ResNet-18",
     "resnet50": "ResNet-50",
 }
+
+
+def describe_radius(norm: str, epsilon: float) -> str:
+    in_levels = norm == "linf" and round(255 * epsilon, 9) % 1 == 0
+    return f"{255 * epsilon:.0f}/255" if in_levels else f"{epsilon:g}"

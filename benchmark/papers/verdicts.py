@@ -52,6 +52,8 @@ class Verdict:
 
 
 def give_verdict(cell: Cell, experiment: Experiment, figures: Figures) -> Verdict:
+    if cell.addition:
+        return Verdict("no verdict", ("not in the paper",))
     budget, stand_ins = (
         cell.paper.budget,
         {role for role, each in experiment.ingredients.items() if each.grade is Grade.STAND_IN},

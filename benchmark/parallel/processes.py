@@ -13,14 +13,11 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from multiprocessing.connection import wait
 
-from filelock import Timeout
-
 from querybench.benchmark.engine.recording import complete
 from querybench.benchmark.papers.cell import Cell
 from querybench.benchmark.records.store import RecordStore
 from querybench.benchmark.reproduction.options import RunOptions
 from querybench.benchmark.reproduction.presets import QUICK, QUICK_IMAGES
-from querybench.models.errors import USER_ERRORS
 
 MIN_IMAGES = 70  # in all the cells. With fewer, starting PyTorch again is not worth it.
 MAX_PROCESSES = 4
@@ -57,7 +54,7 @@ def _serve(work: Callable[..., None], *arguments: object) -> None:
 def _help(options: RunOptions, cells: list[Cell]) -> None:
     with options.planner(lambda _: None) as planner:
         for cell in cells:
-            with suppress(Timeout, *USER_ERRORS):
+            with suppress(Exception):  # The run meets the same fault, and tells of it.
                 plan = planner.plan(cell)
                 with RecordStore(options.reports, lambda _: None).open(plan.experiment.key, on_wait=None) as draft:
                     complete(plan, draft)

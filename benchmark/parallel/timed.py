@@ -71,7 +71,7 @@ def workers_for(options: RunOptions, cores: int) -> int:
 
 def fullest_records(options: RunOptions, cells: list[Cell]) -> dict[Cell, Record]:
     """For each cell that has any, the record with the most images that today's weights and code would repeat."""
-    by_name, found = {cell.name: cell for cell in cells}, {}
+    found: dict[Cell, Record] = {}
     records = [
         each
         for each in RecordStore(options.reports, lambda _: None).records()
@@ -81,8 +81,7 @@ def fullest_records(options: RunOptions, cells: list[Cell]) -> dict[Cell, Record
         for record in sorted(records, key=lambda each: each.experiment.protocol.images):
             sized = replace(planner, images=record.experiment.protocol.images)
             with suppress(UnavailableError):
-                if (cell := by_name.get(record.experiment.cell)) and sized.would_repeat(cell, record.experiment):
-                    found[cell] = record
+                found |= {cell: record for cell in cells if sized.would_repeat(cell, record.experiment)}
     return found
 
 
@@ -117,7 +116,7 @@ def _announce(steps: list[Step], comparable: int, selected: int, notify: Notify)
     if trainings := {need.name: None for step in expected for need in step.needs if need.action == "train"}:
         notify(f"Expected to train: {', '.join(trainings)}.")
     for cell, images in {step.cell: step.images for step in expected}.items():
-        notify(f"Expected to finish: {cell.name} on {images:,} images.")
+        notify(f"Expected to finish: {cell.label} on {images:,} images.")
     if steps and not expected:
         notify("No cell is expected to finish in this time. What is done is kept, and the same command goes on.")
 
@@ -145,7 +144,7 @@ def _work(options: RunOptions, steps: list[Step], notify: Notify, *, trains: boo
             ):
                 continue
             try:
-                with store.lock(f"growing-{step.cell.name}").acquire(blocking=False):
+                with store.lock(f"growing-{step.cell.label}").acquire(blocking=False):
                     for need in (need for need in step.needs if trains and need.name not in met):
                         need.meet()
                         met.add(need.name)
@@ -153,7 +152,7 @@ def _work(options: RunOptions, steps: list[Step], notify: Notify, *, trains: boo
             except Timeout:
                 continue
             except USER_ERRORS as error:
-                notify(f"{step.cell.name}: {explain(error)}")
+                notify(f"{step.cell.label}: {explain(error)}")
             waiting.remove(step)
             break
         else:
@@ -166,7 +165,7 @@ def _take(step: Step, options: RunOptions, store: RecordStore, notify: Notify) -
         plan = planner.plan(step.cell)
         with store.open(plan.experiment.key, lambda: None) as draft:
             record = complete(plan, draft)
-    notify(f"{step.cell.name}: {len(record.outcomes):,} images in {record.seconds:,.0f} s")
+    notify(f"{step.cell.label}: {len(record.outcomes):,} images in {record.seconds:,.0f} s")
 
 
 def prepare_in_time(options: RunOptions, cells: list[Cell], deadline: float, notify: Notify) -> None:

@@ -1,20 +1,18 @@
 """The end of a run: it renders the pages once, and shows the figures. Under xdist this is in the controller."""
 
 from collections import Counter
-from itertools import groupby
 from pathlib import Path
 
 import pytest
-from tabulate import tabulate
 
-from querybench.benchmark.papers.catalogue import cells_by_name
-from querybench.benchmark.papers.cell import Cell
-from querybench.benchmark.papers.results import Result
+from querybench.benchmark.papers.catalogue import recorded_cell
 from querybench.benchmark.plugin.display import prepare_command
 from querybench.benchmark.plugin.news import News
+from querybench.benchmark.plugin.results import result_tables
+from querybench.benchmark.records.format import Record
 from querybench.benchmark.records.store import RecordStore
-from querybench.benchmark.reports.figures import comparison_headers, comparison_row
 from querybench.benchmark.reports.folder import render_reports
+from querybench.benchmark.reports.layout import grouped
 from querybench.benchmark.reports.sections import sections_of
 from querybench.models.errors import USER_ERRORS, explain
 
@@ -25,9 +23,9 @@ class Closing:
         self._reports = config.invocation_params.dir / config.option.reports.expanduser()
         self._news: dict[str, News] = {}
         self._notices: set[str] = set()
-        self._results: list[Result] = []
+        self._records: list[Record] = []
         self._written: list[Path] = []
-        self._outranked: list[Cell] = []
+        self._outranked: list[str] = []
         self._remarks: list[str] = []
         self._problem: str | None = None
 
@@ -46,7 +44,7 @@ class Closing:
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if keys := {name: news.record for name, news in self._news.items() if news.record}:
+        if keys := {news.record for news in self._news.values() if news.record}:
             try:
                 self._render(keys)
             except USER_ERRORS as error:
@@ -56,32 +54,37 @@ class Closing:
         if self._problem and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
-    def _render(self, keys: dict[str, str]) -> None:
+    def _render(self, keys: set[str]) -> None:
         written = render_reports(RecordStore(self._reports, self._remarks.append))
-        self._written, records = (
-            list(written.paths.values()),
-            {record.experiment.key: record for record in written.records},
+        self._written = list(written.paths.values())
+        self._records = [record for record in written.records if record.experiment.key in keys]
+        cells = [cell for record in self._records if (cell := recorded_cell(record))]
+        sections = (
+            section
+            for table in grouped(dict.fromkeys(cells), lambda cell: cell.table).values()
+            for section in sections_of(table, written.records)
         )
-        self._results = [Result.of(cell, records[keys[name]]) for name, cell in cells_by_name().items() if name in keys]
-        sections = sections_of([result.cell for result in self._results], written.records)
-        shown = {result.record.experiment.key for section in sections for result in section.results.values()}
-        self._outranked = [result.cell for result in self._results if keys[result.cell.name] not in shown]
+        shown = {record.experiment.key for section in sections for record in section.records}
+        self._outranked = [label for label, news in self._news.items() if news.record in keys - shown]
 
     @pytest.hookimpl(trylast=True)
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        for headers, alike in groupby(self._results, lambda result: comparison_headers(result.cell)):
-            terminalreporter.write_sep("=", "ours (published)")
-            terminalreporter.write_line(tabulate(map(comparison_row, alike), headers, disable_numparse=True) + "\n")
-        skipped = {cells_by_name()[name]: news.skipped for name, news in self._news.items() if news.skipped}
-        for reason, count in Counter(skipped.values()).items():
+        if self._records:
+            terminalreporter.write_sep("=", "ours (published); † marks a stand-in")
+            terminalreporter.write_line("\n".join(result_tables(self._records)))
+        skipped = [news for news in self._news.values() if news.skipped]
+        for reason, count in Counter(news.skipped for news in skipped).items():
             self._say(f"{count} skipped. {reason}")
         if skipped:
-            self._say(f"To get what they need: {prepare_command(self._config, list(skipped))}")
+            command = prepare_command(self._config, studies=any(news.is_study for news in skipped))
+            self._say(f"To get what they need: {command}")
         if pages := [path for path in self._written if path.suffix == ".md" and path.parent == self._reports]:
-            self._say(f"wrote {', '.join(path.name for path in pages)}, with LaTeX and plots, in {pages[0].parent}")
+            run = {f"{cell.table}.md" for record in self._records if (cell := recorded_cell(record))}
+            names = ", ".join(path.name for path in pages if path.name in (*run, "summary.md", "claims.md"))
+            self._say(f"wrote {names}, with LaTeX and plots, in {pages[0].parent}")
         for remark in self._remarks:
             self._say(remark)
-        for cell in self._outranked:
-            self._say(f"For {cell.name} the pages show another record, of a better grade or a later run.")
+        for label in self._outranked:
+            self._say(f"For {label} the pages show another record, of a better grade or a later run.")
         if self._problem:
             self._say(self._problem, red=True)

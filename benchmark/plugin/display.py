@@ -19,9 +19,10 @@ PRESET_NOTES = {
 }
 
 
-def prepare_command(config: pytest.Config, cells: list[Cell]) -> str:
-    command = ["querybench", "prepare", *([] if all(cell.published for cell in cells) else ["--studies"])]
-    given = {"-k": config.option.keyword, "--preset": config.option.preset, "--images": config.option.images}
+def prepare_command(config: pytest.Config, *, studies: bool) -> str:
+    option, command = config.option, ["querybench", "prepare", *["--studies"] * studies]
+    given = {"-k": option.keyword, "--preset": option.preset, "--images": option.images}
+    given |= {"--attack": ",".join(option.attack), "--model": ",".join(option.model)}
     return shlex.join([*command, *(str(part) for pair in given.items() if pair[1] for part in pair)])
 
 
@@ -65,20 +66,20 @@ class Display:
         with self._uncaptured():
             self._start_line()
             hidden = self._in_worker or None
-            with tqdm(total=images, desc=cell.name, unit="image", leave=False, disable=hidden) as bar:
+            with tqdm(total=images, desc=cell.label, unit="image", leave=False, disable=hidden) as bar:
                 yield lambda done: bar.update(done - bar.n)
 
     def waiting(self, cell: Cell) -> None:
         with self._uncaptured():
             self._start_line()
-            self.notice(f"waiting for another process, which is running {cell.name}")
+            self.notice(f"waiting for another process, which is running {cell.label}")
 
     def cell_line(self, cell: Cell, status: str) -> None:
         self._cells_shown += 1
         if self._terminal.verbosity == 0:
             with self._uncaptured():
                 self._start_line()
-                self._terminal.write(f"{self._cells_shown}/{self._cell_count} {cell.name}: {status} ", flush=True)
+                self._terminal.write(f"{self._cells_shown}/{self._cell_count} {cell.label}: {status} ", flush=True)
 
     def _start_line(self) -> None:
         if self._config.get_terminal_writer().width_of_current_line:

@@ -10,7 +10,8 @@ PROPERTY = "querybench"
 
 @dataclass(frozen=True, kw_only=True)
 class News:
-    cell: str
+    cell: str  # its label
+    is_study: bool
     notices: list[str]  # that a worker could not show
     record: str | None = None  # its key
     skipped: str | None = None  # why

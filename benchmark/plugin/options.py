@@ -1,10 +1,11 @@
 """The plugin's command-line options."""
 
+from functools import partial
 from pathlib import Path
 
 import pytest
 
-from querybench.benchmark.arguments import positive_integer
+from querybench.benchmark.arguments import listed, positive_integer, radii, seeds, setting
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -35,6 +36,24 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
     add("--dry-run", action="store_true", help="Run nothing, and show the hours that each cell would take.")
     add("--seed", type=int, default=0, metavar="N", help="The seed of every random draw. Default: 0.")
+    add(
+        "--seeds",
+        type=seeds,
+        default=[],
+        metavar="N,N",
+        help="Run each cell with each. The pages give mean and spread.",
+    )
+    several = partial(add, action="extend", type=listed, default=[])
+    several("--attack", metavar="NAMES", help="Add a row for each of these attacks, by name or as file.py:Class.")
+    several("--model", metavar="MODELS", help="Add a column for each: file.py:build, or a registered classifier.")
+    several("--eps", type=radii, metavar="A,B", help="Run every row at these radii too, as in 4/255,16/255.")
+    several(
+        "--set",
+        action="append",
+        type=setting,
+        metavar="NAME=A,B",
+        help="A row for each value of a setting: of the --attack, or without that of the selected attacks.",
+    )
     add("--device", help="cpu, cuda or cuda:N. Default: cuda if there is one.")
     add(
         "--batch-size",

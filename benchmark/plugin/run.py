@@ -22,6 +22,7 @@ from querybench.benchmark.reproduction.dry_run import hours_by_cell
 from querybench.benchmark.reproduction.options import RunOptions, preset_asked, readings_asked
 from querybench.benchmark.reproduction.planning import Planner
 from querybench.models.errors import USER_ERRORS, UnavailableError, explain
+from querybench.models.user.code import blaming
 
 
 @contextmanager
@@ -86,16 +87,19 @@ class CellRun:
         cell = self._readings[cell]
         notices = self._display.take_notices()
         try:
-            result = Result.of(cell, self._record(cell, request))
+            with blaming(f"{cell.attack_title} on {cell.target_title}") if cell.addition else nullcontext():
+                result = Result.of(cell, self._record(cell, request))
         except UnavailableError as error:
-            News(cell=cell.name, notices=notices, skipped=str(error)).attach(request.node)
+            News(cell=cell.label, is_study=cell.is_study, notices=notices, skipped=str(error)).attach(request.node)
             self._display.cell_line(cell, "skipped")
-            pytest.skip(f"{error} To prepare it: {prepare_command(self._config, [cell])}")
+            pytest.skip(f"{error} To prepare it: {prepare_command(self._config, studies=cell.is_study)}")
         except USER_ERRORS as error:
             self._display.cell_line(cell, "stopped")
             raise pytest.fail.Exception(explain(error), pytrace=False) from None
         notices += self._display.take_notices()
-        News(cell=cell.name, notices=notices, record=result.record.experiment.key).attach(request.node)
+        News(cell=cell.label, is_study=cell.is_study, notices=notices, record=result.record.experiment.key).attach(
+            request.node
+        )
         if result.rejected:
             first = result.rejected[0]
             example = f"Image {first.image}: {first.rejection}."

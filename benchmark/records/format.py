@@ -65,6 +65,18 @@ class Protocol(BaseModel, frozen=True, extra="forbid"):
         return self.preset == OWN_MODEL
 
 
+class Addition(BaseModel, frozen=True, extra="forbid"):
+    """Where a cell of a user's own row or column stands in a paper's table."""
+
+    table: str
+    dataset: str
+    target: str
+    model: str | None = None  # the name of the user's own
+    settings: dict[str, JsonValue] = {}  # those that the user set
+    radius: float | None = None  # if it is not the table's
+    as_released: bool = False
+
+
 class Experiment(BaseModel, frozen=True, extra="forbid"):
     """All that decides the outcomes. With a field that it does not know, it would pass for another experiment."""
 
@@ -81,6 +93,7 @@ class Experiment(BaseModel, frozen=True, extra="forbid"):
     aims: str | None = None  # a checksum of the wanted classes, if the user chose them
     follows: list[str] = []  # the keys of records of its arena. Its outcomes are only of the images that those left.
     adapted: bool = False  # The settings are those that suit the images, and not the authors'.
+    added: Addition | None = None
 
     @field_validator("ingredients")
     @classmethod

@@ -1,16 +1,19 @@
 """The four panels of the paper's Figure 3."""
 
 from itertools import groupby, zip_longest
+from typing import TYPE_CHECKING
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from querybench.benchmark.papers.ablations import SWEEPS, TRACE
 from querybench.benchmark.papers.results import Result
+from querybench.benchmark.reports.drawing import style
 from querybench.benchmark.reports.figures import MEAN, SUCCESS, Metric
-from querybench.benchmark.reports.plots import as_png
 from querybench.benchmark.reports.sections import Section
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 PANELS = {
     "interval": ("(b) Interval m", SUCCESS),
@@ -25,14 +28,16 @@ def mean_trace(result: Result) -> list[float]:
     return [float(np.mean([error for error in column if error is not None])) for column in columns]
 
 
-def plot_ablations(section: Section) -> bytes:
-    figure = Figure(figsize=(10, 7.5), layout="constrained")
+def draw_ablations(section: Section, figure: "Figure") -> None:
+    figure.set_size_inches(8, 6)
     precision, *sweeps = figure.subplots(2, 2).flat
     results = list(section.results.values())
     for result in results:
         if result.cell.change == TRACE:
             errors = mean_trace(result)
-            precision.plot(range(1, len(errors) + 1), errors, marker=".", label=result.cell.attack_title)
+            precision.plot(
+                range(1, len(errors) + 1), errors, **style(len(precision.lines)), label=result.cell.attack_title
+            )
     precision.set(xlabel="(a) Answers of the target after the warm-up", ylabel="Squared error on the new pair")
     precision.set_yscale("log")
     for axes, setting in zip(sweeps, SWEEPS, strict=True):
@@ -42,11 +47,9 @@ def plot_ablations(section: Section) -> bytes:
     for axes in figure.axes:
         if axes.get_legend_handles_labels()[0]:
             axes.legend(frameon=False)
-    target = results[0].record.experiment.ingredients["target"].title
-    return as_png(figure, f"{target}, CIFAR-10, ℓ₂, up to {section.protocol.images:,} images\n{section.heading}")
 
 
-def _draw_sweep(axes: Axes, setting: str, metric: Metric, results: list[Result]) -> None:
+def _draw_sweep(axes: "Axes", setting: str, metric: Metric, results: list[Result]) -> None:
     for goal, group in groupby(results, lambda result: result.cell.goal):
         points = [
             (change[1], estimate.value, *(estimate.interval or (np.nan, np.nan)))
@@ -55,5 +58,5 @@ def _draw_sweep(axes: Axes, setting: str, metric: Metric, results: list[Result])
         ]
         if points:
             values, middle, low, high = zip(*points, strict=True)
-            (line,) = axes.plot(values, middle, marker="o", label=f"{goal}, with 95 % intervals")
+            (line,) = axes.plot(values, middle, **style(len(axes.lines)), label=f"{goal}, with 95 % intervals")
             axes.fill_between(values, low, high, color=line.get_color(), alpha=0.15, linewidth=0)

@@ -6,7 +6,7 @@ from querybench.benchmark.papers.titles import TITLES
 from querybench.benchmark.records.format import Audit
 from querybench.benchmark.reports.annex import Annex
 from querybench.benchmark.reports.figures import NOTHING, percentage, with_interval
-from querybench.benchmark.reports.layout import stand_in_mark
+from querybench.benchmark.reports.layout import model_title, stand_in_mark
 from querybench.benchmark.reports.sections import Section
 
 
@@ -43,7 +43,7 @@ def _luck_row(result: Result, audit: Audit) -> tuple[str, ...]:
     holds = [outcome.holds for outcome in result.record.outcomes if outcome.holds is not None]
     return (
         TITLES[cell.dataset],
-        TITLES[cell.target],
+        model_title(result),
         cell.attack_title,
         str(figures.images),
         str(audit.resends),
@@ -67,7 +67,7 @@ def _white_box_row(result: Result, audit: Audit) -> tuple[str, ...]:
     accuracy = result.record.experiment.ingredients["target"].clean_accuracy
     return (
         TITLES[cell.dataset],
-        TITLES[cell.target],
+        model_title(result),
         NOTHING if accuracy is None else f"{accuracy:.2f}{stand_in_mark(result.record)}",
         str(figures.images),
         _rate(success_rate(audit.white_box_successes, figures.images), result),

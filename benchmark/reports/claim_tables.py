@@ -1,7 +1,6 @@
 """The rows of the claims page."""
 
 from collections import Counter
-from dataclasses import dataclass
 
 from querybench.benchmark.analysis.arenas import Arena
 from querybench.benchmark.analysis.estimates import Estimate
@@ -10,34 +9,42 @@ from querybench.benchmark.papers.catalogue import cells_by_name
 from querybench.benchmark.papers.claims import Claim, DastClaim
 from querybench.benchmark.papers.titles import TITLES
 from querybench.benchmark.records.format import Protocol, Record
+from querybench.benchmark.reports.annex import Annex
 from querybench.benchmark.reports.figures import NOTHING, describe_threat
-from querybench.benchmark.reports.layout import stand_in_mark
+from querybench.benchmark.reports.layout import STAND_IN_MARK, stand_in_mark
 from querybench.benchmark.reports.sections import Section
 
+FINDINGS = ("observed", "contrary observed", "cannot tell")
 MEASURES = {"cost": "Cost ratio", "success": "Gain in success, points"}
 
 
-@dataclass(frozen=True)
-class ClaimTable:
-    sentence: str
-    headers: tuple[str, ...]
-    rows: list[tuple[str, ...]]  # each ends in its finding
-
-    @property
-    def tally(self) -> str:
-        findings = Counter(row[-1] for row in self.rows)
-        return "; ".join(f"{finding}: {rows}" for finding, rows in findings.most_common()).capitalize() + "."
+def overview(claims: list[Annex]) -> Annex:
+    """A line for each claim. Each row of a claim's own table ends in its finding."""
+    rows = []
+    for claim in claims:
+        findings = Counter(row[-1] for row in claim.rows)
+        rows.append((claim.title, *(str(findings[each]) if claim.rows else "not run" for each in FINDINGS)))
+    return Annex("", "", ("Claim", "Observed", "Contrary", "Cannot tell"), rows)
 
 
-def tabulate_claim(claim: Claim, arenas: list[Arena]) -> ClaimTable:
+def describe_claims(claims: list[Annex]) -> str:
+    rows = [row for claim in claims for row in claim.rows]
+    stand_ins = sum(row[-3].endswith(STAND_IN_MARK) for row in rows)
+    return (
+        f"{sum(bool(claim.rows) for claim in claims)} of these {len(claims)} have been tested, in {len(rows):,} "
+        f"comparisons. Of those, {stand_ins:,} ran on other models or images than the papers'."
+    )
+
+
+def tabulate_claim(claim: Claim, arenas: list[Arena]) -> Annex:
     """A row for each arena in which both attacks were run."""
     pairs = [(arena.usual(claim.attack), arena.usual(claim.rival)) for arena in arenas]
     rows = [_row(claim, ours, theirs) for ours, theirs in pairs if ours and theirs and _comparable(ours, theirs)]
     headers = ("Setting", "Target", "Counting", "Images", "Budget", "Run", MEASURES[claim.measure], "95 %", "Finding")
-    return ClaimTable(claim.sentence, headers, sorted(rows, key=lambda row: row[:3]))
+    return Annex(claim.sentence, "", headers, sorted(rows, key=lambda row: row[:3]))
 
 
-def tabulate_dast_claim(claim: DastClaim, sections: list[Section]) -> ClaimTable:
+def tabulate_dast_claim(claim: DastClaim, sections: list[Section]) -> Annex:
     """`sections` are those of the claim's table."""
     rows: list[tuple[str, ...]] = []
     for section in sections:
@@ -54,20 +61,24 @@ def tabulate_dast_claim(claim: DastClaim, sections: list[Section]) -> ClaimTable
                         f"{cell.attack_title}, {cell.goal}",
                         ours.experiment.ingredients["target"].title,
                         str(result.figures.images),
-                        _run(section.protocol),
+                        _run(ours.experiment.protocol),
                         *_judged(gain, "+.1f", ours, theirs),
                         _finding(gain, "success"),
                     )
                 )
-    return ClaimTable(
-        claim.sentence, ("Attack", "Target", "Images", "Run", MEASURES["success"], "95 %", "Finding"), rows
+    return Annex(
+        claim.sentence, "", ("Attack", "Target", "Images", "Run", MEASURES["success"], "95 %", "Finding"), rows
     )
 
 
 def _comparable(first: Record, second: Record) -> bool:
     ours, theirs = first.experiment.ingredients, second.experiment.ingredients
     same = all(ours[role].checksum == theirs[role].checksum for role in ours.keys() & theirs.keys() - {"substitute"})
-    return same and not any(outcome.rejection for record in (first, second) for outcome in record.outcomes)
+    return (
+        same
+        and first.experiment.protocol.seed == second.experiment.protocol.seed
+        and not any(outcome.rejection for record in (first, second) for outcome in record.outcomes)
+    )
 
 
 def _row(claim: Claim, ours: Record, theirs: Record) -> tuple[str, ...]:

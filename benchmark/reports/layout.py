@@ -1,110 +1,129 @@
-"""A section in the paper's own layout: a row for each attack, and a column for each metric and target."""
+"""A section's blocks, each of one dataset and one norm or goal: a row for each attack, and a column for each model."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
-from itertools import groupby
+from functools import cached_property
+from typing import TypeVar
 
 from querybench.benchmark.papers.cell import Cell
 from querybench.benchmark.papers.results import Result
-from querybench.benchmark.records.format import Grade, Record
-from querybench.benchmark.reports.figures import MAXIMUM, Metric, metrics_of, with_interval
+from querybench.benchmark.records.format import Grade, Ingredient, Record
+from querybench.benchmark.reports.figures import Metric, metrics_of
 from querybench.benchmark.reports.sections import Section
 
 STAND_IN_MARK = "†"
 
-
-@dataclass(frozen=True)
-class Line:
-    kind: str  # ours, 95 %, paper, their ratio or verdict
-    values: list[str]
-
-
-@dataclass(frozen=True)
-class Row:
-    attack: str
-    lines: list[Line]
-
-
-@dataclass(frozen=True)
-class Block:
-    dataset: str
-    part: str  # a norm or a goal
-    rows: list[Row]
-
-
-@dataclass(frozen=True)
-class Grid:
-    metrics: list[str]
-    targets: list[str]
-    block_kind: str
-    blocks: list[Block]
-    footnotes: list[str]
-
-
-def lay_out(section: Section) -> Grid:
-    """A block of which no cell was run is left out."""
-    first = section.cells[0]
-    blocks, metrics = [], metrics_of(first)
-    slips = list(dict.fromkeys(slip for cell in section.cells for slip in cell.slips))
-    for (dataset, part), group in groupby(section.cells, lambda cell: cell.block):
-        cells = list(group)
-        if any(reading in section.results for cell in cells for reading in cell.readings):
-            rows = [
-                Row(row[0].attack_title, _lines(row, metrics, section.results, slips)) for row in _rows(cells, section)
-            ]
-            blocks.append(Block(dataset, part, rows))
-    targets = list(dict.fromkeys(cell.column for cell in section.cells))
-    footnotes = [f"[{number}] {slip}" for number, slip in enumerate(slips, 1)]
-    return Grid([metric.title for metric in metrics], targets, first.block_kind, blocks, footnotes)
-
-
-def _rows(cells: list[Cell], section: Section) -> Iterator[Sequence[Cell]]:
-    for _, row in groupby(cells, lambda cell: cell.attack_title):
-        as_written, *as_released = zip(*(cell.readings for cell in row), strict=True)
-        yield as_written
-        yield from (row for row in as_released if any(cell in section.results for cell in row))
-
-
-def _lines(
-    cells: Sequence[Cell], metrics: Sequence[Metric], results: dict[Cell, Result], slips: list[str]
-) -> list[Line]:
-    published = [metric.published(cell.published) for metric in metrics for cell in cells]
-    for position, cell in enumerate(cells):
-        published[position] += "".join(f" [{slips.index(slip) + 1}]" for slip in cell.slips)
-    if not any(cell in results for cell in cells):
-        return [Line("paper only", published)]
-    columns = [(metric, results.get(cell)) for metric in metrics for cell in cells]
-    lines = [
-        Line("ours", [_marked(metric, result) if result else "not run" for metric, result in columns]),
-        Line("95 %", [metric.interval(result.figures) if result else "" for metric, result in columns]),
-        Line("paper", published),
-    ]
-    for kind, write in (("ours ÷ paper", _ratio), ("verdict", _verdict)):
-        values = [write(metric, result) if result and metric is not MAXIMUM else "" for metric, result in columns]
-        lines += [Line(kind, values)] if any(values) else []
-    return lines
+KeyT = TypeVar("KeyT", bound=Hashable)
 
 
 def stand_in_mark(record: Record) -> str:
     return STAND_IN_MARK if record.experiment.grade is Grade.STAND_IN else ""
 
 
-def _marked(metric: Metric, result: Result) -> str:
-    return metric.ours(result.figures) + (stand_in_mark(result.record) if metric.estimate(result.figures) else "")
+def grouped(cells: Iterable[Cell], key: Callable[[Cell], KeyT]) -> dict[KeyT, list[Cell]]:
+    groups: dict[KeyT, list[Cell]] = {}
+    for cell in cells:
+        groups.setdefault(key(cell), []).append(cell)
+    return groups
 
 
-def _ratio(metric: Metric, result: Result) -> str:
-    comparison = result.verdict.comparisons.get(metric.name)
-    if not comparison or not comparison.ratio:
-        return ""
-    return with_interval(comparison.ratio, "{:.2f}".format, stand_in_mark(result.record))
+def _column_model(result: Result) -> Ingredient:
+    return (
+        result.record.experiment.ingredients.get(result.cell.column_role)
+        or result.record.experiment.ingredients["target"]
+    )
 
 
-def _verdict(metric: Metric, result: Result) -> str:
-    verdict = result.verdict
-    if result.rejected:
-        return "INVALID"
-    if verdict.word == "no verdict" or (verdict.comparisons and metric.name not in verdict.comparisons):
-        return ""
-    word = verdict.comparisons[metric.name].word if verdict.comparisons else verdict.word
-    return f"({word})" if verdict.indicative else word
+def model_title(result: Result) -> str:
+    """Of the model that really ran in the cell's column."""
+    model = _column_model(result)
+    return model.title + STAND_IN_MARK * (model.grade is Grade.STAND_IN)
+
+
+@dataclass(frozen=True)
+class Block:
+    section: Section
+    cells: list[Cell]  # that were run
+
+    @property
+    def name(self) -> str:
+        cell = self.cells[0]
+        return f"{cell.table}-{cell.dataset}-{cell.norm if cell.block_kind == 'Norm' else cell.goal}"
+
+    @property
+    def title(self) -> str:
+        title, results = ", ".join(self.cells[0].block), [self.section.results[cell] for cell in self.cells]
+        if self.cells[0].column_role == "target":
+            return title
+        targets = dict.fromkeys(result.record.experiment.ingredients["target"].title for result in results)
+        return f"{title}, against the {' or '.join(targets)}"
+
+    @property
+    def metrics(self) -> tuple[Metric, ...]:
+        return metrics_of(self.cells[0])
+
+    @cached_property
+    def columns(self) -> dict[str, list[Cell]]:
+        found = grouped(self.cells, lambda cell: cell.column)
+        return {
+            column: found[column]
+            for column in (*(cell.column for cell in self.section.cells), *found)
+            if column in found
+        }
+
+    @cached_property
+    def rows(self) -> dict[str, list[Cell | None]]:
+        """With a place for each column."""
+        rows = grouped(self.cells, lambda cell: cell.attack_title)
+        return {
+            title: [{cell.column: cell for cell in row}.get(column) for column in self.columns]
+            for title, row in rows.items()
+        }
+
+    def model(self, column: str) -> str:
+        return " or ".join(dict.fromkeys(model_title(self.section.results[cell]) for cell in self.columns[column]))
+
+    def in_place_of(self, column: str) -> str:
+        """The paper's name for a column, unless the model's title says it."""
+        if column not in (cell.column for cell in self.section.cells):
+            return "added"
+        return "" if column == self.model(column) else f"paper: {column}"
+
+    def mark(self, cell: Cell) -> str:
+        """For a figure with a stand-in that its column's heading does not show."""
+        return (
+            ""
+            if self.model(cell.column).count(STAND_IN_MARK) > self.model(cell.column).count(" or ")
+            else stand_in_mark(self.section.results[cell].record)
+        )
+
+    def lines(self, row: list[Cell | None]) -> dict[str, list[str]]:
+        """Ours, the paper's if it has any, and the verdicts if there are any."""
+        lines = {
+            "ours": [self._ours(cell) if cell else "not run" for cell in row],
+            "paper": [self._published(cell) if cell and cell.published else "" for cell in row],
+            "verdict": [self._verdict(cell) if cell else "" for cell in row],
+        }
+        return {kind: values for kind, values in lines.items() if any(values)}
+
+    def _ours(self, cell: Cell) -> str:
+        figures = [result.figures for result in self.section.runs[cell]]
+        return " / ".join(metric.pooled(figures) for metric in self.metrics) + self.mark(cell)
+
+    def _published(self, cell: Cell) -> str:
+        notes = "".join(f" [{slips_of(self.section).index(slip) + 1}]" for slip in cell.slips)
+        return " / ".join(metric.published(cell.published) for metric in self.metrics) + notes
+
+    def _verdict(self, cell: Cell) -> str:
+        if any(result.rejected for result in self.section.runs[cell]):
+            return "INVALID"
+        return str(result.verdict) if (result := self.section.results[cell]).is_judged else ""
+
+
+def blocks_of(section: Section) -> list[Block]:
+    found = grouped(section.results, lambda cell: cell.block)
+    return [Block(section, found[key]) for key in grouped(section.cells, lambda cell: cell.block) if key in found]
+
+
+def slips_of(section: Section) -> list[str]:
+    return list(dict.fromkeys(slip for cell in section.results for slip in cell.slips))

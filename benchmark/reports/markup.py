@@ -1,8 +1,10 @@
 """The output formats. Every value that reaches a page is escaped, so text stays text."""
 
+import csv
 import html
+import io
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -23,6 +25,9 @@ LATEX_CHARACTERS = str.maketrans(
         "–": "--",
         "†": r"\textsuperscript{\dag}",
         "÷": r"\ensuremath{\div}",
+        "±": r"\ensuremath{\pm}",
+        "“": "``",
+        "”": "''",
         "ε": r"\ensuremath{\varepsilon}",
         "ℓ": r"\ensuremath{\ell}",
         "₂": r"\ensuremath{_2}",
@@ -54,8 +59,18 @@ def escape_html(text: str) -> str:
 
 def escape_latex(text: str) -> str:
     # pdflatex stops at most other characters, so those are spelt as their code points.
-    spelt = re.sub(r"[^ -~–†÷εℓ₂∞]", _code_point, " ".join(text.split()))
+    spelt = re.sub(r"[^ -~–†÷±“”εℓ₂∞]", _code_point, " ".join(text.split()))
     return spelt.translate(LATEX_CHARACTERS)
+
+
+def as_csv(columns: Sequence[str], rows: Iterable[Iterable[object]]) -> bytes:
+    csv.writer(text := io.StringIO()).writerows([columns, *(map(_no_formula, row) for row in rows)])
+    return text.getvalue().encode("utf-8-sig")
+
+
+def _no_formula(value: object) -> object:
+    """A spreadsheet would run a name that begins like a formula."""
+    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
 
 
 @dataclass(frozen=True)
@@ -97,4 +112,5 @@ class Format:
 
 MARKDOWN = Format("md", escape_markdown, "github")
 HTML = Format("html", escape_html)
-FORMATS = (MARKDOWN, Format("tex", escape_latex, "latex_raw"))
+LATEX = Format("tex", escape_latex, "latex_raw")
+FORMATS = (MARKDOWN, LATEX)

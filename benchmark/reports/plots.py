@@ -1,27 +1,25 @@
-"""The curves and histograms of the paper's Figures 4 to 17, for each dataset and norm of a section."""
+"""The plots of a table's section."""
 
-import io
 import textwrap
-import warnings
 from functools import partial
-from importlib.metadata import version
-from itertools import groupby
+from typing import TYPE_CHECKING
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
-from querybench.benchmark.analysis.estimates import Figures
-from querybench.benchmark.papers.results import Result
-from querybench.benchmark.papers.titles import TITLES
-from querybench.benchmark.records.written import Costly
-from querybench.benchmark.reports.curves import success_by_budget
-from querybench.benchmark.reports.drawing import drawing
+from querybench.benchmark.analysis.estimates import Figures, summarise
+from querybench.benchmark.papers.added import RADIUS, AddedCell, as_word
+from querybench.benchmark.papers.cell import Cell
+from querybench.benchmark.reports.curves import Plot, success_by_budget
+from querybench.benchmark.reports.drawing import MOST_CURVES, Drawing, add_legend, style
+from querybench.benchmark.reports.figures import MAXIMUM, MEAN, SUCCESS
+from querybench.benchmark.reports.layout import Block, grouped
 from querybench.benchmark.reports.sections import Section
 
-LABELS = (("Budget", "Success %"), ("Success %", "Avg. queries"), ("Queries", "Images"))
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+PAGE_WIDTH = 6.9  # inches, of both columns
 HISTOGRAM_BINS = 20
-DRAWN_BY = f"Matplotlib {version('matplotlib')}, Pillow {version('pillow')}"
 
 
 def mean_by_success(figures: Figures) -> tuple[list[float], list[float]]:
@@ -30,53 +28,125 @@ def mean_by_success(figures: Figures) -> tuple[list[float], list[float]]:
     return list(100 * reached / figures.images), list(np.cumsum(sorted(figures.queries)) / reached)
 
 
-def plots_of(table: str, section: Section) -> dict[str, Costly]:
-    """PNG files, by their path in the reports folder."""
-    plots = {}
-    for (dataset, norm), group in groupby(section.results.values(), lambda each: (each.cell.dataset, each.cell.norm)):
-        draw = partial(_plot, f"{TITLES[dataset]}, {TITLES[norm]}", section, results := list(group))
-        plots[f"figures/{table}-{dataset}-{norm}.png"] = drawing(
-            (each.record for each in results), section.heading, draw
+def _pooled(section: Section, cells: list[Cell]) -> dict[str, Figures]:
+    """Over all seeds. Only the first few get a name in a plot, so a user's own attacks go first."""
+    theirs = {cell.attack for cell in section.cells}
+    return {
+        cell.attack_title: summarise([outcome for result in section.runs[cell] for outcome in result.record.outcomes])
+        for cell in sorted(cells, key=lambda cell: cell.attack in theirs)
+    }
+
+
+def _columns(block: Block) -> dict[str, tuple[str, list[Cell]]]:
+    """A title and the cells for each, by a name for its files."""
+    return {
+        f"{block.name}-{cells[0].target}": (f"{block.title}: {block.model(column)}", cells)
+        for column, cells in block.columns.items()
+    }
+
+
+def curves(block: Block) -> dict[str, bytes]:
+    """Success against budget for each column, as SVG."""
+    section, budget, files = block.section, block.section.protocol.budget, {}
+    for name, (title, cells) in _columns(block).items():
+        drawn = {
+            row: success_by_budget(each.queries, each.images, budget) for row, each in _pooled(section, cells).items()
+        }
+        files[name] = Plot("Budget, in queries", "Success %", budget, dict(drawn)).svg(title, section.heading).encode()
+    return files
+
+
+def panels(block: Block) -> dict[str, Drawing]:
+    """The three kinds of plot of the paper's Figures 4 to 17, for each column."""
+    section = block.section
+    return {
+        name: Drawing(f"{title}\n{section.heading}", section.records, partial(_draw_panels, section, cells))
+        for name, (title, cells) in _columns(block).items()
+    }
+
+
+def _draw_panels(section: Section, cells: list[Cell], figure: "Figure") -> None:
+    figure.set_size_inches(PAGE_WIDTH, 3)
+    (by_budget, by_success, histogram), rows = figure.subplots(1, 3), _pooled(section, cells)
+    dearest = max((queries for figures in rows.values() for queries in figures.queries), default=1)
+    for number, (title, figures) in enumerate(rows.items()):
+        look = style(number) | {"markevery": (number / MOST_CURVES / 3, 1 / 3), "linewidth": 1}
+        budgets = np.unique(np.geomspace(1, section.protocol.budget, 200).round())
+        reached = 100 * np.searchsorted(sorted(figures.queries), budgets, "right") / figures.images
+        by_budget.plot(budgets, reached, label=title, **look)
+        by_success.plot(*mean_by_success(figures), **look | ({} if figures.queries else {"markevery": None}))
+        images, edges = np.histogram(figures.queries, HISTOGRAM_BINS, (0, dearest))
+        histogram.plot((edges[1:] + edges[:-1]) / 2, 100 * images / figures.images, **look)
+    by_budget.set(xlabel="Budget", ylabel="Success %", xscale="log", ylim=(-2, 102))
+    by_success.set(xlabel="Success %", ylabel="Avg. queries", xlim=(0, 100))
+    histogram.set(xlabel="Queries", ylabel="Images %")
+    add_legend(figure)
+
+
+def against_published(section: Section, blocks: list[Block]) -> Drawing:
+    return Drawing(
+        f"Ours against published\n{section.heading}", section.records, partial(_draw_against, section, blocks)
+    )
+
+
+def _draw_against(section: Section, blocks: list[Block], figure: "Figure") -> None:
+    metrics = [metric for metric in blocks[0].metrics if metric is not MAXIMUM]
+    rows = grouped((result.cell for result in section.judged), lambda cell: cell.attack_title)
+    figure.set_size_inches(PAGE_WIDTH, 3.3)
+    for axes, metric in zip(figure.subplots(1, len(metrics)), metrics, strict=True):
+        for number, (title, cells) in enumerate(rows.items()):
+            points = [
+                (metric.published_value(cell.published), ours.value, *(ours.interval or (ours.value, ours.value)))
+                for cell in cells
+                if cell.published and (ours := metric.estimate(section.results[cell].figures))
+            ]
+            published, value, low, high = np.array(points, float).reshape(-1, 4).T
+            axes.vlines(published, low, high, style(number)["color"], linewidth=0.8)
+            axes.plot(published, value, label=title, **style(number) | {"linestyle": "none"})
+        limits = 0, max(axes.get_xlim()[1], axes.get_ylim()[1])
+        axes.plot(limits, limits, color="0.6", linewidth=0.8, zorder=0)
+        axes.set(title=metric.title, xlabel="Published", xlim=limits, ylim=limits, box_aspect=1)
+    figure.axes[0].set_ylabel("Ours, with 95 % intervals")
+    add_legend(figure)
+
+
+def sweeps(block: Block) -> dict[str, Drawing]:
+    """One for each setting that has several values, and for the radius."""
+    values = grouped((cell for cell in block.cells if cell.swept), lambda cell: tuple(cell.swept))
+    names = dict.fromkeys(name for each in values for name in each)
+    return {
+        f"{block.name}-{'eps' if name == RADIUS else as_word(name)}": Drawing(
+            f"{block.title}\n{block.section.heading}", block.section.records, partial(_draw_sweep, block, name)
         )
-    return plots
+        for name in names
+        if len({_position(cell, name) for cell in block.cells} - {None}) > 1
+    }
 
 
-def _plot(title: str, section: Section, results: list[Result]) -> bytes:
-    targets = list(dict.fromkeys(result.cell.target for result in results))
-    # Colours come from the whole table, so that an attack keeps its own whatever was run.
-    attacks = list(dict.fromkeys(reading.attack_title for cell in section.cells for reading in cell.readings))
-    figure = Figure(figsize=(max(9, 3.4 * len(targets)), 9))
-    figure.subplots_adjust(left=0.08, right=0.98, top=0.86, bottom=0.12, hspace=0.35, wspace=0.22)
-    grid = figure.subplots(len(LABELS), len(targets), squeeze=False, sharey="row")
-    dearest = max((queries for result in results for queries in result.figures.queries), default=1)
-    for result in results:
-        colour = f"C{attacks.index(result.cell.attack_title)}"
-        _draw(list(grid[:, targets.index(result.cell.target)]), result, section.protocol.budget, dearest, colour)
-    for row, (across, up) in zip(grid, LABELS, strict=True):
-        row[0].set_ylabel(up)
-        for axes in row:
-            axes.set_xlabel(across)
-    lines = {str(line.get_label()): line for axes in grid[0] for line in axes.lines}
-    figure.legend(list(lines.values()), list(lines), loc="lower center", ncols=4, frameon=False)
-    return as_png(figure, f"{title}\n{section.heading}")
+def _position(cell: Cell, name: str) -> float | str | None:
+    if name == RADIUS:
+        return cell.epsilon * (255 if cell.norm == "linf" else 1)
+    value = dict(cell.settings).get(name) if isinstance(cell, AddedCell) else None
+    return str(value) if isinstance(value, bool) else value
 
 
-def as_png(figure: Figure, title: str) -> bytes:
-    figure.suptitle(title, parse_math=False, fontsize=11)
-    image = io.BytesIO()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # A user's names may be in any script. The page has them.
-        figure.savefig(image, format="png", dpi=80, metadata={"Software": DRAWN_BY})
-    return image.getvalue()
+def _draw_sweep(block: Block, name: str, figure: "Figure") -> None:
+    def curve(cell: Cell) -> str:
+        return cell.attack_title.replace(f", {name} = {cell.swept.get(name)}", "")
 
-
-def _draw(column: list[Axes], result: Result, budget: int, dearest: int, colour: str) -> None:
-    by_budget, by_success, histogram = column
-    figures, target = result.figures, result.record.experiment.ingredients["target"].title
-    corners = success_by_budget(figures.queries, figures.images, budget)
-    by_budget.step(*corners, where="post", color=colour, label=result.cell.attack_title)
-    by_budget.set_title(f"{textwrap.fill(target, 34)}\n{figures.images:,} images", parse_math=False, fontsize=10)
-    by_budget.set(xscale="log", ylim=(-2, 102))
-    by_success.plot(*mean_by_success(figures), color=colour)
-    by_success.set_xlim(0, 100)
-    histogram.stairs(*np.histogram(figures.queries, HISTOGRAM_BINS, (0, dearest)), color=colour)
+    swept = [cell for cell in block.cells if _position(cell, name) is not None]
+    titles = list(grouped(swept, curve))
+    figure.set_size_inches(PAGE_WIDTH, 4.6)
+    grid = figure.subplots(2, len(block.columns), squeeze=False, sharex=True, sharey="row")
+    for (column, cells), pair in zip(block.columns.items(), grid.T, strict=True):
+        for title, along in grouped((cell for cell in cells if cell in swept), curve).items():
+            along.sort(key=lambda cell: _position(cell, name) or 0)
+            for axes, metric in zip(pair, (SUCCESS, MEAN), strict=True):
+                heights = [metric.over_seeds([result.figures for result in block.section.runs[cell]]) for cell in along]
+                means = [np.mean(each) if each else np.nan for each in heights]
+                axes.plot([_position(cell, name) for cell in along], means, label=title, **style(titles.index(title)))
+        pair[0].set_title(textwrap.fill(block.model(column), 90 // len(block.columns)), parse_math=False, fontsize=9)
+        pair[1].set_xlabel(f"{name} × 255" if name == RADIUS and swept[0].norm == "linf" else name)
+    grid[0, 0].set(ylabel=SUCCESS.title, ylim=(-2, 102))
+    grid[1, 0].set_ylabel(MEAN.title)
+    add_legend(figure, 3)

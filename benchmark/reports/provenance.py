@@ -1,9 +1,8 @@
 """What a section was run on."""
 
-from querybench.benchmark.papers.dast import DAST
 from querybench.benchmark.papers.titles import TITLES
-from querybench.benchmark.papers.verdicts import COUNT_MARGIN, DISTANCE_MARGIN
 from querybench.benchmark.records.format import Ingredient
+from querybench.benchmark.reports.annex import Annex
 from querybench.benchmark.reports.figures import NOTHING
 from querybench.benchmark.reports.sections import Section
 
@@ -11,14 +10,15 @@ INGREDIENT_HEADERS = ("Dataset", "Role", "Used", "Name", "Grade", "Clean accurac
 CHECKSUM_LENGTH = len("sha256:") + 12
 
 
-def ingredient_rows(section: Section) -> list[tuple[str, ...]]:
+def ingredients(section: Section) -> Annex:
     rows = []
     for cell, result in section.results.items():
-        target = TITLES[cell.target]
-        roles = {"target": f"target {target}", "images": cell.images_title, "starts": f"starts for {target}"}
+        target = cell.target_title
+        roles = {"target": f"for {target}", "images": cell.images_title, "starts": f"starts for {target}"}
         for role, ingredient in result.record.experiment.ingredients.items():
             rows.append((TITLES[cell.dataset], roles.get(role, role.replace("_", " ")), *_describe(ingredient)))
-    return sorted(set(rows), key=lambda row: (row[0], row[1].startswith(("images", "starts")), row))
+    rows = sorted(set(rows), key=lambda row: (row[0], row[1].startswith(("images", "starts")), row))
+    return Annex("What was run", "", INGREDIENT_HEADERS, rows)
 
 
 def _describe(ingredient: Ingredient) -> tuple[str, ...]:
@@ -29,7 +29,7 @@ def _describe(ingredient: Ingredient) -> tuple[str, ...]:
 def notes(section: Section) -> list[str]:
     records = section.records
     outcomes = [outcome for record in records for outcome in record.outcomes]
-    rejected = sum(len(result.rejected) for result in section.results.values())
+    rejected = sum(len(result.rejected) for runs in section.runs.values() for result in runs)
     environments = {
         f"{environment.device} ({', '.join(' '.join(package) for package in environment.versions.items())})"
         for record in records
@@ -47,14 +47,6 @@ def notes(section: Section) -> list[str]:
     ]
     if any(record.experiment.settings.get("free_check") is False for record in records):
         lines.append("NES pays 51 queries a step where its published medians imply that, and 50 elsewhere.")
-    if any(result.verdict.comparisons for result in section.results.values()):
-        paper = section.cells[0].paper
-        other = f"{DISTANCE_MARGIN:g} for a distance" if paper is DAST else f"{COUNT_MARGIN:g} for a count"
-        lines.append(
-            f"A figure agrees if its whole 95 % interval lies within {paper.rate_margin:g} points of the published "
-            f"success rate, or within a factor of {other}. It differs if a test shows that, allowing for the number "
-            "of cells. Both allow for the paper's own sampling noise. A cell has the weakest word of its figures."
-        )
     if not all(cell.has_published_settings for cell in section.results):
         lines.append(
             "The paper gives no settings for its attacks on CIFAR-10, for GLS or for Boundary, so those cells get no "

@@ -1,32 +1,41 @@
-"""Sorts a table's records into sections, one for each protocol."""
+"""Sorts a table's records into sections, one for each protocol. Runs that differ only in their seed are pooled."""
 
-from collections import Counter
+from collections import defaultdict
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 
+from querybench.benchmark.papers.added import AddedCell
+from querybench.benchmark.papers.catalogue import recorded_cell
 from querybench.benchmark.papers.cell import Cell
 from querybench.benchmark.papers.results import Result
+from querybench.benchmark.papers.titles import TITLES
 from querybench.benchmark.records.format import Grade, Protocol, Record
 
 
 @dataclass(frozen=True)
 class Section:
-    protocol: Protocol
-    cells: list[Cell]  # all of the table's
-    results: dict[Cell, Result]  # in the paper's order
+    protocol: Protocol  # but for the seed
+    cells: list[Cell]  # all of the paper's table
+    runs: dict[Cell, list[Result]]  # by seed. The paper's cells come first and in its order, and then the added ones.
     superseded: int  # records of the same cells on other weights, images or settings
+
+    @cached_property
+    def results(self) -> dict[Cell, Result]:
+        """Of each cell's first seed. Further seeds attack the same images, so they narrow no interval."""
+        return {cell: runs[0] for cell, runs in self.runs.items()}
 
     @property
     def records(self) -> list[Record]:
-        return [result.record for result in self.results.values()]
+        return [result.record for runs in self.runs.values() for result in runs]
+
+    @property
+    def seeds(self) -> list[int]:
+        return sorted({record.experiment.protocol.seed for record in self.records})
 
     @property
     def judged(self) -> list[Result]:
-        return [
-            result
-            for result in self.results.values()
-            if result.verdict.word != "no verdict" and result.verdict.comparisons
-        ]
+        return [result for result in self.results.values() if result.is_judged]
 
     @property
     def heading(self) -> str:
@@ -41,51 +50,74 @@ class Section:
             "raised budget": protocol.budget > (paper.budget or protocol.budget),
         }
         present = ", ".join(caveat for caveat, applies in caveats.items() if applies)
-        warning = "" if self.judged else ": not comparable with the paper"
-        return f"{protocol.preset.capitalize()} preset{f' ({present})' if present else ''}{warning}"
+        return f"{'Comparable' if self.judged else 'Not comparable'} with the paper{f' ({present})' if present else ''}"
 
     @property
     def description(self) -> str:
-        protocol, paper = self.protocol, self.cells[0].paper
-        budget = f"{paper.budget:,} queries" if paper.budget else "states no budget"
-        verdicts = Counter(map(_kind_of_verdict, self.results.values()))
+        protocol, paper, seeds = self.protocol, self.cells[0].paper, self.seeds
+        ours = f", with a budget of {protocol.budget:,} queries" if self.cells[0].full_budget > 1 else ""
+        theirs = f" and {paper.budget:,} queries" if paper.budget else ""
         return (
-            f"Up to {protocol.images:,} images from the {protocol.image_source}, a budget of {protocol.budget:,} "
-            f"queries, {protocol.counting} counting, seed {protocol.seed}, on {protocol.device_kind.upper()}. "
-            f"The paper has {paper.images:,} images and {budget}. "
-            f"Cells run: {len({cell.words for cell in self.results})} of {len(self.cells)} "
-            f"({'; '.join(f'{word}: {number}' for word, number in sorted(verdicts.items()))})."
+            f"Up to {protocol.images:,} images from the {protocol.image_source}{ours}. "
+            f"The paper has {paper.images:,} images{theirs}. The {protocol.preset} preset on "
+            f"{protocol.device_kind.upper()}, with seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))}."
         )
 
 
 def sections_of(cells: list[Cell], records: list[Record]) -> list[Section]:
     """Sections with verdicts come first, and then those with more images and queries."""
-    names = {reading.name for cell in cells for reading in cell.readings}
+    known = {reading.name for cell in cells for reading in cell.readings}
     grown = {record.grown_from for record in records}
-    by_protocol: dict[Protocol, list[Record]] = {}
+    found: dict[Protocol, list[tuple[Cell, Record]]] = defaultdict(list)
     for record in records:
-        if record.experiment.cell in names and record.experiment.key not in grown:
-            by_protocol.setdefault(record.experiment.protocol, []).append(record)
-    sections = [_section(protocol, cells, group) for protocol, group in by_protocol.items()]
+        experiment = record.experiment
+        belongs = experiment.added.table == cells[0].table if experiment.added else experiment.cell in known
+        if belongs and (cell := recorded_cell(record)):
+            found[experiment.protocol.model_copy(update={"seed": 0})].append((cell, record))
+    sections = []
+    for protocol, pairs in found.items():
+        largest = [(cell, record) for cell, record in pairs if record.experiment.key not in grown]
+        # An added row needs the paper's on the same images, even if those have grown since.
+        if shown := pairs if any(cell.addition for cell, _ in largest) else largest:
+            sections.append(_section(protocol, cells, shown))
     return sorted(sections, key=_fullest_first)
 
 
-def _section(protocol: Protocol, cells: list[Cell], records: list[Record]) -> Section:
-    best_last = sorted(records, key=_merit)
-    best = {record.experiment.cell: record for record in best_last}
-    readings = [reading for cell in cells for reading in cell.readings]
-    results = {cell: Result.of(cell, best[cell.name]) for cell in readings if cell.name in best}
-    return Section(protocol, cells, results, superseded=len(records) - len(results))
+def _section(protocol: Protocol, cells: list[Cell], pairs: list[tuple[Cell, Record]]) -> Section:
+    best_last: dict[Cell, list[Record]] = defaultdict(list)
+    for cell, record in sorted(pairs, key=lambda pair: _merit(pair[1])):
+        best_last[cell].append(record)
+    added = sorted((cell for cell in best_last if isinstance(cell, AddedCell)), key=_place)
+    runs = {
+        cell: [Result.of(cell, record) for record in _by_seed(best_last[cell])]
+        for cell in (*(reading for cell in cells for reading in cell.readings), *added)
+        if cell in best_last
+    }
+    return Section(protocol, cells, runs, superseded=len(pairs) - sum(map(len, runs.values())))
+
+
+def _by_seed(records: list[Record]) -> list[Record]:
+    """The last, and its like with other seeds."""
+    alike = {each.experiment.protocol.seed: each for each in records if _unseeded(each) == _unseeded(records[-1])}
+    return [alike[seed] for seed in sorted(alike)]
+
+
+def _unseeded(record: Record) -> object:
+    """The seed may choose the images and the starts too."""
+    experiment = record.experiment
+    networks = {
+        role: each.deciding for role, each in experiment.ingredients.items() if role not in ("images", "starts")
+    }
+    return networks, experiment.settings, experiment.epsilon, experiment.attack_version, experiment.runner_version
+
+
+def _place(cell: AddedCell) -> tuple[object, ...]:
+    values = [(name, value if isinstance(value, int | float) else 0, str(value)) for name, value in cell.settings]
+    return cell.radius or 0, [*TITLES, cell.attack].index(cell.attack), cell.attack, values, cell.name
 
 
 def _merit(record: Record) -> tuple[int, int, int, datetime]:
     return -record.experiment.grade.rank, *record.recency
-
-
-def _kind_of_verdict(result: Result) -> str:
-    if result.rejected:
-        return "invalid"
-    return f"{result.verdict.word}, indicative" if result.verdict.indicative else result.verdict.word
 
 
 def _fullest_first(section: Section) -> tuple[bool, int, bool, str]:

@@ -1,18 +1,18 @@
 """How the training of a DaST table's substitutes went, and pictures of the attacks."""
 
-from collections.abc import Callable
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
-from matplotlib.figure import Figure
 
-from querybench.benchmark.records.written import Costly
-from querybench.benchmark.reports.drawing import drawing
+from querybench.benchmark.reports.drawing import Drawing, add_legend, style
 from querybench.benchmark.reports.layout import stand_in_mark
-from querybench.benchmark.reports.plots import as_png
 from querybench.benchmark.reports.sections import Section
 from querybench.benchmark.reports.substitutes import Stolen, stolen_in
 from querybench.models.pictures import decode
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 CURVES = {
     "transfer": "BIM transfer % (test images)",
@@ -22,40 +22,38 @@ CURVES = {
 }
 
 
-def substitute_plots(table: str, section: Section) -> dict[str, Costly]:
-    def draw(plot: Callable[[], Figure]) -> Costly:
-        return drawing(section.records, section.heading, lambda: as_png(plot(), section.heading))
-
+def substitute_plots(section: Section) -> dict[str, Drawing]:
     stolen = stolen_in(section)
     plots = (
         {"training": partial(_plot_training, stolen), "generated": partial(_plot_generated, stolen)} if stolen else {}
     )
     if any(outcome.picture for record in section.records for outcome in record.outcomes):
         plots["examples"] = partial(_plot_examples, section)
-    return {f"figures/{table}-{name}.png": draw(plot) for name, plot in plots.items()}
+    return {
+        f"{section.cells[0].table}-{name}": Drawing(section.heading, section.records, draw)
+        for name, draw in plots.items()
+    }
 
 
-def _plot_training(stolen: list[Stolen]) -> Figure:
-    figure = Figure(figsize=(13, 3.6), layout="constrained")
+def _plot_training(stolen: list[Stolen], figure: "Figure") -> None:
+    figure.set_size_inches(9, 3.4)
     for axes, (name, label) in zip(figure.subplots(1, len(CURVES)), CURVES.items(), strict=True):
-        for each in stolen:
+        for number, each in enumerate(stolen):
             points = np.array([(period.queries / 1e3, getattr(period, name)) for period in each.history.periods], float)
-            axes.plot(*points.T, marker=".", label=each.title)
+            axes.plot(*points.T, label=each.title, **style(number))
         axes.set(xlabel="Training queries, thousands", ylabel=label, ylim=(-2, 102))
-    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
-    return figure
+    add_legend(figure, 2)
 
 
-def _plot_generated(stolen: list[Stolen]) -> Figure:
-    figure = Figure(figsize=(9, 0.5 + 1.25 * len(stolen)), layout="constrained")
+def _plot_generated(stolen: list[Stolen], figure: "Figure") -> None:
+    figure.set_size_inches(7, 0.5 + 1.0 * len(stolen))
     for axes, each in zip(figure.subplots(len(stolen), squeeze=False).flat, stolen, strict=True):
         axes.imshow(decode(each.history.generated), interpolation="nearest")
-        axes.set_title(f"{each.title}: an image from each branch of the generator", fontsize=10)
+        axes.set_title(f"{each.title}: an image from each branch", fontsize=9)
         axes.set_axis_off()
-    return figure
 
 
-def _plot_examples(section: Section) -> Figure:
+def _plot_examples(section: Section, figure: "Figure") -> None:
     shown = [
         (cell, result, pictured)
         for cell, result in section.results.items()
@@ -63,7 +61,7 @@ def _plot_examples(section: Section) -> Figure:
     ]
     columns = list(dict.fromkeys(cell.column for cell, _, _ in shown))
     rows = list(dict.fromkeys((cell.attack_title, cell.goal) for cell, _, _ in shown))
-    figure = Figure(figsize=(max(9, 4.4 * len(columns)), 0.9 + 1.05 * len(rows)), layout="constrained")
+    figure.set_size_inches(max(9, 4.4 * len(columns)), 0.9 + 1.05 * len(rows))
     grid = figure.subplots(len(rows), len(columns), squeeze=False)
     for axes in grid.flat:
         axes.set_axis_off()
@@ -75,4 +73,3 @@ def _plot_examples(section: Section) -> Figure:
             f"{cell.column}{stand_in_mark(result.record)}, {cell.attack_title}, {cell.goal}: {marks}", fontsize=9
         )
     figure.supxlabel("Pairs of a clean image and the attack's. ✓ marks a success.", fontsize=10)
-    return figure

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from querybench.benchmark.papers.dast import PUBLISHED_ACCURACY, DastCell
 from querybench.benchmark.papers.results import Result
-from querybench.benchmark.papers.titles import TITLES
 from querybench.benchmark.records.format import Ingredient
 from querybench.benchmark.reports.annex import Annex
 from querybench.benchmark.reports.figures import NOTHING
@@ -22,7 +21,7 @@ class Stolen:
 
     @property
     def title(self) -> str:
-        return f"{TITLES[self.cell.method]}, {TITLES[str(self.cell.substitute)]}{stand_in_mark(self.result.record)}"
+        return self.ingredient.title + stand_in_mark(self.result.record)
 
 
 def stolen_in(section: Section) -> list[Stolen]:

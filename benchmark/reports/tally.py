@@ -1,43 +1,123 @@
-"""The summary's account of every cell: on what it was run, with which verdict, or that it was not."""
+"""What the records say of each table: whether it holds, and which of its cells were run."""
 
 from collections import Counter
+from collections.abc import Iterable, Iterator
 
 from querybench.benchmark.papers.catalogue import tables
+from querybench.benchmark.papers.cell import Cell
 from querybench.benchmark.papers.results import Result
+from querybench.benchmark.papers.titles import TITLES
 from querybench.benchmark.reports.annex import Annex
-from querybench.benchmark.reports.figures import comparison_headers, comparison_row
+from querybench.benchmark.reports.figures import NOTHING, verdict_text
+from querybench.benchmark.reports.layout import model_title
 from querybench.benchmark.reports.sections import Section
 
-WORDS = ("agrees", "differs", "cannot tell", "no verdict", "invalid")
+WORDS = ("agrees", "differs", "cannot tell", "not comparable", "invalid")
+OBSTACLES = {
+    "stand-in": "on stand-ins for the paper's models or images",
+    "stand-in Simulator": "with a stand-in for the Simulator",
+    "cut budget": "with a cut budget",
+    "raised budget": "with a raised budget",
+    "settings unpublished": "with settings that the paper does not give",
+    "too few images": "on too few images",
+}
 
 
 def _first_results(sections: list[Section]) -> dict[tuple[str, ...], Result]:
-    """For each cell, by its words, the result that its page shows first."""
-    return {cell.words: result for section in reversed(sections) for cell, result in reversed(section.results.items())}
+    """For each of the paper's cells, by its words, the first result on its page that has a verdict, or the first."""
+    results = [result for section in sections for result in section.results.values() if result.cell.published]
+    results.sort(key=lambda each: not each.is_judged)
+    return {each.cell.words: each for each in reversed(results)}
+
+
+def _word(result: Result) -> str:
+    return "invalid" if result.rejected else result.verdict.word if result.is_judged else "not comparable"
+
+
+def listing(names: Iterable[str]) -> str:
+    *others, final = dict.fromkeys(names)
+    return f"{', '.join(others)} and {final}" if others else final
+
+
+def _which(results: list[Result], cells: list[Cell]) -> str:
+    """Names the rows, columns and datasets of some cells, where those are not all that the table has."""
+    parts, chosen = [], [result.cell for result in results]
+    for form, title in (
+        ("{}", lambda cell: cell.readings[0].attack_title),
+        ("under {}", lambda cell: cell.column),
+        ("on {}", lambda cell: TITLES[cell.dataset]),
+    ):
+        if (found := set(map(title, chosen))) < set(map(title, cells)):
+            parts.append(form.format(listing(each for each in map(title, cells) if each in found)))
+    return f" ({' '.join(parts)})" if parts else ""
+
+
+def answer(table: str, sections: list[Section]) -> tuple[str, str]:
+    """Whether the table holds, and on what that rests."""
+    cells, results = tables()[table], list(_first_results(sections).values())
+    if not results:
+        return "No cell of this table has been run.", ""
+    judged, others = ([each for each in results if each.is_judged is wanted] for wanted in (True, False))
+    headline, *rest = _on_comparable(judged, cells) if judged else ["These runs do not show whether the table holds."]
+    if others:
+        count = f"Another {len(others)}" if judged else f"{len(others)} of its {len(cells)} cells"
+        which = f"All {len(cells)} cells" if len(others) == len(cells) else count + _which(others, cells)
+        rest.append(f"{which} ran {_obstacles(others)}. That neither confirms nor refutes their published figures.")
+    if len(results) < len(cells):
+        rest.append(f"Not run: {len(cells) - len(results)}.")
+    return headline, " ".join(rest)
+
+
+def _on_comparable(judged: list[Result], cells: list[Cell]) -> Iterator[str]:
+    words = Counter(map(_word, judged))
+    found = "; ".join(f"{word}: {words[word]}" for word in WORDS if words[word]).capitalize()
+    found = ", and all of those agree" if words["agrees"] == len(judged) else f". {found}"
+    yield f"{len(judged)} of the {len(cells)} cells{_which(judged, cells)} can be compared with the paper{found}."
+    if any(each.verdict.indicative for each in judged):
+        yield "They ran on the paper's architectures, but not on the authors' weights or images."
+    else:
+        yield "They ran on the authors' own weights and images."
+    if all("pretrained" in each.cell.words for each in judged):
+        yield "They are the paper's baseline, and do not test DaST itself."
+    if words["cannot tell"]:
+        yield "“Cannot tell” means that the sample is too small to show agreement or a difference."
+
+
+def _obstacles(results: list[Result]) -> str:
+    counts = Counter(reason for result in results for reason in result.verdict.reasons)
+    return listing(
+        text if counts[reason] == len(results) else f"partly {text}"
+        for reason, text in OBSTACLES.items()
+        if counts[reason]
+    )
 
 
 def tally(sections: dict[str, list[Section]]) -> Annex:
     counts = {}
     for name, cells in tables().items():
         results = _first_results(sections[name]).values()
-        counts[name] = Counter("invalid" if result.rejected else result.verdict.word for result in results)
-        counts[name].update({"cells": len(cells), "not run": len(cells) - len(results)})
-    counts["all"] = sum(counts.values(), Counter[str]())
+        counts[name] = Counter(map(_word, results)) + Counter(
+            {"cells": len(cells), "not run": len(cells) - len(results)}
+        )
+    counts["all"] = total = sum(counts.values(), Counter[str]())
     columns = ("cells", *WORDS, "not run")
-    rows = [(name, *(str(count[column]) for column in columns)) for name, count in counts.items()]
-    return Annex("", "", ("Table", *map(str.capitalize, columns)), rows)
-
-
-def not_run(table: str, sections: list[Section]) -> list[str]:
-    done = _first_results(sections)
-    return [cell.name for cell in tables()[table] if cell.words not in done]
-
-
-def comparison(section: Section, *, targets: bool) -> Annex:
-    """A printed page has no room for the targets."""
-    headers = comparison_headers(section.cells[0]) + ("Run on",) * targets
     rows = [
-        (*comparison_row(result), *[result.record.experiment.ingredients["target"].title] * targets)
-        for result in section.results.values()
+        (TITLES.get(name, "All").partition(":")[0], *(str(count[column]) for column in columns))
+        for name, count in counts.items()
     ]
-    return Annex("", "", headers, rows)
+    reading = (
+        f"Of the two papers' {total['cells']} cells, {total['cells'] - total['not run']} have been run, and "
+        f"{sum(total[word] for word in WORDS[:3])} can be compared with the published figures. "
+        "The others that ran neither confirm nor refute those."
+    )
+    return Annex("", reading, ("Table", *map(str.capitalize, columns)), rows)
+
+
+def account(table: str, sections: list[Section]) -> Annex:
+    results, rows = _first_results(sections), list[tuple[str, ...]]()
+    for cell in tables()[table]:
+        result = results.get(cell.words)
+        rows.append(
+            (cell.name, model_title(result), verdict_text(result)) if result else (cell.name, NOTHING, "not run")
+        )
+    return Annex("Every cell", "", ("Cell", "Run on", "Verdict"), rows)

@@ -28,7 +28,7 @@ def hours_by_cell(options: RunOptions, cells: list[Cell]) -> str:
             parts = [part for each in chosen.values() if not each.obtainable for part in parts_of(each.model)]
             rows.append(
                 (
-                    cell.name,
+                    cell.label,
                     images,
                     seconds / 3600,
                     ", ".join(part.name for part in parts if not part.weights.on_disk()),

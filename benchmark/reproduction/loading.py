@@ -6,11 +6,15 @@ from dataclasses import replace
 from typing import TypeVar, cast
 
 import torch
+from torch import nn
 
 from querybench.benchmark.engine.plan import Described
 from querybench.benchmark.engine.screening import first_correct
 from querybench.benchmark.engine.service import serving
+from querybench.benchmark.papers.added import AddedCell
+from querybench.benchmark.papers.cell import Cell
 from querybench.benchmark.records.format import Grade
+from querybench.benchmark.reproduction.own_code import Adapted, AddedModel, open_added_model
 from querybench.benchmark.reproduction.presets import TEST_SET, Candidate, ImageSource, Preset
 from querybench.benchmark.training.provenance import describe_model
 from querybench.methods.targets.compiling import compiled_target
@@ -20,6 +24,7 @@ from querybench.methods.vocabulary import Runtime
 from querybench.models.classifier import accuracy
 from querybench.models.datasets import DATASETS
 from querybench.models.datasets.images import Images
+from querybench.models.defences.purified import Purified
 from querybench.models.errors import UnavailableError
 from querybench.models.folding import folded
 from querybench.models.registry import get_model
@@ -47,9 +52,10 @@ class Loader:
     def model(self, network: str, dataset: str) -> Described:
         return self._once((network, dataset), lambda: self._load_best(self._preset.candidates(network, dataset)))
 
-    def as_target(self, model: Described) -> Described:
+    def target_model(self, cell: Cell) -> Described:
         """Labelled with the precision that was asked for."""
-        if self._precision == "float32" or get_model(model.ingredient.name).served:
+        model = self._target_model(cell)
+        if self._precision == "float32" or self._is_served(cell):
             return model
         known = model.ingredient
         labelled = {"name": f"{known.name} in {self._precision}", "title": f"{known.title}, in {self._precision}"}
@@ -57,33 +63,52 @@ class Loader:
             model, ingredient=known.model_copy(update={**labelled, "grade": Grade.STAND_IN, "clean_accuracy": None})
         )
 
-    def target(self, network: str, dataset: str) -> Target:
-        """With its batch norm folded, and compiled. One that the paper reaches over HTTP gets a service."""
+    def target(self, cell: Cell) -> Target:
+        """One that the paper reaches over HTTP gets a service. Of the others, all but a user's code is compiled."""
 
         def start() -> Target:
-            model = self.model(network, dataset)
-            if get_model(model.ingredient.name).served:
-                return self._services.enter_context(serving(model.network, DATASETS[dataset], self._device))
-            target, like = (
-                Local(folded(model.network), dtype=getattr(torch, self._precision)),
-                torch.zeros(1, *DATASETS[dataset].shape, device=self._device),
-            )
-            return target if self.runtime == "torch" else compiled_target(target, like, model.ingredient.checksum)
+            model, own, dataset = self._target_model(cell), self._own_model(cell), DATASETS[cell.dataset]
+            if self._is_served(cell):
+                return self._services.enter_context(serving(model.network, dataset, self._device))
+            if own and not own.purifies:
+                return Local(own.network, dtype=getattr(torch, self._precision), randomised=own.network.randomised)
+            papers = self.model(cell.network("target"), cell.dataset)
+            target: Target = Local(folded(papers.network), dtype=getattr(torch, self._precision))
+            if self.runtime != "torch":
+                like = torch.zeros(1, *dataset.shape, device=self._device)
+                target = compiled_target(cast(Local, target), like, papers.ingredient.checksum)
+            return _behind(own.network, target) if own else target
 
-        return self._once((f"target {network}", dataset), start)
+        return self._once((f"target {cell.target} {cell.network('target')}", cell.dataset), start)
 
     def images(self, source: ImageSource, dataset: str) -> Images:
         return self._once((source.name, dataset), lambda: self._agreed_images(source, dataset))
 
-    def clean_accuracy(self, network: str, dataset: str) -> float | None:
+    def clean_accuracy(self, cell: Cell) -> float | None:
         """As the source of the weights states it, or else measured now if the test set is on disk."""
-        model = self.as_target(self.model(network, dataset))
-        if model.ingredient.clean_accuracy is not None or not DATASETS[dataset].on_disk():
-            return model.ingredient.clean_accuracy
-        test_set = self.images(TEST_SET, dataset)
+        stated = self.target_model(cell).ingredient.clean_accuracy
+        if stated is not None or not DATASETS[cell.dataset].on_disk():
+            return stated
+        test_set = self.images(TEST_SET, cell.dataset)
         return self._once(
-            (f"accuracy of {network}", dataset), lambda: accuracy(self.target(network, dataset), test_set, self._device)
+            (f"accuracy of {cell.target}", cell.dataset), lambda: accuracy(self.target(cell), test_set, self._device)
         )
+
+    def _own_model(self, cell: Cell) -> AddedModel | None:
+        if not isinstance(cell, AddedCell) or not (source := cell.model_source):
+            return None
+        return self._once((f"own {source}", cell.dataset), lambda: open_added_model(source, cell.dataset, self._device))
+
+    def _is_served(self, cell: Cell) -> bool:
+        return not self._own_model(cell) and bool(get_model(self._target_model(cell).ingredient.name).served)
+
+    def _target_model(self, cell: Cell) -> Described:
+        if (own := self._own_model(cell)) and not own.purifies:
+            return Described(own.network, own.ingredient)
+        papers = self.model(cell.network("target"), cell.dataset)
+        if not own:
+            return papers
+        return Described(Purified(own.network, papers.network), own.in_front_of(papers.ingredient))
 
     def _agreed_images(self, source: ImageSource, dataset: str) -> Images:
         images = source.load(DATASETS[dataset])
@@ -123,3 +148,13 @@ class Loader:
     def _load(self, candidate: Candidate) -> Described:
         loaded = candidate.model.load(self._device)
         return Described(loaded.classifier, describe_model(loaded, candidate.grade))
+
+
+def _behind(purifier: Adapted, backbone: Target) -> Target:
+    assert isinstance(backbone, Local)
+    return replace(
+        backbone,
+        classifier=Purified(purifier, cast(nn.Module, backbone.classifier)),
+        randomised=purifier.randomised,
+        as_given=backbone.as_given and _behind(purifier, backbone.as_given),
+    )

@@ -72,7 +72,7 @@ class RunOptions:
 
 
 def readings_asked(cells: list[Cell], arguments: Namespace) -> list[Cell]:
-    if arguments.as_released and not all(cell.published for cell in cells):
+    if arguments.as_released and any(cell.is_study for cell in cells):
         raise QuerybenchError("The claims have the released attack as simulator_frozen. Leave out --as-released.")
     return [cell.readings[-1] if arguments.as_released else cell for cell in cells]
 

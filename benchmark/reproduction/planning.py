@@ -13,9 +13,9 @@ from querybench.benchmark.engine.starts import find_starts
 from querybench.benchmark.papers.cell import Cell
 from querybench.benchmark.records.format import Experiment, Grade, Ingredient, Protocol
 from querybench.benchmark.reproduction.loading import Loader
+from querybench.benchmark.reproduction.own_code import attack_kind, code_of
 from querybench.benchmark.reproduction.presets import QUICK, TEST_SET, ImageSource, Preset, networks_of
 from querybench.methods.attack import Attack
-from querybench.methods.registry import get_attack
 from querybench.methods.targets.precision import true_float32
 from querybench.methods.threat import Threat
 from querybench.models.datasets import DATASETS
@@ -28,7 +28,7 @@ def threat_of(cell: Cell) -> Threat:
 
 
 def attack_of(cell: Cell) -> Attack[Any]:
-    attack = get_attack(cell.attack).as_published(cell.dataset, threat_of(cell))
+    attack = attack_kind(cell).as_published(cell.dataset, threat_of(cell))
     return replace(attack.as_released() if cell.as_released else attack, **cell.own_settings)
 
 
@@ -54,7 +54,7 @@ class Planner:
 
     def _models(self, cell: Cell) -> dict[str, Described]:
         models = {role: self.loader.model(network, cell.dataset) for role, network in networks_of(cell).items()}
-        models["target"] = self.loader.as_target(models["target"])
+        models["target"] = self.loader.target_model(cell)
         if (substitute := models.get("substitute")) and (known := substitute.ingredient).history:
             mismatched = {"grade": Grade.STAND_IN, "title": f"{known.title}, of another target"}
             if known.history.target_checksum != models["target"].ingredient.checksum:
@@ -69,7 +69,7 @@ class Planner:
             images=count,
             budget=self.budget or self.preset.budget_for(cell),
             counting=cell.counting,
-            seed=self.seed,
+            seed=self.seed if cell.seed is None else cell.seed,
             device_kind=self.device.type,
         )
 
@@ -77,24 +77,27 @@ class Planner:
         """Whether `recorded` is the cell's experiment, as far as that is known without the device to screen on."""
         if recorded.cell != cell.name:
             return False
+        models = {role: each.ingredient for role, each in self._models(cell).items()}
         expected = {
             "protocol": self.protocol(cell),
             **describe_attack(attack_of(cell)),
             "runner_version": RUNNER_VERSION,
-            "ingredients": recorded.ingredients | {role: each.ingredient for role, each in self._models(cell).items()},
+            "ingredients": recorded.ingredients | models | code_of(cell),
         }
         return recorded.model_copy(update=expected).key == recorded.key
 
     def plan(self, cell: Cell) -> Plan:
         models, source, images = self.gather(cell)
         classes, protocol = DATASETS[cell.dataset].classes, self.protocol(cell)
-        target = replace(self.loader.target(cell.network("target"), cell.dataset), pass_size=self.batch_size)
-        aims = random_classes(images.ids, classes, self.seed) if cell.aims_at_random else None
+        target = replace(self.loader.target(cell), pass_size=self.batch_size)
+        aims = random_classes(images.ids, classes, protocol.seed) if cell.aims_at_random else None
         with true_float32(self.device), explaining_memory():
-            sample = screen(target, Candidates.of(images), protocol.images, self.device, seed=self.seed, wanted=aims)
+            sample = screen(
+                target, Candidates.of(images), protocol.images, self.device, seed=protocol.seed, wanted=aims
+            )
             described = models.pop("target").ingredient
             if cell.defended or cell.dataset == "tinyimagenet":
-                known = {"clean_accuracy": self.loader.clean_accuracy(cell.target, cell.dataset)}
+                known = {"clean_accuracy": self.loader.clean_accuracy(cell)}
                 described = described.model_copy(update=known)
             setup = Setup(
                 protocol=protocol,
@@ -102,9 +105,13 @@ class Planner:
                 target=target,
                 classes=classes,
                 sample=sample,
-                ingredients={"target": described, "images": self._describe_images(sample.images, source, cell.dataset)},
+                ingredients={
+                    "target": described,
+                    "images": self._describe_images(sample.images, source, cell.dataset),
+                    **code_of(cell),
+                },
                 find_starts=lambda wanted: find_starts(
-                    target, images, sample.images.ids, wanted, self.seed, self.device
+                    target, images, sample.images.ids, wanted, protocol.seed, self.device
                 ),
                 device=self.device,
                 wanted=None if aims is None else aims[torch.isin(images.ids, sample.images.ids)],
@@ -112,7 +119,8 @@ class Planner:
                 runtime=self.loader.runtime,
             )
             plan = setup.plan(cell.name, attack_of(cell), models)
-        return replace(plan, audited=cell.defended and cell.published is not None)
+        experiment = plan.experiment.model_copy(update={"added": cell.addition})
+        return replace(plan, experiment=experiment, audited=cell.defended and not cell.is_study)
 
     def _describe_images(self, images: Images, source: ImageSource, dataset: str) -> Ingredient:
         title, grade, whole = f"{len(images):,} images", source.grade, DATASETS[dataset].sizes["test"]

@@ -6,10 +6,11 @@ from typing import get_args
 
 import torch
 
+from querybench.benchmark.papers.added import AddedCell
 from querybench.benchmark.papers.cell import PUBLISHED_BUDGET, PUBLISHED_IMAGES, SIMULATOR_PAPER, Cell, Paper
 from querybench.benchmark.papers.dast import DAST, QUERY_ATTACK_BUDGET
 from querybench.benchmark.records.format import Grade
-from querybench.methods.registry import get_attack
+from querybench.benchmark.reproduction.own_code import attack_kind
 from querybench.methods.vocabulary import Goal
 from querybench.models.datasets import DATASETS, samples
 from querybench.models.datasets.dataset import Dataset
@@ -181,8 +182,10 @@ PRESETS = {preset.name: preset for preset in (QUICK, PAPER)}
 
 
 def networks_of(cell: Cell) -> dict[str, str]:
-    """The paper's network for each role that the cell has."""
-    return {role: cell.network(role) for role in ("target", *get_attack(cell.attack).traits.networks)}
+    """The paper's network for each role that the cell has. A user's own classifier takes the target's place."""
+    traits, is_own = attack_kind(cell).traits, isinstance(cell, AddedCell) and cell.model and not cell.purifies
+    roles = *([] if is_own else ["target"]), *traits.networks, *(role for role in traits.optional if role == "ensemble")
+    return {role: cell.network(role) for role in roles}
 
 
 def choose_preset(

@@ -40,7 +40,7 @@ def prospect_of(cell: Cell, options: RunOptions, done: int, unreachable: Collect
     """None if the cell cannot be compared, or only after a training by a published recipe, which takes hours."""
     chosen = {role: soonest_comparable(name, cell.dataset, unreachable) for role, name in networks_of(cell).items()}
     lacking = [part.weights for each in chosen.values() for part in parts_of(each.model) if not part.weights.complete()]
-    if not cell.published or not cell.has_published_settings or any(map(_is_long, lacking)):
+    if cell.is_study or not cell.has_published_settings or any(map(_is_long, lacking)):
         return None
     needs = [
         dataset_need(cell.dataset),

@@ -1,20 +1,24 @@
 """What a cell will cost, if it takes as many queries as the paper's did."""
 
 from dataclasses import dataclass
+from functools import cache
 
 import torch
 
+from querybench.benchmark.papers.added import AddedCell
 from querybench.benchmark.papers.cell import Cell
+from querybench.benchmark.reproduction.own_code import open_added_model
 from querybench.benchmark.reproduction.planning import attack_of
 from querybench.benchmark.training import costs
 from querybench.methods.attacks.bandits import PROBES, Bandits
 from querybench.methods.attacks.meta import MetaAttack
 from querybench.methods.attacks.simulator import Simulator
 from querybench.methods.attacks.simulator_controls import SimulatorSchedule
+from querybench.models.datasets import DATASETS
 from querybench.models.registry import Model
 
 BACKWARD = 3  # a pass with its gradient, in forward passes
-UNPUBLISHED_QUERIES = 1_000  # a guess, for the studies' cells
+UNPUBLISHED_QUERIES = 1_000  # a guess, for the studies' cells and added ones
 CRAFTING_STEPS = 120  # the most that a transfer attack takes
 PRGF_STEP = 12  # queries; it takes 2 to 62
 
@@ -51,4 +55,15 @@ def seconds_per_image(cell: Cell, models: dict[str, Model], budget: int, device:
     """At the speed of its networks, by role, on this device. Thin passes and the attack's arithmetic are left out."""
     work = expected_work(cell, budget)
     seconds = {role: costs.seconds_per_image(model.name, device, backward=False) for role, model in models.items()}
-    return work.calls * seconds.pop("target") + work.own_passes * sum(seconds.values())
+    per_call = seconds.pop("target", 0)
+    if isinstance(cell, AddedCell) and cell.model_source:
+        per_call += _own_seconds(cell.model_source, cell.dataset, device)
+    return work.calls * per_call + work.own_passes * sum(seconds.values())
+
+
+@cache
+def _own_seconds(source: str, dataset: str, device: torch.device) -> float:
+    network = open_added_model(source, dataset, device).network
+    images = torch.full((costs.FULL_BATCH[device.type], *DATASETS[dataset].shape), 0.5, device=device)
+    generators = [torch.Generator(device)] * len(images)
+    return costs.seconds_of(lambda: network(images, generators), device, backward=False) / len(images)

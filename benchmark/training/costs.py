@@ -32,17 +32,17 @@ def seconds_per_image(name: str, device: torch.device, *, backward: bool) -> flo
     if isinstance(codec := network.network, Codec):  # Its own forward pass has no gradient.
         network.network = nn.Sequential(codec.encoder, codec.decoder)
 
-    return _seconds(lambda: network(images), device, backward=backward) / len(images)
+    return seconds_of(lambda: network(images), device, backward=backward) / len(images)
 
 
 @cache
 def _generator_seconds_per_image(kind: str, name: str, device: torch.device) -> float:
     dataset, per_class = DATASETS[name], TIMED_BATCH[device.type] // 4
     generator = build_seeded(partial(GENERATORS[kind], dataset.classes, dataset.shape)).to(device)
-    return _seconds(lambda: generator(per_class), device, backward=True) / per_class / dataset.classes
+    return seconds_of(lambda: generator(per_class), device, backward=True) / per_class / dataset.classes
 
 
-def _seconds(compute: Callable[[], Tensor], device: torch.device, *, backward: bool) -> float:
+def seconds_of(compute: Callable[[], Tensor], device: torch.device, *, backward: bool) -> float:
     def one_pass() -> None:
         with torch.set_grad_enabled(backward):
             total = compute().sum()

@@ -312,9 +312,9 @@ def test_cells_against_the_service_reach_the_page_and_the_claims(run_cells):
     assert {outcome.calls for outcome in transfer.outcomes} == {1}
     assert transfer.experiment.grade is Grade.STAND_IN
 
-    page = Path("reports/dast6.md").read_text(encoding="utf-8")
+    page = Path("reports/dast6.md").read_text(encoding="utf-8").replace("\u00a0", " ")
     assert f"{transfer.experiment.ingredients['substitute'].history.queries:,}" in page
-    assert r"96.83 \[1\]" in page
+    assert "| 96.83 / 4.79 / – \\[1\\] |" in page
     assert "79.35" in page
     assert "cut budget" in page
     assert all(Path(f"reports/figures/dast6-{name}.png").exists() for name in ("training", "generated", "examples"))

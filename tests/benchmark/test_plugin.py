@@ -8,7 +8,7 @@ import torch
 from querybench.benchmark import cli
 from querybench.benchmark.papers.catalogue import tables
 from querybench.benchmark.papers.cell import SIMULATOR_PAPER
-from querybench.benchmark.papers.verdicts import Verdict
+from querybench.benchmark.papers.verdicts import Comparison, Verdict
 from querybench.benchmark.records.store import RecordStore
 from querybench.methods.attacks.bandits import Bandits
 from querybench.models.classifier import Classifier
@@ -17,6 +17,10 @@ from tests.doubles import authors_path
 
 ONE_CELL = "table3 and cifar10 and l2 and bandits and wrn28"
 SMALL = ("--images=2", "--max-queries=100")
+
+
+def differing(indicative):
+    return Verdict("differs", ("mean",), indicative, {"mean": Comparison(None, "differs")})
 
 
 def text(result):
@@ -65,7 +69,9 @@ def test_cells_run_offline_and_write_records_and_reports(run_cells, monkeypatch)
         [
             "querybench: preset quick on cpu, because*",
             "querybench: For the paper preset: pytest * --preset paper",
-            "table3-cifar10-linf-untargeted-nes-wrn28 * 2 *(74.2)*no verdict: stand-in, cut budget",
+            "table3, CIFAR-10, ℓ∞, 2 images: WRN-10-2† (paper: WRN-28)",
+            "NES *(74.2)*",
+            "no verdict: stand-in, cut budget",
         ]
     )
     assert [len(record.outcomes) for record in RecordStore(Path("reports")).records()] == [2] * 11
@@ -137,9 +143,7 @@ def test_nan_from_the_target_stops_the_cell_and_records_nothing(run_cells, monke
 )
 def test_a_difference_fails_the_cell_only_on_original_weights(run_cells, monkeypatch, indicative, options, fails):
     monkeypatch.setitem(vars(SIMULATOR_PAPER), "images", 2)
-    monkeypatch.setattr(
-        "querybench.benchmark.papers.results.give_verdict", lambda *_: Verdict("differs", ("mean",), indicative)
-    )
+    monkeypatch.setattr("querybench.benchmark.papers.results.give_verdict", lambda *_: differing(indicative))
     assert run_cells(ONE_CELL, *SMALL, *options).ret == fails
     assert run_cells(ONE_CELL, *SMALL, *options, "--images=1").ret == 0, "only the full protocol can fail"
 
@@ -171,7 +175,7 @@ def test_a_damaged_checkpoint_gives_one_message_before_any_cell_runs(run_cells):
 
 def test_a_simulator_cell_fails_only_when_both_readings_differ(run_cells, monkeypatch):
     monkeypatch.setitem(vars(SIMULATOR_PAPER), "images", 2)
-    monkeypatch.setattr("querybench.benchmark.papers.results.give_verdict", lambda *_: Verdict("differs", ("mean",)))
+    monkeypatch.setattr("querybench.benchmark.papers.results.give_verdict", lambda *_: differing(False))
     cell = "table3 and cifar10 and l2 and simulator and wrn28"
     assert [run_cells(cell, *SMALL, *options).ret for options in ([], ["--as-released"], [])] == [0, 1, 1]
 

@@ -1,10 +1,11 @@
 import shutil
 import subprocess
-from unittest.mock import patch
+from dataclasses import replace
 
 import pytest
 
 from querybench.benchmark.analysis.estimates import summarise
+from querybench.benchmark.papers.added import AddedCell
 from querybench.benchmark.papers.catalogue import all_cells, tables
 from querybench.benchmark.papers.cell import Published
 from querybench.benchmark.papers.simulator import simulator_cells
@@ -12,7 +13,7 @@ from querybench.benchmark.records.format import Audit, Grade
 from querybench.benchmark.reports.curves import success_by_budget
 from querybench.benchmark.reports.figures import count
 from querybench.benchmark.reports.plots import mean_by_success
-from querybench.benchmark.reports.render import render_files
+from querybench.benchmark.reports.render import pdf_files, render_files
 from tests.doubles import make_record, outcomes_of
 
 CELLS = {cell.name: cell for cell in simulator_cells()}
@@ -21,8 +22,11 @@ AWKWARD = "a|b *c* <i>d</i> $e$ 50% \\input{f} #g_ &\n[h] 日本"
 
 
 def pages(records):
-    with patch("querybench.benchmark.reports.render._plots", return_value=[]):  # Drawing takes seconds.
-        return {name: contents.decode() for name, contents in render_files(records).items()}
+    return {
+        name: contents.decode().replace("\u00a0", " ")
+        for name, contents in render_files(records).items()
+        if isinstance(contents, bytes)
+    }
 
 
 def rows(page, first_text):
@@ -40,33 +44,88 @@ def test_the_published_figures_are_complete():
         assert [cell.column for cell in cells] == targets * (len(cells) // len(targets))
 
 
-def test_each_figure_stands_in_its_column_above_the_published_one():
+def test_a_column_is_headed_by_the_model_that_ran_and_has_ours_above_the_papers():
     page = pages([make_record(CELL, outcomes_of([20, 80, 400] * 100))])["table3.md"]
-    header, *_ = rows(page, "Attack")
-    ours, interval, paper, ratio, verdict = (dict(zip(header, row, strict=True)) for row in rows(page, "Bandits")[:5])
-    columns = [f"{metric}<br>WRN-28" for metric in ("Success %", "Avg. queries", "Median queries")]
-    assert [ours[column] for column in columns] == ["**100**", "**167**", "**80**"]
-    assert [interval[column] for column in columns] == ["98.8–100", "149–187", "80–80"]
-    assert [paper[column] for column in columns] == ["100", "107", "80"]
-    assert [verdict[column] for column in columns] == ["agrees", "differs", "agrees"]
-    assert ratio[columns[1]].startswith("1.56 (1.")
-    assert ours["Success %<br>GDAS"] == "not run"
+    header, _, ours, paper, verdict, *_ = rows(page, "Attack")
+    assert header[2:] == ["A network<br><sub>paper: WRN-28</sub>"]
+    assert [ours, paper, verdict] == [
+        ["Bandits", "ours", "**100 / 167 / 80**"],
+        ["", "paper", "100 / 107 / 80"],
+        ["", "verdict", "differs: mean"],
+    ]
+    assert "1.56 (1." in page
+    assert rows(page, "Avg. calls")[2][4:] == ["100 (98.8–100)", "167 (149–187)", "80 (80–80)", "168"]
+
+
+def test_a_page_opens_with_what_may_be_compared_and_shows_that_first():
+    stand_in = {"grade": Grade.STAND_IN, "preset": "quick", "budget": 1000, "title": "Small"}
+    records = [make_record(cell, outcomes_of([5] * 1000), **stand_in) for cell in tables()["table5"]]
+    assert "**These runs do not show whether the table holds.** All 72 cells ran on" in pages(records)["table5.md"]
+    cell = CELLS["table5-cifar10-linf-untargeted-nes-feature_distillation"]
+    records.append(make_record(cell, outcomes_of([450] * 20, failures=80), grade=Grade.SAME_ARCHITECTURE))
+    page = pages(records)["table5.md"]
+    opening = page.split("\n")[2]
+    assert opening.startswith("**1 of the 72 cells (NES under Feature Dist. on CIFAR-10) can be compared")
+    assert all(text in opening for text in ("Differs: 1", "not on the authors' weights", "Another 71 ran on stand-ins"))
+    assert page.index("## Comparable") < page.index("table5-published.png") < page.index("## Not comparable")
 
 
 def test_table_2_has_the_papers_columns():
     page = pages([make_record(simulator_cells()[2], outcomes_of([20, 30, 700]))])["table2.md"]
-    ours, _, paper, *_ = rows(page, "Simulator Attack")
-    assert (ours[2:], paper[2:]) == (["**250**", "**30**", "**700**", "**100**"], ["92", "52", "834", "100"])
+    ours, paper, *_ = rows(page, "Simulator Attack")
+    assert (ours[2], paper[2]) == ("**250 / 30 / 700 / 100**", "92 / 52 / 834 / 100")
 
 
 def test_the_released_reading_is_a_second_row():
     as_written, as_released = CELLS["table3-cifar10-l2-untargeted-simulator-gdas"].readings
     records = [make_record(as_written, outcomes_of([11])), make_record(as_released, outcomes_of([22]))]
     page = pages(records)["table3.md"]
-    assert rows(page, "Simulator Attack")[0][7] == "**11**"
-    assert rows(page, "Simulator Attack, as released")[0][7] == "**22**"
-    assert "Cells run: 1 of 96" in page
+    assert rows(page, "Simulator Attack")[0][2] == "**100 / 11 / 11**"
+    assert rows(page, "Simulator Attack, as released")[0][2] == "**100 / 22 / 22**"
+    assert "1 of its 96 cells" in page
     assert "Simulator Attack, as released" not in pages(records[:1])["table3.md"]
+
+
+def test_seeds_pool_with_their_spread_but_other_weights_do_not():
+    records = [make_record(CELL, outcomes_of([count]), seed=seed, day=2) for seed, count in enumerate((10, 20, 60))]
+    page = pages([*records, make_record(CELL, outcomes_of([999]), seed=3, checksum="sha256:ff")])["table3.md"]
+    assert rows(page, "Bandits")[0][2] == "**100±0 / 30±26 / 30±26**"
+    assert "with seeds 0, 1, 2." in page
+
+
+def added(attack, **changes):
+    return replace(AddedCell(**vars(CELL)), published=None, attack=attack, **changes)
+
+
+def test_an_added_row_meets_the_best_of_the_paper_under_each_count_and_changes_no_tally():
+    def record(cell, queries, calls):
+        counts = [{"queries": queries * size, "calls": calls * size} for size in range(1, 11)]
+        return make_record(
+            cell, [each.model_copy(update=count) for each, count in zip(outcomes_of([1] * 10), counts, strict=True)]
+        )
+
+    papers = [record(CELL, 10, 40), record(CELLS["table3-cifar10-l2-untargeted-nes-wrn28"], 30, 30)]
+    rendered = pages([*papers, record(added("mine"), 15, 15), record(added("bandits", radius=9.0), 1, 1)])
+    assert rows(rendered["table3.md"], "In calls")[2][1:] == [
+        "mine",
+        "A network",
+        "dearer than Bandits: 1.50 (1.50–1.50)",
+        "cheaper than NES: 0.50 (0.50–0.50)",
+    ]
+    assert all(rendered[name] == pages(papers)[name] for name in ("summary.md", "claims.md", "leaderboard.md"))
+    fragment = rendered["fragments/table3.tex"]
+    assert r"Bandits & \textbf{100} & \textbf{55} & \textbf{55} & 220 \\" in fragment
+    assert r"mine & \textbf{100} & 83 & 83 & \textbf{83} \\" in fragment
+
+
+def test_a_sweep_has_rows_named_by_their_values_and_a_plot():
+    cells = [added("bandits", settings=(("step_size", size),)) for size in (10.0, 2.0)]
+    files = render_files([make_record(cell, outcomes_of([5])) for cell in cells])
+    assert [row[0] for row in rows(files["table3.md"].decode(), "Attack")[2:4]] == [
+        "Bandits, step_size = 2.0",
+        "Bandits, step_size = 10.0",
+    ]
+    assert files["figures/table3-cifar10-l2-step_size.png"].make().startswith(b"\x89PNG")
 
 
 def test_the_checks_stand_under_table_5():
@@ -87,8 +146,8 @@ def test_the_checks_stand_under_table_5():
         ]
     )["table5.md"]
     _, _, luck, _, _, comdefend, pcl, *_ = rows(page, "Checks")
-    assert luck == ["CIFAR-10", "ComDefend", "NES", "10", "200", "20 (2.5–55.6)", "10 (0.3–44.5)", "75"]
-    assert comdefend[1:5] == ["ComDefend", "90.00", "10", "90 (55.5–99.7)"]
+    assert luck == ["CIFAR-10", "A network", "NES", "10", "200", "20 (2.5–55.6)", "10 (0.3–44.5)", "75"]
+    assert comdefend[1:5] == ["A network", "90.00", "10", "90 (55.5–99.7)"]
     assert pcl[4:] == ["100 (69.2–100)", "50 (18.7–81.3)", "Bandits"]
     assert '-k "table5 and (cifar100 or tinyimagenet)"' in page
 
@@ -98,7 +157,7 @@ def test_a_dataset_in_a_later_section_is_plotted_and_not_called_missing():
     cells = {dataset: CELLS[f"table5-{dataset}-linf-untargeted-nes-pcl"] for dataset in sources}
     files = render_files([make_record(cells[name], outcomes_of([5]), image_source=sources[name]) for name in sources])
     assert b"have not been run" not in files["table5.md"]
-    assert b"(figures/table5-tinyimagenet-linf.png)" in files["table5.md"]
+    assert b"(figures/table5-tinyimagenet-linf-pcl-2.svg)" in files["table5.md"]
 
 
 def test_halves_round_up():
@@ -108,8 +167,9 @@ def test_halves_round_up():
 def test_stand_ins_and_cut_budgets_are_labelled_on_every_page():
     rendered = pages([make_record(CELL, outcomes_of([20] * 10), grade=Grade.STAND_IN, preset="quick", budget=1000)])
     for name in ("table3.md", "table3.tex", "summary.md", "summary.tex"):
-        assert "Quick preset (stand-ins, smaller sample, cut budget): not comparable with the paper" in rendered[name]
-    assert "**20†**" in rendered["table3.md"]
+        assert "on stand-ins for the paper's models or images and with a cut budget" in rendered[name]
+    assert "A network†" in rendered["table3.md"]
+    assert "marks stand-ins" in rendered["fragments/table3.tex"]
     assert "No cell of this table has been run" in rendered["table4.md"]
 
 
@@ -117,7 +177,7 @@ def test_protocols_are_kept_apart_with_the_fullest_first_whatever_the_order_of_t
     records = [make_record(CELL, outcomes_of([images] * images)) for images in (5, 1000, 200)]
     page = pages(records)["table3.md"]
     assert pages(records[::-1]) == pages(records)
-    assert page.index("**1000**") < page.index("Up to 200") < page.index("**200**") < page.index("Up to 5 ")
+    assert page.index("/ 1000**") < page.index("Up to 200") < page.index("/ 200**") < page.index("Up to 5 ")
 
 
 def test_a_cell_shows_its_best_grade_and_then_its_latest_run():
@@ -127,7 +187,7 @@ def test_a_cell_shows_its_best_grade_and_then_its_latest_run():
         make_record(CELL, outcomes_of([33]), day=3, grade=Grade.STAND_IN),
     ]
     page = pages(records)["table3.md"]
-    assert ["**11**" in page, "**22**" in page, "**33" in page] == [False, True, False]
+    assert ["/ 11**" in page, "/ 22**" in page, "/ 33" in page] == [False, True, False]
     assert "Records not shown: 2" in page
 
 
@@ -135,8 +195,8 @@ def test_failed_verification_is_visible():
     outcomes = outcomes_of([5], failures=1)
     outcomes[1] = outcomes[1].model_copy(update={"rejection": "it is outside the ball"})
     rendered = pages([make_record(CELL, outcomes)])
-    assert "(invalid: 1)" in rendered["table3.md"]
     assert "INVALID" in rendered["table3.md"]
+    assert "& INVALID" in rendered["fragments/table3.tex"]
     assert "1 FAILED VERIFICATION" in rendered["summary.md"]
 
 
@@ -146,18 +206,27 @@ def test_text_stays_text():
     assert r"\$e\$ 50\% \textbackslash{}input\{f\} \#g\_ \&" in rendered["table3.tex"]
 
 
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
-@pytest.mark.parametrize("name", [f"{name}.tex" for name in (*tables(), "summary")])
-def test_latex_compiles_and_fits_the_page(name, tmp_path):
+@pytest.fixture(scope="module")
+def crowded():
     outcomes = outcomes_of(range(1000, 10_000, 90), failures=11)
-    records = [make_record(cell, outcomes, title=AWKWARD, grade=Grade.SAME_ARCHITECTURE) for cell in all_cells()[3:]]
+    cells = [cell for cell in all_cells() if cell.table in ("table3", "table5", "dast6")]
+    records = [make_record(cell, outcomes, title=AWKWARD, grade=Grade.SAME_ARCHITECTURE) for cell in cells]
     audit = Audit(white_box_successes=50, resends=10_000, resend_successes=20)
     records = [
-        record.model_copy(update={"audit": audit}) if "table5" in record.experiment.cell else record
-        for record in records
+        each.model_copy(update={"audit": audit}) if "table5" in each.experiment.cell else each for each in records
     ]
-    (tmp_path / name).write_text(pages(records)[name], encoding="utf-8")
-    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", name]
+    own = added("my_attack", settings=(("note", "[50%]"),))
+    return pages(records + [make_record(own, outcomes, title=AWKWARD, seed=seed) for seed in range(3)])
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
+@pytest.mark.parametrize("name", ["table2", "table3", "table5", "dast6", "summary", "fragments"])
+def test_latex_compiles_and_fits_the_page(name, crowded, tmp_path):
+    fragments = "".join(text for path, text in crowded.items() if path.startswith("fragments/"))
+    article = r"\documentclass[twocolumn]{article}\usepackage{booktabs,graphicx}\begin{document}Text."
+    text = crowded.get(f"{name}.tex", f"{article}\n{fragments}\\end{{document}}")
+    (tmp_path / "page.tex").write_text(text, encoding="utf-8")
+    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "page"]
     compiled = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
     assert compiled.returncode == 0, compiled.stdout
     assert "Overfull \\hbox" not in compiled.stdout
@@ -169,18 +238,16 @@ def test_the_curves_count_failures_against_the_success_rate():
     assert mean_by_success(figures) == ([20, 40, 60, 80], pytest.approx([10, 10, 50 / 3, 30]))
 
 
-def test_a_page_links_its_plots_even_if_nothing_succeeded():
-    files = render_files([make_record(CELL, outcomes_of([], failures=2), title="$\\notmath$")])
-    assert b"(figures/table3-cifar10-l2.png)" in files["table3.md"]
-    assert files["figures/table3-cifar10-l2.png"].make().startswith(b"\x89PNG")
+def test_plots_are_drawn_even_if_nothing_succeeded():
+    records = [make_record(CELL, outcomes_of([], failures=2), title="$\\notmath$")]
+    files = render_files(records)
+    assert b"(figures/table3-cifar10-l2-wrn28.svg)" in files["table3.md"]
+    assert b"<svg" in files["figures/table3-cifar10-l2-wrn28.svg"]
+    assert pdf_files(records)["figures/table3-cifar10-l2-wrn28.pdf"].make().startswith(b"%PDF")
 
 
 def test_the_summary_accounts_for_every_cell():
     summary = pages([make_record(CELL, outcomes_of([5]), budget=50, title="My net")])["summary.md"]
-    (totals,) = [line for line in summary.splitlines() if line.startswith("| all")]
-    assert totals.replace("|", "").split() == ["all", "399", "0", "0", "0", "1", "0", "398"]
-    assert all(
-        summary.count(f"{cell.name}{end}") == 1
-        for cell, end in ((CELL, " "), (CELLS["table3-cifar100-l2-untargeted-nes-gdas"], ","))
-    )
-    assert "My net" in summary
+    assert rows(summary, "All")[0] == ["All", "399", "0", "0", "0", "1", "0", "398"]
+    assert rows(summary, CELL.name)[0][1:] == ["My net", "no verdict: cut budget"]
+    assert rows(summary, "table3-cifar100-l2-untargeted-nes-gdas")[0][2] == "not run"

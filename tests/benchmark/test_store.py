@@ -33,7 +33,7 @@ def test_two_runs_at_once_share_the_work(tmp_path):
         needed = sum(each.calls + each.verification_calls for each in record.outcomes)
         assert record.total_calls == record.screening_calls + needed
     assert len(records) == 2
-    assert "Cells run: 2 of 96" in (tmp_path / "reports/table3.md").read_text(encoding="utf-8")
+    assert "2 of its 96 cells" in (tmp_path / "reports/table3.md").read_text(encoding="utf-8")
 
 
 def with_experiment(text, **fields):

@@ -110,9 +110,9 @@ def _groups(options: RunOptions, cells: list[Cell]) -> list[Group]:
         for need in (need for need in needs if SHARED + need.name not in known):
             after = [SHARED + name for name in (*need.after, *downloads)] if need.action == "train" else []
             groups.append(Group([Task(SHARED + need.name, partial(_meet, options, members[0], need.name))], after))
-        groups.append(Group([Task(cell.name, partial(run_cell, options, cell)) for cell in members], titles))
+        groups.append(Group([Task(cell.label, partial(run_cell, options, cell)) for cell in members], titles))
     rendering = Task("rendering", partial(render_reports, RecordStore(options.reports)), repeatable=True)
-    return [*groups, Group([rendering], [cell.name for cell in cells])]
+    return [*groups, Group([rendering], [cell.label for cell in cells])]
 
 
 def _meet(options: RunOptions, cell: Cell, name: str) -> None:

@@ -1,0 +1,47 @@
+"""`--set`: every combination of the values that were given for the attacks' settings."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict
+from fractions import Fraction
+from itertools import product
+from typing import Any
+
+from querybench.methods.attack import Attack
+from querybench.models.errors import QuerybenchError, unknown_name
+
+Sweep = Mapping[str, Sequence[object]]  # the values of each setting, which may be text as it was typed
+
+
+def check_sweep(sweep: Sweep, attacks: Collection[Attack[Any]]) -> None:
+    known = list(dict.fromkeys(name for attack in attacks for name in asdict(attack)))
+    if unknown := [name for name in sweep if name not in known]:
+        owners = " and ".join(dict.fromkeys(attack.name for attack in attacks))
+        raise unknown_name("setting", unknown[0], known, f"Those of {owners} are: {', '.join(known) or 'none'}.")
+
+
+def combinations(sweep: Sweep, attack: Attack[Any]) -> list[dict[str, Any]]:
+    """Of the settings that this attack has. If it has none of them, there is one combination, which is empty."""
+    usual = asdict(attack)
+    values = {
+        name: dict.fromkeys(_like(usual[name], name, each) for each in sweep[name]) for name in usual if name in sweep
+    }
+    return [dict(zip(values, chosen, strict=True)) for chosen in product(*values.values())]
+
+
+def _like(usual: object, name: str, value: object) -> Any:
+    text = str(value).strip()
+    if isinstance(usual, str):
+        return text
+    if text.lower() in ("true", "false") and (usual is None or isinstance(usual, bool)):
+        return text.lower() == "true"
+    try:
+        number = float(Fraction(text) if "/" in text else text)
+    except (ValueError, ZeroDivisionError, OverflowError):
+        number = math.nan
+    if usual is None or type(usual) in (int, float):
+        if number.is_integer() and type(usual) is not float:
+            return int(number)
+        if math.isfinite(number) and type(usual) is not int:
+            return number
+    raise QuerybenchError(f"{name} cannot be {text!r}. Give it a value of the same kind as its usual one, {usual!r}.")

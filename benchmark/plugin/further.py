@@ -1,0 +1,49 @@
+"""Makes a case of each cell that the options add, and of each seed, once `-k` has had its say."""
+
+from argparse import Namespace
+from collections.abc import Callable, Generator
+from dataclasses import replace
+
+import pytest
+
+from querybench.benchmark.papers.cell import Cell
+from querybench.benchmark.plugin.selection import FURTHER, cell_of
+from querybench.models.errors import USER_ERRORS, explain
+
+
+class Further:
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> Generator[None]:
+        yield
+        selected = {cell: item for item in items if (cell := cell_of(item))}
+        if not selected or (cells := _all_cells(list(selected), config.option)) == list(selected):
+            return
+        module = next(iter(selected.values())).getparent(pytest.Module)
+        assert module
+        cases = [selected.get(cell) or _case(cell, module) for cell in cells]
+        # The terminal counts what it is told of.
+        further: list[pytest.Item | pytest.Collector] = [*cases[len(selected) :]]
+        config.hook.pytest_collectreport(report=pytest.CollectReport(module.nodeid, "passed", None, further))
+        items[:] = [*(item for item in items if not cell_of(item)), *cases]
+
+
+def _all_cells(cells: list[Cell], options: Namespace) -> list[Cell]:
+    if options.attack or options.model or options.set or options.eps:
+        from querybench.benchmark.reproduction.additions import with_additions  # It loads PyTorch.
+
+        try:
+            cells = with_additions(cells, options)
+        except USER_ERRORS as error:
+            raise pytest.UsageError(explain(error)) from error
+    if options.seeds and options.seed:
+        raise pytest.UsageError("Give --seed or --seeds, and not both.")
+    return [replace(cell, seed=seed) for seed in options.seeds or [None] for cell in cells]
+
+
+def _case(cell: Cell, module: pytest.Collector) -> pytest.Item:
+    def test_cell(reproduce: Callable[[Cell], None]) -> None:
+        reproduce(cell)
+
+    case = pytest.Function.from_parent(module, name=f"test_cell[{cell.label}]", callobj=test_cell)
+    case.stash[FURTHER] = cell
+    return case

@@ -1,0 +1,47 @@
+"""A run's figures for a terminal of 80 columns."""
+
+import textwrap
+from collections.abc import Iterator
+
+from tabulate import tabulate
+
+from querybench.benchmark.papers.catalogue import recorded_cell, tables
+from querybench.benchmark.papers.cell import Cell
+from querybench.benchmark.records.format import Record
+from querybench.benchmark.reports.figures import CALLS, MAXIMUM, Metric, verdict_text
+from querybench.benchmark.reports.layout import Block, blocks_of, grouped
+from querybench.benchmark.reports.sections import sections_of
+
+WIDTH, NAME_WIDTH = 80, 23
+
+
+def result_tables(records: list[Record]) -> Iterator[str]:
+    """One for each model."""
+    cells = [cell for record in records if (cell := recorded_cell(record))]
+    studies = grouped(dict.fromkeys(cell for cell in cells if cell.is_study), lambda cell: (cell.table, cell.goal))
+    for table in (*tables().values(), *studies.values()):
+        for block in (block for section in sections_of(table, records) for block in blocks_of(section)):
+            yield from (_table(block, column) for column in block.columns)
+
+
+def _table(block: Block, column: str) -> str:
+    runs, cells = block.section.runs, block.columns[column]
+    metrics = [metric for metric in (*block.metrics, CALLS) if metric is not MAXIMUM]
+
+    def figure(cell: Cell, metric: Metric) -> str:
+        published = cell.published and metric.published_value(cell.published) is not None
+        return metric.pooled([each.figures for each in runs[cell]]) + f" ({metric.published(cell.published)})" * bool(
+            published
+        )
+
+    def name(cell: Cell) -> str:
+        study = f", {cell.words[-1]}" if cell.is_study and cell.words[-1] != cell.target else ""
+        return cell.attack_title + study
+
+    images, role = max(runs[cell][0].figures.images for cell in cells), block.in_place_of(column)
+    heading = f"{cells[0].table}, {block.title}, {images:,} images: {block.model(column)}" + f" ({role})" * bool(role)
+    rows = [(textwrap.fill(name(cell), NAME_WIDTH), *(figure(cell, metric) for metric in metrics)) for cell in cells]
+    verdicts = grouped(cells, lambda cell: verdict_text(max(runs[cell], key=lambda each: len(each.rejected))))
+    notes = [text if len(verdicts) == 1 else f"{', '.join(map(name, each))}: {text}" for text, each in verdicts.items()]
+    table = tabulate(rows, ("Attack", *(metric.short for metric in metrics)), disable_numparse=True)
+    return "\n".join([textwrap.fill(heading, WIDTH), table, *(textwrap.fill(note, WIDTH) for note in notes), ""])

@@ -1,0 +1,196 @@
+"""The attacks and models that users put into a table.
+
+A finished cell is not run again, so a checksum covers all that can be found to decide their answers.
+"""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from modulefinder import ModuleFinder
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from querybench.benchmark.papers.added import AddedCell
+from querybench.benchmark.papers.cell import Cell
+from querybench.benchmark.records.format import Grade, Ingredient
+from querybench.methods.attack import Attack
+from querybench.methods.randomness import seeded_generator
+from querybench.methods.registry import get_attack
+from querybench.models.datasets import DATASETS
+from querybench.models.datasets.images import to_unit_range
+from querybench.models.defences.purified import straight_through
+from querybench.models.errors import QuerybenchError
+from querybench.models.registry import get_model
+from querybench.models.storage import file_checksum
+from querybench.models.tensors import tensor_checksum
+from querybench.models.user.code import blaming, load_named, names_code
+from querybench.models.user.outputs import Reading, table_of
+
+EXAMPLES = 4
+SCATTER = 1e-4  # Repeated answers that differ by more are random, and not just rounded in another order.
+
+
+def located(text: str) -> str:
+    """So that another process finds the file too."""
+    return str(Path(text).expanduser().absolute()) if names_code(text) else text
+
+
+def _code_checksum(source: str) -> str:
+    """Of the file, and of all that it imports from its own folder."""
+    path = Path(source.rpartition(":")[0])
+    return _checksum_of(_imported(path, file_checksum(path)))
+
+
+@cache
+def _imported(path: Path, _version: str) -> list[Path]:
+    (finder := ModuleFinder([str(path.parent)], excludes=["querybench"])).run_script(str(path))
+    return [Path(file) for module in finder.modules.values() if (file := vars(module)["__file__"])]
+
+
+def _checksum_of(files: Sequence[Path], *others: str) -> str:
+    return f"sha256:{hashlib.sha256(' '.join([*sorted(map(file_checksum, files)), *others]).encode()).hexdigest()}"
+
+
+def _own(source: str, checksum: str) -> Ingredient:
+    name = Path(source).name if names_code(source) else source
+    return Ingredient(name=name, title=name, source="added", checksum=checksum, grade=Grade.ORIGINAL)
+
+
+def attack_kind(cell: Cell) -> type[Attack[Any]]:
+    source = cell.attack_source if isinstance(cell, AddedCell) else None
+    return _loaded_attack(source, _code_checksum(source)) if source else get_attack(cell.attack)
+
+
+@cache
+def _loaded_attack(source: str, _version: str) -> type[Attack[Any]]:
+    return get_attack(source)
+
+
+def code_of(cell: Cell) -> dict[str, Ingredient]:
+    """The ingredient that is a user's attack, if the cell has one."""
+    source = cell.attack_source if isinstance(cell, AddedCell) else None
+    return {"code": _own(source, _code_checksum(source))} if source else {}
+
+
+class Adapted(nn.Module):
+    """Gives logits, or for a purifier images through which gradients pass unchanged."""
+
+    def __init__(self, model: Callable[..., Any]) -> None:
+        super().__init__()
+        self.model, self.takes_generators = model, bool(getattr(model, "randomised", False))
+        self.randomised = self.takes_generators
+        self.reading: Reading | None = None  # A purifier has none.
+
+    def forward(self, pixels: Tensor, generators: Sequence[torch.Generator] | None = None) -> Tensor:
+        if self.reading:
+            return self.reading.logits(self.output(pixels, generators))
+        return straight_through(pixels, self.output(pixels.detach(), generators).detach().to(pixels.dtype))
+
+    def output(self, pixels: Tensor, generators: Sequence[torch.Generator] | None) -> Tensor:
+        if self.takes_generators or not (self.randomised and generators):
+            return self._call(pixels, *[generators] * self.takes_generators)
+        # It draws from PyTorch's own generator. Only one image at a time gets draws that no batch changes.
+        outputs, on_gpu = [], pixels.device.type == "cuda"
+        with torch.random.fork_rng([pixels.device] * on_gpu):
+            for image, generator in zip(pixels.split(1), generators, strict=True):
+                torch.manual_seed(int(torch.randint(2**62, (), generator=generator, device=generator.device)))
+                outputs.append(self._call(image))
+        return torch.cat(outputs)
+
+    def _call(self, pixels: Tensor, *generators: object) -> Tensor:
+        output = self.model(pixels.clone(memory_format=torch.contiguous_format), *generators)
+        are_images = getattr(output, "shape", None) == pixels.shape
+        return (torch.as_tensor(output) if are_images else table_of(output, len(pixels))).to(pixels.device)
+
+
+@dataclass(frozen=True)
+class AddedModel:
+    network: Adapted
+    ingredient: Ingredient
+    has_gradients: bool
+
+    @property
+    def purifies(self) -> bool:
+        return self.network.reading is None
+
+    def in_front_of(self, backbone: Ingredient) -> Ingredient:
+        own = self.ingredient
+        both = {"name": f"{own.name} + {backbone.name}", "checksum": _checksum_of([], own.checksum, backbone.checksum)}
+        return backbone.model_copy(
+            update={**both, "title": f"{backbone.title} behind {own.name}", "clean_accuracy": None}
+        )
+
+
+def open_added_model(source: str, dataset: str, device: torch.device) -> AddedModel:
+    """A registered classifier, or what `file.py:build` returns. Its output shows whether it is a purifier."""
+    model, checksum = _build(source, dataset)
+    network, own = Adapted(model).to(device).eval().requires_grad_(False), _own(source, checksum)
+    draws = seeded_generator(0, "examples", 0)
+    examples = to_unit_range(torch.randint(256, (EXAMPLES, *DATASETS[dataset].shape), generator=draws).byte()).to(
+        device
+    )
+
+    def generators(seed: int) -> list[torch.Generator]:
+        return [seeded_generator(seed, "examples", image, device) for image in range(EXAMPLES)]
+
+    def repeats() -> bool:
+        first, second = (network.output(examples, generators(0)).float() for _ in range(2))
+        return torch.allclose(first, second, SCATTER, SCATTER, equal_nan=True)
+
+    fix = f"It must take a batch of {DATASETS[dataset].title} images. If it is for another dataset, name that in -k."
+    with blaming(f"Asking {own.name}", fix), torch.no_grad():
+        network.randomised |= not repeats()
+        if network.randomised and not repeats():
+            raise QuerybenchError(
+                f"{own.name} gives other answers each time, whatever the seed. Draw its random numbers with PyTorch."
+            )
+        output = network.output(examples, generators(0))
+    network.reading = _reading(output, own.name, dataset)
+    # A function may hold weights that cannot be found, and only its answers show those.
+    hidden = [] if isinstance(model, nn.Module) else [output]
+    checksum = _checksum_of([], checksum, tensor_checksum([*network.state_dict().values(), *hidden]))
+    try:
+        with torch.enable_grad():
+            torch.autograd.grad(network(examples.requires_grad_(), generators(0)).sum(), examples)
+    except RuntimeError:
+        return AddedModel(network, _own(source, checksum), has_gradients=False)
+    return AddedModel(network, _own(source, checksum), has_gradients=True)
+
+
+def _build(source: str, dataset: str) -> tuple[Callable[..., Any], str]:
+    if not names_code(source):
+        if (known := get_model(source)).dataset != dataset or not known.is_classifier:
+            raise QuerybenchError(f"{source} is no classifier for {DATASETS[dataset].title}. Name its dataset in -k.")
+        return (loaded := known.load()).classifier, loaded.checksum
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(0)  # Each process must build the same, also from random weights.
+        _, model = load_named(source)
+        if callable(model) and not isinstance(model, nn.Module):
+            with blaming(f"Calling {Path(source).name}", "It must take no arguments and return the model."):
+                model = model()
+    if not callable(model):
+        raise QuerybenchError(
+            f"{Path(source).name} gave a {type(model).__name__}. Make it return a module or a function."
+        )
+    return model, _code_checksum(source)
+
+
+def _reading(output: Tensor, name: str, dataset: str) -> Reading | None:
+    title, classes = DATASETS[dataset].title, DATASETS[dataset].classes
+    if output.ndim > 2:
+        if not -1 <= output.min() <= output.max() <= 2:  # Noise may overshoot a little.
+            raise QuerybenchError(f"{name} returns pixels far outside 0 to 1. Make it return them as it gets them.")
+        return None
+    if (reading := Reading.of(output)).kind == "labels":
+        raise QuerybenchError(
+            f"{name} gives only labels, and the paper's attacks need scores. Use `querybench attack`."
+        )
+    if reading.classes != classes:
+        raise QuerybenchError(
+            f"{name} has {reading.classes} classes, and {title} has {classes}. Name its dataset in -k."
+        )
+    return reading
