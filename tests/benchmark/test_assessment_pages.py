@@ -16,6 +16,7 @@ from querybench.benchmark.papers.simulator import simulator_cells
 from querybench.benchmark.records.format import FixedSet, Outcome
 from querybench.benchmark.records.latest import Command, Latest
 from querybench.benchmark.reports.attack_pages import attack_files
+from querybench.benchmark.reports.comparison_page import inequalities
 from querybench.benchmark.reports.curves import BOTTOM, LEFT, RIGHT, TOP, Plot
 from querybench.models.pictures import encode_row
 from tests.doubles import make_record
@@ -222,3 +223,13 @@ def test_two_equally_good_models_are_told_apart_at_most_one_time_in_twenty(diffe
         gained for gained in range(differing + 1) if pairing(gained, differing - gained, 60).verdict != "cannot tell"
     ]
     assert sum(math.comb(differing, gained) for gained in told) / 2**differing <= 0.05
+
+
+def test_a_comparison_says_where_the_two_attacks_were_not_the_same():
+    def caveats(old, new):
+        return list(inequalities(Pairing(Assessment.of_command([old]), Assessment.of_command([new]), None)))
+
+    assert caveats(record("cascade", {}), record("cascade", {}, name="other")) == []
+    networks, itself = caveats(record("cascade", {}, surrogate=True), record("cascade", {}, name="other"))
+    assert "other networks" in networks
+    assert "had net among its networks" in itself
