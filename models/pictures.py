@@ -19,3 +19,9 @@ def encode_row(images: NDArray[np.float32]) -> str:
 def decode(text: str) -> NDArray[np.uint8]:
     with Image.open(io.BytesIO(base64.b64decode(text)), formats=["PNG"]) as picture:
         return np.array(picture.convert("RGB"))
+
+
+def check(text: str) -> None:
+    """By its checksums, which takes a small part of the time that decoding does."""
+    with Image.open(io.BytesIO(base64.b64decode(text)), formats=["PNG"]) as picture:
+        picture.verify()

@@ -75,6 +75,7 @@ def compare(
     store.lock = cache(store.lock)  # type: ignore[method-assign]
     # Any gate brings in the attack that cannot be blinded, and one at 100 % does nothing else.
     shared = chosen if no_worse is None and chosen.fail_above is None else replace(chosen, fail_above=100)
+    shared = replace(shared, barred=tuple(spec.strip() for spec in (old, new) if isinstance(spec, str)))
     with (
         assessing(old, offer, attack, norm, eps, shared, store) as before,
         assessing(new, offer, attack, norm, eps, shared, store) as after,

@@ -83,7 +83,7 @@ class Networks:
         if self.options.train and role in FROM_POOL:
             return learn_from_pool(role, self.model, self.threat, self.find("surrogate"), self.images, steps)
         if role in CLASSIFIER_ROLES:
-            stock = stock_surrogates(self.model, self.images, self.cleanup)
+            stock = stock_surrogates(self.model, self.images, self.options.barred, self.cleanup)
             if members := list(stock if role == ENSEMBLE else islice(stock, 1)):
                 return _joined(members)
         elif name := self._bundled(role):

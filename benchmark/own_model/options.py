@@ -73,6 +73,7 @@ class Options:
     surrogate: ModelSpec | list[ModelSpec] | None = None
     networks: Mapping[str, ModelSpec] | None = None
     train: bool | int = False
+    barred: tuple[str, ...] = ()  # registry names that are no default surrogate; `compare` gives its two models
     # Services and their cost
     dialect: str | None = None
     concurrency: int | None = None

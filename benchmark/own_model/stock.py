@@ -1,6 +1,6 @@
 """The surrogates that a user's model gets if the user names none."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack
 
 import torch
@@ -37,10 +37,14 @@ class Resized(nn.Module):
         return logits
 
 
-def stock_surrogates(model: OwnModel, images: Images, cleanup: ExitStack) -> Iterator[Described]:
+def stock_surrogates(
+    model: OwnModel, images: Images, barred: Collection[str], cleanup: ExitStack
+) -> Iterator[Described]:
     """Those that can be had, if they know the classes of `images`. The target itself is never among them."""
     (channels, *size), checked = model.sizing.shape, False
     for name in STOCK.get((channels, model.reading.classes), ()):
+        if name in barred:
+            continue
         try:
             opened = open_model(name, model.device, cleanup)
         except UnavailableError:

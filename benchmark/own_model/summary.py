@@ -61,13 +61,6 @@ class GateError(QuerybenchError):
         self.summaries = summaries
 
 
-def check_gate(
-    records: list[Record], summaries: list[Summary], fail_above: float | None, notify: Callable[[str], None]
-) -> None:
-    if failure := why_it_fails(records, fail_above, notify):
-        raise GateError(failure, summaries)
-
-
 def why_it_fails(records: list[Record], fail_above: float | None, notify: Callable[[str], None]) -> str | None:
     """Without a gate, only a claim that fails verification does."""
     for record in records:

@@ -16,7 +16,7 @@ from pydantic import ValidationError
 
 from querybench.benchmark.records.format import Record
 from querybench.models.errors import QuerybenchError
-from querybench.models.pictures import decode
+from querybench.models.pictures import check
 from querybench.models.storage import file_checksum, remove_folder, staged
 
 Notify = Callable[[str], None]
@@ -32,7 +32,7 @@ def read_record(path: Path) -> Record:
             gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
         )
         for picture in filter(None, (outcome.picture for outcome in record.outcomes)):
-            decode(picture)
+            check(picture)
     except (ValueError, EOFError, OSError, SyntaxError, zlib.error) as error:
         faults = {each["type"] for each in error.errors()} if isinstance(error, ValidationError) else set()
         if "less_than_equal" in faults or faults == {"extra_forbidden"}:

@@ -136,3 +136,9 @@ def test_a_generator_gives_both_models_the_same_images():
         yield from ((IMAGES[row % 40], row % 2) for row in range(200))
 
     assert run(frail, sturdy, examples()).images == 20
+
+
+@pytest.mark.slow
+def test_neither_model_is_a_default_surrogate():
+    found = compare("resnet8_cifar10.bundled", "vgg5_cifar10.bundled", "cifar10", images=3, max_queries=2, device="cpu")
+    assert found.caveats == []
