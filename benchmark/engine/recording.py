@@ -69,6 +69,10 @@ def make_record(
     )
 
 
+def wait_after_save(began: float) -> float:
+    return max(SAVE_SECONDS, (time.perf_counter() - began) / SAVE_SHARE)
+
+
 @dataclass
 class Recorder:
     """Saves a run as it goes. With canaries, it saves only what the model said before it last passed their check."""
@@ -152,4 +156,4 @@ class Recorder:
         progress.save()
         progress.in_flight = {}
         self.journal.clear()
-        self._since, self._wait = began, max(SAVE_SECONDS, (time.perf_counter() - began) / SAVE_SHARE)
+        self._since, self._wait = began, wait_after_save(began)

@@ -1,5 +1,6 @@
 """PGD on the gradients of a user's model, as under Table 5. It shows what the weights would give away."""
 
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
+from querybench.benchmark.engine import recording
 from querybench.benchmark.engine.audits import PGD_BATCH, PGD_STEP_SHARE, PGD_STEPS, random_starts
 from querybench.benchmark.engine.devices import is_out_of_memory
 from querybench.benchmark.engine.job import Job
@@ -30,6 +32,13 @@ class Descent:
     calls: Tensor
     broken: Tensor
 
+    def save(self, path: Path) -> float:
+        """Returns when the next save is due."""
+        began = time.perf_counter()
+        with staged(path) as draft:
+            save_file(vars(self), draft)
+        return began + recording.wait_after_save(began)
+
 
 def broken_by_pgd(job: Job, save: Path) -> list[int] | None:
     """The ids of the images, or None if the model has no gradients. If it is stopped, it goes on from `save`."""
@@ -40,7 +49,7 @@ def broken_by_pgd(job: Job, save: Path) -> list[int] | None:
         descent = Descent(random_starts(job, torch.arange(len(job.images))).cpu(), calls, calls.bool())
     else:
         return None
-    size = min(PGD_BATCH, job.batching.pass_size)
+    size, due = min(PGD_BATCH, job.batching.pass_size), time.perf_counter() + recording.SAVE_SECONDS
     try:
         while len(rows := (~descent.broken & (descent.calls < MOST_CALLS)).nonzero().flatten()):
             try:
@@ -48,9 +57,10 @@ def broken_by_pgd(job: Job, save: Path) -> list[int] | None:
             except (RuntimeError, MemoryError) as error:
                 if not is_out_of_memory(error) or not (size := size // 2):
                     raise
+            if time.perf_counter() > due:
+                due = descent.save(save)
     finally:
-        with staged(save) as draft:
-            save_file(vars(descent), draft)
+        descent.save(save)
     ids: list[int] = job.images.ids[descent.broken].tolist()
     return ids
 

@@ -202,7 +202,7 @@ def run(dying_after):
     os._exit(0)
 
 torch.set_num_threads(1)
-api.render_run, recording.SAVE_SECONDS, recording.SAVE_SHARE = lambda *_: "", 0.02, 1
+api.render_run, recording.SAVE_SECONDS, recording.SAVE_SHARE = lambda *_: "", 0.005, 1
 out = "whole"
 run(0)
 for number in range(20):
