@@ -12,11 +12,14 @@ def configure(parser: ArgumentParser) -> None:
         metavar="DIR",
         help="copy the records there without your file names, class names and pictures, and render those",
     )
+    parser.add_argument("--pdf", action="store_true", help="also write the plots as PDF, for a paper")
+    parser.add_argument("--csv", action="store_true", help="also write outcomes.csv, with a line for each image")
     parser.set_defaults(run=_report)
 
 
 def _report(options: Namespace) -> None:
     from querybench.benchmark.records.store import RecordStore
+    from querybench.benchmark.reports.exports import write_exports
     from querybench.benchmark.reports.folder import render_reports
 
     store = RecordStore(options.reports.expanduser())
@@ -25,4 +28,7 @@ def _report(options: Namespace) -> None:
 
         private, store = store, RecordStore(options.export.expanduser())
         export(private, store)
-    print(*render_reports(store).paths.values(), sep="\n")
+    rendered = render_reports(store)
+    print(*rendered.paths.values(), sep="\n")
+    if options.pdf or options.csv:
+        print(*write_exports(store, rendered.records, pdf=options.pdf, outcomes=options.csv), sep="\n")

@@ -84,7 +84,3 @@ class AddedCell(Cell):
     def swept(self) -> dict[str, str]:
         radius = {RADIUS: describe_radius(self.norm, self.radius)} if self.radius else {}
         return {name: str(value) for name, value in self.settings} | radius
-
-    @property
-    def attack_title(self) -> str:
-        return ", ".join([super().attack_title, *(f"{name} = {value}" for name, value in self.swept.items())])

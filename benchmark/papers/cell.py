@@ -151,6 +151,10 @@ class Cell:
 
     @property
     def attack_title(self) -> str:
+        return ", ".join([self.plain_title, *(f"{name} = {value}" for name, value in self.swept.items())])
+
+    @property
+    def plain_title(self) -> str:
         beside_m3 = (self.table, self.attack) == ("table4", "simulator")
         return (
             TITLES.get(self.attack, self.attack)

@@ -24,6 +24,7 @@ class Compared(BaseModel, frozen=True):
 class Latest(BaseModel, frozen=True):
     attack: Command = Command()
     comparison: Compared | None = None
+    sweep: list[str] = []  # the keys of the last command that had several seeds, settings or radii
 
     @classmethod
     def read(cls, store: RecordStore) -> "Latest":

@@ -40,6 +40,10 @@ def attack_files(
     for ranking in own:
         if changed is None or ranking is own[-1] or any(one.experiment.key in changed for one in ranking.arena.records):
             files |= _report_files(ranking, latest.attack if ranking is own[-1] else None)
+    if latest.sweep:
+        from querybench.benchmark.reports.sweeps import Sweep  # A single attack need not wait for the papers' tables.
+
+        files |= Sweep.of(records, latest.sweep).files()
     return files | comparison_files(records, latest.comparison)
 
 

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 DRAWN_BY = f"Matplotlib {version('matplotlib')}, Pillow {version('pillow')}"
 RELEASE = version("querybench")
 MOST_CURVES = len(STYLES)
+PAGE_WIDTH = 6.9  # inches, of both columns
 
 
 def style(number: int) -> dict[str, Any]:

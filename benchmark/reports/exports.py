@@ -5,6 +5,7 @@ from pathlib import Path
 
 from querybench.benchmark.papers.catalogue import recorded_cell
 from querybench.benchmark.records.format import Record
+from querybench.benchmark.records.latest import Latest
 from querybench.benchmark.records.store import RecordStore
 from querybench.benchmark.records.written import Costly, writing
 from querybench.benchmark.reports.markup import as_csv
@@ -27,7 +28,7 @@ OF_AN_IMAGE = (
 
 def write_exports(store: RecordStore, records: list[Record], *, pdf: bool, outcomes: bool) -> list[Path]:
     files: dict[str, bytes | Costly] = {"outcomes.csv": outcomes_csv(records)} if outcomes else {}
-    files |= pdf_files(records) if pdf else {}
+    files |= pdf_files(records, Latest.read(store)) if pdf else {}
     with writing(store, "exports") as written:
         return [written.write(name, contents, lambda *_: False) for name, contents in files.items()]
 

@@ -20,7 +20,7 @@ from querybench.models.errors import QuerybenchError
 
 SENTENCE_END = re.compile(rb"\. |\r?\n")
 OWN_SENTENCE = 90  # letters; a sentence so long is no common boilerplate
-OWN_ENDINGS = (b"|", b"- This page shows", b"`tox -e", b"Not run")
+OWN_ENDINGS = (b"|", b"- This page shows", b"`tox -e", b"Not run", b"- A cell gets a verdict")
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,11 @@ def render_run(
     return _write(store, partial(attack_files, changed=command.keys), attack=command).paths[REPORT]
 
 
+def render_sweep(store: RecordStore, records: list[Record]) -> Path:
+    """The page that pools several runs of one command."""
+    return _write(store, partial(attack_files, changed=()), sweep=_keys(records)).paths["sweep.md"]
+
+
 def describe_run(records: list[Record]) -> str:
     """The result of one command's attacks, in a sentence."""
     return describe_result(Assessment.of_command(records))
@@ -69,7 +74,7 @@ def _keys(records: Iterable[Record]) -> list[str]:
 def _write(
     store: RecordStore,
     render: Callable[[list[Record], Latest], dict[str, bytes | Costly]],
-    **news: Command | Compared,
+    **news: Command | Compared | list[str],
 ) -> Rendered:
     nothing = QuerybenchError(
         f"There are no records in {store.folder}. Run some cells with `pytest benchmark -k …`, "

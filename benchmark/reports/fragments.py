@@ -7,7 +7,7 @@ from querybench.benchmark.papers.added import RADIUS
 from querybench.benchmark.papers.cell import Cell
 from querybench.benchmark.papers.titles import describe_radius
 from querybench.benchmark.reports.figures import CALLS, NOTHING, SUCCESS, Metric
-from querybench.benchmark.reports.layout import STAND_IN_MARK, Block, stand_in_mark
+from querybench.benchmark.reports.layout import Block, stand_in_mark
 from querybench.methods.vocabulary import PUBLISHED_EPSILON
 
 LETTERS_PER_FIGURE = 7  # of a line of a column's heading
@@ -55,10 +55,10 @@ class Fragment:
             f"{block.title}{threat}: {'up to ' * (fewest < most)}{most:,} images for each model.": True,
             f"The budget is {section.protocol.budget:,} queries, and counts are over the successes.": cell.full_budget
             > 1,
-            "Calls is the average with the free success checks.": CALLS in self.metrics,
+            "Calls also count the free success checks.": CALLS in self.metrics,
             f"Mean ± standard deviation over up to {seeds} seeds.": seeds > 1,
             "The best figure is in bold.": len(block.rows) > 1,
-            f"{STAND_IN_MARK} marks stand-ins for the original models or images.": any(
+            "A dagger marks stand-ins for the original models or images.": any(
                 stand_in_mark(each.record) for each in results
             ),
             "INVALID marks a run with a success that failed verification.": any(each.rejected for each in results),

@@ -13,6 +13,7 @@ from querybench.benchmark.reports.sections import Section
 
 STAND_IN_MARK = "†"
 
+T = TypeVar("T")
 KeyT = TypeVar("KeyT", bound=Hashable)
 
 
@@ -20,10 +21,10 @@ def stand_in_mark(record: Record) -> str:
     return STAND_IN_MARK if record.experiment.grade is Grade.STAND_IN else ""
 
 
-def grouped(cells: Iterable[Cell], key: Callable[[Cell], KeyT]) -> dict[KeyT, list[Cell]]:
-    groups: dict[KeyT, list[Cell]] = {}
-    for cell in cells:
-        groups.setdefault(key(cell), []).append(cell)
+def grouped(items: Iterable[T], key: Callable[[T], KeyT]) -> dict[KeyT, list[T]]:
+    groups: dict[KeyT, list[T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
     return groups
 
 

@@ -23,11 +23,9 @@ LATEX_CHARACTERS = str.maketrans(
         "[": "{[}",
         "]": "{]}",
         "–": "--",
-        "†": r"\textsuperscript{\dag}",
+        "†": r"\ensuremath{^\dagger}",
         "÷": r"\ensuremath{\div}",
         "±": r"\ensuremath{\pm}",
-        "“": "``",
-        "”": "''",
         "ε": r"\ensuremath{\varepsilon}",
         "ℓ": r"\ensuremath{\ell}",
         "₂": r"\ensuremath{_2}",
@@ -59,7 +57,7 @@ def escape_html(text: str) -> str:
 
 def escape_latex(text: str) -> str:
     # pdflatex stops at most other characters, so those are spelt as their code points.
-    spelt = re.sub(r"[^ -~–†÷±“”εℓ₂∞]", _code_point, " ".join(text.split()))
+    spelt = re.sub(r"[^ -~–†÷±εℓ₂∞]", _code_point, " ".join(text.split()))
     return spelt.translate(LATEX_CHARACTERS)
 
 
@@ -104,10 +102,7 @@ class Format:
         head, *body = [[self.escape(value) for value in row] for row in (headers, *rows)]
         text = tabulate(body, head, tablefmt=self.table_style, disable_numparse=True)
         # tabulate's own longtable style would escape the values a second time.
-        if text.startswith(r"\begin{tabular}"):
-            head_repeated = text.replace("\\\\\n\\hline\n", "\\\\\n\\hline\\endhead\n", 1)
-            return Markup(head_repeated.replace("{tabular}", "{longtable}"))
-        return Markup(text)
+        return Markup(text.replace("{tabular}", "{longtable}") if text.startswith(r"\begin{tabular}") else text)
 
 
 MARKDOWN = Format("md", escape_markdown, "github")

@@ -1,24 +1,24 @@
 """The plots of a table's section."""
 
-import textwrap
 from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from querybench.benchmark.analysis.estimates import Figures, summarise
-from querybench.benchmark.papers.added import RADIUS, AddedCell, as_word
+from querybench.benchmark.papers.added import RADIUS
 from querybench.benchmark.papers.cell import Cell
 from querybench.benchmark.reports.curves import Plot, success_by_budget
-from querybench.benchmark.reports.drawing import MOST_CURVES, Drawing, add_legend, style
-from querybench.benchmark.reports.figures import MAXIMUM, MEAN, SUCCESS
+from querybench.benchmark.reports.drawing import MOST_CURVES, PAGE_WIDTH, Drawing, add_legend, style
+from querybench.benchmark.reports.figures import MAXIMUM
 from querybench.benchmark.reports.layout import Block, grouped
 from querybench.benchmark.reports.sections import Section
+from querybench.benchmark.reports.sweeps import Row, sweep_plots
+from querybench.methods.vocabulary import PUBLISHED_EPSILON
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-PAGE_WIDTH = 6.9  # inches, of both columns
 HISTOGRAM_BINS = 20
 
 
@@ -111,42 +111,20 @@ def _draw_against(section: Section, blocks: list[Block], figure: "Figure") -> No
 
 
 def sweeps(block: Block) -> dict[str, Drawing]:
-    """One for each setting that has several values, and for the radius."""
-    values = grouped((cell for cell in block.cells if cell.swept), lambda cell: tuple(cell.swept))
-    names = dict.fromkeys(name for each in values for name in each)
-    return {
-        f"{block.name}-{'eps' if name == RADIUS else as_word(name)}": Drawing(
-            f"{block.title}\n{block.section.heading}", block.section.records, partial(_draw_sweep, block, name)
+    section, radii = block.section, any(RADIUS in cell.swept for cell in block.cells)
+    rows = [
+        Row(
+            model=block.model(cell.column),
+            attack=cell.plain_title,
+            norm=cell.norm,
+            values=(cell.addition.settings if cell.addition else {}) | ({RADIUS: _radius(cell)} if radii else {}),
+            runs=[result.figures for result in section.runs[cell]],
         )
-        for name in names
-        if len({_position(cell, name) for cell in block.cells} - {None}) > 1
-    }
+        for cell in block.cells
+    ]
+    plots = sweep_plots(rows, f"{block.title}\n{section.heading}", section.records)
+    return {f"{block.name}-{name}": each for name, each in plots.items()}
 
 
-def _position(cell: Cell, name: str) -> float | str | None:
-    if name == RADIUS:
-        return cell.epsilon * (255 if cell.norm == "linf" else 1)
-    value = dict(cell.settings).get(name) if isinstance(cell, AddedCell) else None
-    return str(value) if isinstance(value, bool) else value
-
-
-def _draw_sweep(block: Block, name: str, figure: "Figure") -> None:
-    def curve(cell: Cell) -> str:
-        return cell.attack_title.replace(f", {name} = {cell.swept.get(name)}", "")
-
-    swept = [cell for cell in block.cells if _position(cell, name) is not None]
-    titles = list(grouped(swept, curve))
-    figure.set_size_inches(PAGE_WIDTH, 4.6)
-    grid = figure.subplots(2, len(block.columns), squeeze=False, sharex=True, sharey="row")
-    for (column, cells), pair in zip(block.columns.items(), grid.T, strict=True):
-        for title, along in grouped((cell for cell in cells if cell in swept), curve).items():
-            along.sort(key=lambda cell: _position(cell, name) or 0)
-            for axes, metric in zip(pair, (SUCCESS, MEAN), strict=True):
-                heights = [metric.over_seeds([result.figures for result in block.section.runs[cell]]) for cell in along]
-                means = [np.mean(each) if each else np.nan for each in heights]
-                axes.plot([_position(cell, name) for cell in along], means, label=title, **style(titles.index(title)))
-        pair[0].set_title(textwrap.fill(block.model(column), 90 // len(block.columns)), parse_math=False, fontsize=9)
-        pair[1].set_xlabel(f"{name} × 255" if name == RADIUS and swept[0].norm == "linf" else name)
-    grid[0, 0].set(ylabel=SUCCESS.title, ylim=(-2, 102))
-    grid[1, 0].set_ylabel(MEAN.title)
-    add_legend(figure, 3)
+def _radius(cell: Cell) -> float:
+    return (cell.addition and cell.addition.radius) or PUBLISHED_EPSILON[cell.norm]

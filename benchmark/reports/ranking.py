@@ -46,7 +46,7 @@ class Ranking:
         ranked = sorted(
             self.arena.records, key=lambda each: (not self.arena.is_whole(each), self._price(each), each.experiment.key)
         )
-        titles = [self._title(record) for record in ranked]
+        titles = [self._title(record) + self._values(record) for record in ranked]
         return {
             _told_apart(title, record.experiment) if titles.count(title) > 1 else title: record
             for title, record in zip(titles, ranked, strict=True)
@@ -139,6 +139,14 @@ class Ranking:
             return f"{title}, UNFINISHED"
         return title if self.arena.is_whole(record) else f"{title}, on the {len(record.outcomes):,} that others left"
 
+    def _values(self, record: Record) -> str:
+        """Of the settings that tell it from other runs of the same attack."""
+        ours = record.experiment
+        names = settings_that_differ(
+            [each.experiment for each in self.arena.records if each.experiment.attack == ours.attack]
+        )
+        return "".join(f", {name} = {ours.settings[name]}" for name in names)
+
     def _costs(self, record: Record, above: Record | None) -> tuple[str, ...]:
         successes = spent(record)
         if record.is_partial:
@@ -172,6 +180,11 @@ def describe_budget(experiment: Experiment) -> str:
 def describe_target(target: Ingredient) -> str:
     kind = ", a small stand-in" if target.source.startswith("bundled") else ""
     return target.title if target.title.startswith(target.name) else f"{target.title} ({target.name}{kind})"
+
+
+def settings_that_differ(experiments: list[Experiment]) -> list[str]:
+    shared = [name for name in experiments[0].settings if all(name in each.settings for each in experiments)]
+    return [name for name in shared if len({str(each.settings[name]) for each in experiments}) > 1]
 
 
 def _told_apart(title: str, experiment: Experiment) -> str:

@@ -29,6 +29,7 @@ from querybench.benchmark.reports.provenance import ingredients, missing_dataset
 from querybench.benchmark.reports.sections import Section, sections_of
 from querybench.benchmark.reports.substitute_plots import substitute_plots
 from querybench.benchmark.reports.substitutes import substitute_annexes
+from querybench.benchmark.reports.sweeps import Sweep
 from querybench.benchmark.reports.tally import account, answer, tally
 
 T = TypeVar("T")
@@ -157,9 +158,9 @@ def render_files(records: list[Record], latest: Latest | None = None) -> dict[st
     return {name: text.encode() for name, text in pages.items()} | files | attack_files(records, latest or Latest())
 
 
-def pdf_files(records: list[Record]) -> dict[str, Costly]:
-    """The plots of the tables and of Figure 3, to print."""
-    drawings = _ablation_plots(records)
+def pdf_files(records: list[Record], latest: Latest | None = None) -> dict[str, Costly]:
+    """The plots of the tables, of Figure 3 and of the last sweep, to print."""
+    drawings = _ablation_plots(records) | Sweep.of(records, latest.sweep if latest else ()).plots
     for cells in tables().values():
         for part in _parts(sections_of(cells, records)):
             drawings |= part.printed_plots

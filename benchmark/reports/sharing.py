@@ -109,4 +109,4 @@ def _renamed(latest: Latest, keys: dict[str, str]) -> Latest:
     if compared:
         sides = {"old": _new_keys(compared.old, keys), "new": _new_keys(compared.new, keys)}
         compared = compared.model_copy(update={**sides, "failure": compared.failure and FAILURE})
-    return Latest(attack=attack, comparison=compared)
+    return Latest(attack=attack, comparison=compared, sweep=_new_keys(latest.sweep, keys))

@@ -62,7 +62,7 @@ def answer(table: str, sections: list[Section]) -> tuple[str, str]:
     if others:
         count = f"Another {len(others)}" if judged else f"{len(others)} of its {len(cells)} cells"
         which = f"All {len(cells)} cells" if len(others) == len(cells) else count + _which(others, cells)
-        rest.append(f"{which} ran {_obstacles(others)}. That neither confirms nor refutes their published figures.")
+        rest.append(f"{which} ran {_obstacles(others)}. That neither confirms nor refutes the published figures.")
     if len(results) < len(cells):
         rest.append(f"Not run: {len(cells) - len(results)}.")
     return headline, " ".join(rest)
@@ -70,17 +70,23 @@ def answer(table: str, sections: list[Section]) -> tuple[str, str]:
 
 def _on_comparable(judged: list[Result], cells: list[Cell]) -> Iterator[str]:
     words = Counter(map(_word, judged))
-    found = "; ".join(f"{word}: {words[word]}" for word in WORDS if words[word]).capitalize()
-    found = ", and all of those agree" if words["agrees"] == len(judged) else f". {found}"
-    yield f"{len(judged)} of the {len(cells)} cells{_which(judged, cells)} can be compared with the paper{found}."
+    phrases = {
+        "agrees": "{} agreeing",
+        "differs": "{} differing",
+        "cannot tell": "{} undecided",
+        "invalid": "{} invalid",
+    }
+    found = listing(phrase.format(words[word]) for word, phrase in phrases.items() if words[word])
+    found = "and all of those agree" if words["agrees"] == len(judged) else f"with {found}"
+    yield f"{len(judged)} of the {len(cells)} cells{_which(judged, cells)} can be compared with the paper, {found}."
     if any(each.verdict.indicative for each in judged):
-        yield "They ran on the paper's architectures, but not on the authors' weights or images."
+        yield "They ran on the paper's networks, but on other weights or images, which may explain a difference."
     else:
         yield "They ran on the authors' own weights and images."
     if all("pretrained" in each.cell.words for each in judged):
         yield "They are the paper's baseline, and do not test DaST itself."
     if words["cannot tell"]:
-        yield "“Cannot tell” means that the sample is too small to show agreement or a difference."
+        yield "For an undecided cell the sample is too small: we cannot tell."
 
 
 def _obstacles(results: list[Result]) -> str:

@@ -1,15 +1,18 @@
+import csv
 import shutil
 import subprocess
 from dataclasses import replace
 
 import pytest
 
+from querybench.benchmark import cli
 from querybench.benchmark.analysis.estimates import summarise
 from querybench.benchmark.papers.added import AddedCell
 from querybench.benchmark.papers.catalogue import all_cells, tables
 from querybench.benchmark.papers.cell import Published
 from querybench.benchmark.papers.simulator import simulator_cells
 from querybench.benchmark.records.format import Audit, Grade
+from querybench.benchmark.records.store import RecordStore
 from querybench.benchmark.reports.curves import success_by_budget
 from querybench.benchmark.reports.figures import count
 from querybench.benchmark.reports.plots import mean_by_success
@@ -66,7 +69,7 @@ def test_a_page_opens_with_what_may_be_compared_and_shows_that_first():
     page = pages(records)["table5.md"]
     opening = page.split("\n")[2]
     assert opening.startswith("**1 of the 72 cells (NES under Feature Dist. on CIFAR-10) can be compared")
-    assert all(text in opening for text in ("Differs: 1", "not on the authors' weights", "Another 71 ran on stand-ins"))
+    assert all(text in opening for text in ("with 1 differing", "other weights", "Another 71 ran on stand-ins"))
     assert page.index("## Comparable") < page.index("table5-published.png") < page.index("## Not comparable")
 
 
@@ -251,3 +254,18 @@ def test_the_summary_accounts_for_every_cell():
     assert rows(summary, "All")[0] == ["All", "399", "0", "0", "0", "1", "0", "398"]
     assert rows(summary, CELL.name)[0][1:] == ["My net", "no verdict: cut budget"]
     assert rows(summary, "table3-cifar100-l2-untargeted-nes-gdas")[0][2] == "not run"
+
+
+def test_the_outcomes_export_as_one_line_for_each_image(tmp_path):
+    store = RecordStore(tmp_path)
+    store.write(make_record(CELL, outcomes_of([5], failures=1), title="=cmd()"))
+    store.write(make_record(added("mine"), outcomes_of([7]), seed=2))
+    assert cli.main(["report", f"--reports={tmp_path}", "--csv"]) == 0
+    lines = csv.DictReader((tmp_path / "outcomes.csv").read_text("utf-8-sig").splitlines())
+    assert [
+        [line[name] for name in ("row", "model", "seed", "image", "success", "queries", "calls")] for line in lines
+    ] == [
+        ["Bandits", "'=cmd()", "0", "0", "True", "5", "6"],
+        ["Bandits", "'=cmd()", "0", "1", "False", "10000", "10001"],
+        ["mine", "A network", "2", "0", "True", "7", "8"],
+    ]
