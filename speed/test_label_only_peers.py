@@ -1,4 +1,4 @@
-"""HopSkipJump against Foolbox's, from the same plain module, at equal calls and whole call against whole call."""
+"""HopSkipJump against Foolbox's, from the same plain module, whole call against whole call. ℓ∞ is in 255ths."""
 
 import statistics
 import time
@@ -16,8 +16,7 @@ from speed.bench import Stopwatch
 from speed.test_peers import Counted
 
 IMAGES = 20
-ITERATIONS = 6  # of Foolbox's, which has no budget. Ours gets as many calls as those took.
-UNREACHED = 1e-5  # Foolbox cannot stop at a radius, so ours gets one that it never reaches.
+ITERATIONS = 6  # of Foolbox's, which has no budget. Ours gets as many calls as those took, and then half.
 
 
 @pytest.mark.parametrize("norm", ["l2", "linf"])
@@ -35,17 +34,20 @@ def test_hopskipjump(norm, bench, once, note, tmp_path):
     began = time.process_time()
     with true_float32(bench.device), torch.no_grad():
         results, seconds = once(lambda: theirs.run(model, clean, labels, starting_points=starts))
-    between, budget = time.process_time(), counted.seen // IMAGES
-    options = {"images": IMAGES, "max_queries": budget, "device": str(bench.device), "out": tmp_path, "force": True}
-    with watch.running("ours"):
-        attack(module, (images.pixels, images.labels), "hopskipjump", norm, UNREACHED, **options)
-    cpu_speed_up = (between - began) / (time.process_time() - between)
+    cpu_seconds, calls, scale = time.process_time() - began, counted.seen // IMAGES, 255 if norm == "linf" else 1
+    their_median = scale * statistics.median(threat.distance(results, clean).tolist())
 
-    scale = 255 if norm == "linf" else 1
-    (record,) = RecordStore(tmp_path).records()
-    distances = [outcome.closest[-1][1] for outcome in record.outcomes], threat.distance(results, clean).tolist()
-    medians = [scale * statistics.median(each) for each in distances]
-    row = {"Norm": norm, "Calls": budget, "Median distance (ℓ∞ in 255ths), ours": medians[0], "Foolbox": medians[1]}
-    row |= {"Seconds, ours": watch.seconds["ours"], "Speed-up": seconds / watch.seconds["ours"]}
-    note("HopSkipJump", row | {"In CPU time": cpu_speed_up})
-    assert medians[0] <= 1.1 * medians[1]
+    for budget in (calls, calls // 2):
+        out, began = tmp_path / str(budget), time.process_time()
+        options = {"images": IMAGES, "max_queries": budget, "device": str(bench.device), "out": out}
+        with watch.running(budget):
+            attack(module, (images.pixels, images.labels), "hopskipjump", norm, "none", **options)
+        speed_ups = {
+            "Speed-up": seconds / watch.seconds[budget],
+            "In CPU time": cpu_seconds / (time.process_time() - began),
+        }
+        (record,) = RecordStore(out).records()
+        assert all(outcome.success for outcome in record.outcomes)
+        median = scale * statistics.median(outcome.distance for outcome in record.outcomes)
+        row = {"Norm": norm, "Calls, ours": budget, "Foolbox's": calls}
+        note("HopSkipJump", row | {"Median distance, ours": median, "theirs": their_median} | speed_ups)

@@ -12,8 +12,9 @@ Where their released code departs from the paper, besides what `rgf` lists:
 Mended, it has the paper's data-dependent prior on large images, and α and λ are taken within the space of the tiles.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -22,6 +23,7 @@ from querybench.methods.attack import GRADIENT_PROBES, Batch, Traits
 from querybench.methods.attacks.rgf import RGF, RGFState
 from querybench.methods.geometry import PIXELS, length, peaked, per_image, unit, unit_rms
 from querybench.methods.registry import register_attack
+from querybench.methods.threat import Threat
 
 
 def optimal_bias(cosine: Tensor, pixels: int, directions: int) -> Tensor:
@@ -39,6 +41,11 @@ class PRGF(RGF):
     traits: ClassVar[Traits] = Traits(goals=("untargeted",), networks=("surrogate",))
 
     length_probes: int = 10
+
+    @classmethod
+    def suited_settings(cls, threat: Threat, shape: Sequence[int]) -> dict[str, Any]:
+        """Fewer directions, as GFCS's authors also ran it, let it follow a weaker prior with no probes."""
+        return super().suited_settings(threat, shape) | {"directions": 10}
 
     @property
     def probes(self) -> int:
