@@ -44,8 +44,8 @@ class PRGF(RGF):
 
     @classmethod
     def suited_settings(cls, threat: Threat, shape: Sequence[int]) -> dict[str, Any]:
-        """Fewer directions, as GFCS's authors also ran it, let it follow a weaker prior with no probes."""
-        return super().suited_settings(threat, shape) | {"directions": 10}
+        """Fewer directions let it follow a weaker prior with no probes."""
+        return super().suited_settings(threat, shape) | {"directions": 20}
 
     @property
     def probes(self) -> int:
