@@ -112,6 +112,7 @@ def linear_job(attack, norm, goal="untargeted", side=5, **changes):
         *((HopSkipJump(), norm, goal) for norm in ("l2", "linf") for goal in ("untargeted", "targeted")),
     ],
 )
+@pytest.mark.slow
 def test_with_no_radius_it_spends_the_budget_and_comes_near_the_optimum(attack, norm, goal):
     job, lead, optimum = linear_job(attack, norm, goal, budget=2_000)
     leads = []
