@@ -14,7 +14,7 @@ def ingredients(section: Section) -> Annex:
     rows = []
     for cell, result in section.results.items():
         target = cell.target_title
-        roles = {"target": f"for {target}", "images": cell.images_title, "starts": f"starts for {target}"}
+        roles = {"target": f"target, for {target}", "images": cell.images_title, "starts": f"starts for {target}"}
         for role, ingredient in result.record.experiment.ingredients.items():
             rows.append((TITLES[cell.dataset], roles.get(role, role.replace("_", " ")), *_describe(ingredient)))
     rows = sorted(set(rows), key=lambda row: (row[0], row[1].startswith(("images", "starts")), row))

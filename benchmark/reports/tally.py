@@ -56,7 +56,7 @@ def answer(table: str, sections: list[Section]) -> tuple[str, str]:
     """Whether the table holds, and on what that rests."""
     cells, results = tables()[table], list(_first_results(sections).values())
     if not results:
-        return "No cell of this table has been run.", ""
+        return "None of the paper's cells in this table has been run.", ""
     judged, others = ([each for each in results if each.is_judged is wanted] for wanted in (True, False))
     headline, *rest = _on_comparable(judged, cells) if judged else ["These runs do not show whether the table holds."]
     if others:
@@ -112,9 +112,10 @@ def tally(sections: dict[str, list[Section]]) -> Annex:
         for name, count in counts.items()
     ]
     reading = (
-        f"Of the two papers' {total['cells']} cells, {total['cells'] - total['not run']} have been run, and "
-        f"{sum(total[word] for word in WORDS[:3])} can be compared with the published figures. "
-        "The others that ran neither confirm nor refute those."
+        f"The Simulator Attack paper (Tables 2 to 7) and DaST have {total['cells']} cells, and "
+        f"{total['cells'] - total['not run']} have been run. Of those, {sum(total[word] for word in WORDS[:3])} can be "
+        f"compared with the published figures, and {total['agrees']} agree with them. The others neither confirm nor "
+        "refute those. The sentences below say which cells these are."
     )
     return Annex("", reading, ("Table", *map(str.capitalize, columns)), rows)
 

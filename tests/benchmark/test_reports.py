@@ -173,7 +173,7 @@ def test_stand_ins_and_cut_budgets_are_labelled_on_every_page():
         assert "on stand-ins for the paper's models or images and with a cut budget" in rendered[name]
     assert "A network†" in rendered["table3.md"]
     assert "marks stand-ins" in rendered["fragments/table3.tex"]
-    assert "No cell of this table has been run" in rendered["table4.md"]
+    assert "None of the paper's cells" in rendered["table4.md"]
 
 
 def test_protocols_are_kept_apart_with_the_fullest_first_whatever_the_order_of_the_records():
