@@ -9,7 +9,7 @@ from dataclasses import asdict
 from functools import partial
 from typing import Any
 
-from querybench.benchmark.arguments import positive_integer
+from querybench.benchmark.arguments import positive_integer, seeds, setting
 
 GATE_FAILED, CAP_REACHED = 3, 4
 MODELS = "a registry name, hf:ORG/NAME, timm:NAME, file.py:factory, a file.onnx or a URL"
@@ -34,6 +34,16 @@ def _role_and_model(text: str) -> tuple[str, str]:
 def configure_attack(parser: ArgumentParser) -> None:
     parser.add_argument("--model", required=True, help=MODELS)
     add_options(parser)
+    add = partial(parser.add_argument, default=SUPPRESS)
+    add("--seeds", type=seeds, metavar="N,N", help="run with each, and give the mean and the spread")
+    add(
+        "--set",
+        dest="settings",
+        action="append",
+        type=setting,
+        metavar="NAME=A,B",
+        help="an attack's setting; several values run each",
+    )
     parser.set_defaults(run=_attack)
 
 
@@ -87,18 +97,22 @@ def add_options(parser: ArgumentParser) -> None:
 def keywords_of(options: Namespace) -> dict[str, Any]:
     """For the Python function."""
     keywords = {name: value for name, value in vars(options).items() if name not in ("run", "json")}
-    return keywords | {"networks": dict(keywords.get("networks", ()))}
+    return keywords | {name: dict(keywords.get(name, ())) for name in ("networks", "settings")}
 
 
 def _attack(options: Namespace) -> int:
     from querybench.benchmark.api import assess
     from querybench.benchmark.own_model.summary import PARTIAL
+    from querybench.benchmark.own_model.sweeping import SweptSummaries
+    from querybench.benchmark.reports.markup import as_text
 
     with redirect_stdout(sys.stderr):  # A user's model may print.
         summaries, failure = assess(**keywords_of(options))
     rows = [asdict(summary) for summary in summaries]
     if options.json:
         print(json.dumps(asdict(summaries.cost) if summaries.cost else rows, indent=2))
+    elif isinstance(summaries, SweptSummaries):
+        print(f"{textwrap.fill(summaries.result, WIDTH)}\n\n{as_text(summaries.table.headers, summaries.table.rows)}")
     else:
         print(textwrap.fill(summaries.result, WIDTH) + (f"\n\n{_table(rows, summaries.partial)}" if rows else ""))
     if failure or summaries.partial:

@@ -1,8 +1,7 @@
 """`--set`: every combination of the values that were given for the attacks' settings."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import asdict
+from collections.abc import Collection, Iterable, Mapping
 from fractions import Fraction
 from itertools import product
 from typing import Any
@@ -10,21 +9,29 @@ from typing import Any
 from querybench.methods.attack import Attack
 from querybench.models.errors import QuerybenchError, unknown_name
 
-Sweep = Mapping[str, Sequence[object]]  # the values of each setting, which may be text as it was typed
+Sweep = Mapping[str, object]  # a value or several for each setting, which may be text as it was typed
+
+
+def values_of(given: object) -> list[Any]:
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
 
 
 def check_sweep(sweep: Sweep, attacks: Collection[Attack[Any]]) -> None:
-    known = list(dict.fromkeys(name for attack in attacks for name in asdict(attack)))
+    known = list(dict.fromkeys(name for attack in attacks for name in vars(attack)))
     if unknown := [name for name in sweep if name not in known]:
         owners = " and ".join(dict.fromkeys(attack.name for attack in attacks))
         raise unknown_name("setting", unknown[0], known, f"Those of {owners} are: {', '.join(known) or 'none'}.")
+    if not all(combinations(sweep, attack) for attack in attacks):
+        raise QuerybenchError("A setting has no value. Give it one, or several.")
 
 
 def combinations(sweep: Sweep, attack: Attack[Any]) -> list[dict[str, Any]]:
     """Of the settings that this attack has. If it has none of them, there is one combination, which is empty."""
-    usual = asdict(attack)
+    usual = vars(attack)
     values = {
-        name: dict.fromkeys(_like(usual[name], name, each) for each in sweep[name]) for name in usual if name in sweep
+        name: dict.fromkeys(_like(usual[name], name, each) for each in values_of(sweep[name]))
+        for name in usual
+        if name in sweep
     }
     return [dict(zip(values, chosen, strict=True)) for chosen in product(*values.values())]
 

@@ -58,7 +58,7 @@ def _prepare(campaign: Campaign, request: Request, cleanup: ExitStack, screened:
         subject = choose_subject(model, screened, request.offer, options)
     images = subject.sample.images
     networks = Networks(model=model, threat=request.threat, images=images, options=options, cleanup=cleanup)
-    attacks = [attack for choice in request.choices for attack in choice.fitted(networks)]
+    attacks = request.variants(attack for choice in request.choices for attack in choice.fitted(networks))
     for remark in subject.remarks:
         campaign.store.notify(remark)
     chosen = own_ingredient(request.protocol.image_source, f"{len(images):,} images", images.checksum)

@@ -50,7 +50,7 @@ class Cost:
 def most_calls(request: Request, model: OwnModel, classes: int | None = None) -> dict[str, int]:
     """By purpose. A service's retries come on top, and so does repetition where a randomised model is checked."""
     options, offered = request.options, len(request.offer)
-    attacks = [attack for choice in request.choices for attack in choice.usable(lambda _: None)]
+    attacks = request.variants(attack for choice in request.choices for attack in choice.usable(lambda _: None))
     images, for_a_query = min(options.images, offered), CALLS_FOR_A_QUERY if options.counting == "paper" else 1
 
     def for_an_image(attack: Attack[Any]) -> int:

@@ -42,6 +42,7 @@ RULES: tuple[tuple[str, Callable[[Any], bool], str], ...] = (
     ("dialect", _is(str), "Give the protocol's name."),
     ("device", _is(str, torch.device), 'Give "cpu" or "cuda".'),
     ("out", _is(str, os.PathLike), "Give the path of a folder."),
+    ("settings", _is(Mapping), "Give a dict from the attacks' settings to a value or a list."),
     ("networks", _is(Mapping), "Give a dict from roles to models."),
 )
 
@@ -59,6 +60,7 @@ class Options:
     fail_above: float | None = None
     batch_size: int | None = None
     force: bool = False
+    settings: Mapping[str, object] | None = None  # of the attacks; a list of values runs each
     runtime: Runtime = "auto"
     # How the model takes its input, and what its answers mean
     size: str | None = None

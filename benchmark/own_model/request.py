@@ -1,19 +1,22 @@
 """What a user asks for, read and checked before the model is asked anything."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 
 from querybench.benchmark.engine.devices import choose_device
+from querybench.benchmark.engine.sweeps import check_sweep, combinations
 from querybench.benchmark.own_model.choices import AttackSpec, Choice, read_threat
 from querybench.benchmark.own_model.opening import open_model
 from querybench.benchmark.own_model.options import ModelSpec, Options
 from querybench.benchmark.own_model.target import OwnModel
 from querybench.benchmark.records.format import OWN_MODEL, Protocol
 from querybench.benchmark.records.store import Notify
+from querybench.methods.attack import Attack
 from querybench.methods.threat import Threat
 from querybench.models.errors import QuerybenchError
 from querybench.models.user.offer import Offer, storable
@@ -47,6 +50,7 @@ class Request:
             raise QuerybenchError("With no radius any image can be broken, so a gate needs one. Give --eps a number.")
         named = Choice(attacks, threat, notify)
         named.check_wanted(options.networks or {}, surrogate=bool(options.surrogates), train=bool(options.train))
+        check_sweep(options.settings or {}, named.usable(lambda _: None))
         unsure = options.fail_above is not None and DEFAULT_ATTACK not in named.names
         device, offer = choose_device(options.device and str(options.device)), open_data(data, options.images)
         return cls(
@@ -72,6 +76,15 @@ class Request:
         if service := target.opened.service:
             target.pass_size, target.takes_8_bits = service.pass_size or target.pass_size, service.takes_8_bits
         return target
+
+    def variants(self, attacks: Iterable[Attack[Any]]) -> list[Attack[Any]]:
+        """Each with every combination of the settings that were asked for."""
+        sweep = self.options.settings or {}
+        return [
+            replace(attack, **chosen) if chosen else attack
+            for attack in attacks
+            for chosen in combinations(sweep, attack)
+        ]
 
     @property
     def choices(self) -> list[Choice]:

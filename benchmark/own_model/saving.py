@@ -1,7 +1,5 @@
 """Saves adversarial images: as a PNG if verification found that 8 bits lose nothing, and otherwise as an array."""
 
-import csv
-import io
 import re
 from pathlib import Path, PurePosixPath
 
@@ -12,6 +10,7 @@ from torch import Tensor
 from querybench.benchmark.records.format import Outcome, Record
 from querybench.benchmark.records.store import RecordStore
 from querybench.benchmark.records.written import writing
+from querybench.benchmark.reports.markup import as_csv
 from querybench.models.datasets.images import to_unit_range
 from querybench.models.user.photographs import to_picture
 
@@ -58,14 +57,4 @@ def _counts(record: Record) -> list[tuple[bool, int]]:
 
 
 def _list_outcomes(record: Record) -> bytes:
-    """As CSV."""
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(COLUMNS)
-    writer.writerows([_as_text(getattr(outcome, column)) for column in COLUMNS] for outcome in record.outcomes)
-    return text.getvalue().encode("utf-8-sig")
-
-
-def _as_text(value: object) -> object:
-    """A spreadsheet would run a name that begins like a formula."""
-    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
+    return as_csv(COLUMNS, ([getattr(outcome, column) for column in COLUMNS] for outcome in record.outcomes))

@@ -3,16 +3,13 @@
 import textwrap
 from collections.abc import Iterator
 
-from tabulate import tabulate
-
 from querybench.benchmark.papers.catalogue import recorded_cell, tables
 from querybench.benchmark.papers.cell import Cell
 from querybench.benchmark.records.format import Record
 from querybench.benchmark.reports.figures import CALLS, MAXIMUM, Metric, verdict_text
 from querybench.benchmark.reports.layout import Block, blocks_of, grouped
+from querybench.benchmark.reports.markup import TERMINAL_WIDTH, as_text
 from querybench.benchmark.reports.sections import sections_of
-
-WIDTH, NARROWEST_NAME = 80, 10
 
 
 def result_tables(records: list[Record]) -> Iterator[str]:
@@ -40,13 +37,13 @@ def _table(block: Block, column: str) -> str:
 
     images, role = max(runs[cell][0].figures.images for cell in cells), block.in_place_of(column)
     heading = f"{cells[0].table}, {block.title}, {images:,} images: {block.model(column)}" + f" ({role})" * bool(role)
-    figures = {cell: [figure(cell, metric) for metric in metrics] for cell in cells}
-    taken = len(tabulate(figures.values(), [metric.short for metric in metrics], disable_numparse=True).split("\n")[1])
-    rows = [(textwrap.fill(name(cell), max(NARROWEST_NAME, WIDTH - taken - 2)), *figures[cell]) for cell in cells]
+    rows = [(name(cell), *(figure(cell, metric) for metric in metrics)) for cell in cells]
     worst = {cell: max(runs[cell], key=lambda each: len(each.rejected)) for cell in cells}
     verdicts = grouped(
         (cell for cell in cells if cell.published or worst[cell].rejected), lambda cell: verdict_text(worst[cell])
     )
     notes = [text if each == cells else f"{'; '.join(map(name, each))}: {text}" for text, each in verdicts.items()]
-    table = tabulate(rows, ("Attack", *(metric.short for metric in metrics)), disable_numparse=True)
-    return "\n".join([textwrap.fill(heading, WIDTH), table, *(textwrap.fill(note, WIDTH) for note in notes), ""])
+    table = as_text(("Attack", *(metric.short for metric in metrics)), rows)
+    return "\n".join(
+        [textwrap.fill(heading, TERMINAL_WIDTH), table, *(textwrap.fill(note, TERMINAL_WIDTH) for note in notes), ""]
+    )

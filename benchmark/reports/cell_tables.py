@@ -22,7 +22,9 @@ def intervals(blocks: list[Block]) -> Annex:
         for block in blocks
         for result in map(block.section.results.__getitem__, block.cells)
     ]
-    reading = "Brackets hold 95 % intervals." + " These are each cell's first seed." * (len(blocks[0].section.seeds) > 1)
+    reading = "Brackets hold 95 % intervals." + " These are each cell's first seed." * (
+        len(blocks[0].section.seeds) > 1
+    )
     return Annex(
         "Intervals and calls",
         reading,

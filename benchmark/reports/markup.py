@@ -4,6 +4,7 @@ import csv
 import html
 import io
 import re
+import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +12,7 @@ from functools import cached_property
 import jinja2
 from tabulate import tabulate
 
+TERMINAL_WIDTH, NARROWEST_NAME = 80, 10
 LATEX_CHARACTERS = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
     | {
@@ -59,6 +61,13 @@ def escape_latex(text: str) -> str:
     # pdflatex stops at most other characters, so those are spelt as their code points.
     spelt = re.sub(r"[^ -~–†÷±εℓ₂∞]", _code_point, " ".join(text.split()))
     return spelt.translate(LATEX_CHARACTERS)
+
+
+def as_text(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """For a terminal. The first column wraps to leave room for the others."""
+    taken = len(tabulate([row[1:] for row in rows], headers[1:], disable_numparse=True).split("\n")[1])
+    width = max(NARROWEST_NAME, TERMINAL_WIDTH - taken - 2)
+    return tabulate([(textwrap.fill(name, width), *others) for name, *others in rows], headers, disable_numparse=True)
 
 
 def as_csv(columns: Sequence[str], rows: Iterable[Iterable[object]]) -> bytes:

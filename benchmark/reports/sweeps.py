@@ -116,6 +116,9 @@ class Sweep:
                 record.is_partial for record in self.records
             ),
         }
+        sentences["Some claimed successes FAILED VERIFICATION, and count as failures."] = any(
+            outcome.rejection for record in self.records for outcome in record.outcomes
+        )
         rows = [(row.title(), *(metric.pooled(row.runs) for metric in metrics)) for row in self.rows]
         reading = " ".join(sentence for sentence, applies in sentences.items() if applies)
         return Annex(self.model, reading, ("Attack", *(metric.short for metric in metrics)), rows)
