@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from querybench.benchmark.papers.catalogue import recorded_cell, tables
 from querybench.benchmark.papers.cell import Cell
 from querybench.benchmark.records.format import Record
-from querybench.benchmark.reports.figures import CALLS, MAXIMUM, Metric, verdict_text
+from querybench.benchmark.reports.figures import CALLS, MAXIMUM, NOTHING, Metric, verdict_text
 from querybench.benchmark.reports.layout import Block, blocks_of, grouped
 from querybench.benchmark.reports.markup import TERMINAL_WIDTH, as_text
 from querybench.benchmark.reports.sections import sections_of
@@ -26,10 +26,8 @@ def _table(block: Block, column: str) -> str:
     metrics = [metric for metric in (*block.metrics, CALLS) if metric is not MAXIMUM]
 
     def figure(cell: Cell, metric: Metric) -> str:
-        published = cell.published and metric.published_value(cell.published) is not None
-        return metric.pooled([each.figures for each in runs[cell]]) + f" ({metric.published(cell.published)})" * bool(
-            published
-        )
+        ours, theirs = metric.pooled([each.figures for each in runs[cell]]), metric.published(cell.published)
+        return ours if theirs == NOTHING else f"{ours} ({theirs})"
 
     def name(cell: Cell) -> str:
         study = f", {cell.words[-1]}" if cell.is_study and cell.words[-1] != cell.target else ""

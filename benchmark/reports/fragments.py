@@ -4,7 +4,7 @@ import textwrap
 from dataclasses import dataclass
 
 from querybench.benchmark.papers.added import RADIUS
-from querybench.benchmark.papers.cell import Cell
+from querybench.benchmark.papers.cell import SIMULATOR_PAPER, Cell
 from querybench.benchmark.papers.titles import describe_radius
 from querybench.benchmark.reports.figures import CALLS, NOTHING, SUCCESS, Metric
 from querybench.benchmark.reports.layout import Block, stand_in_mark
@@ -46,21 +46,16 @@ class Fragment:
         results = [result for each in block.cells for result in section.runs[each]]
         fewest, most = (extreme(result.figures.images for result in results) for extreme in (min, max))
         seeds = max(len(section.runs[each]) for each in block.cells)
-        threat = (
-            f" ({cell.goal}, ε = {describe_radius(cell.norm, PUBLISHED_EPSILON[cell.norm])})"
-            if cell.block_kind == "Norm"
-            else ""
-        )
+        radius, budget = describe_radius(cell.norm, PUBLISHED_EPSILON[cell.norm]), section.protocol.budget
+        threat = f" ({cell.goal}, ε = {radius})" if cell.paper is SIMULATOR_PAPER else ""
+        has_stand_ins = any(stand_in_mark(each.record) for each in results)
         sentences = {
             f"{block.title}{threat}: {'up to ' * (fewest < most)}{most:,} images for each model.": True,
-            f"The budget is {section.protocol.budget:,} queries, and counts are over the successes.": cell.full_budget
-            > 1,
+            f"The budget is {budget:,} queries, and counts are over the successes.": cell.full_budget > 1,
             "Calls also count the free success checks.": CALLS in self.metrics,
             f"Mean ± standard deviation over up to {seeds} seeds.": seeds > 1,
             "The best figure is in bold.": len(block.rows) > 1,
-            "A dagger marks stand-ins for the original models or images.": any(
-                stand_in_mark(each.record) for each in results
-            ),
+            "A dagger marks stand-ins for the original models or images.": has_stand_ins,
             "INVALID marks a run with a success that failed verification.": any(each.rejected for each in results),
         }
         return " ".join(sentence for sentence, applies in sentences.items() if applies)

@@ -28,17 +28,14 @@ def grouped(items: Iterable[T], key: Callable[[T], KeyT]) -> dict[KeyT, list[T]]
     return groups
 
 
-def _column_model(result: Result) -> Ingredient:
-    return (
-        result.record.experiment.ingredients.get(result.cell.column_role)
-        or result.record.experiment.ingredients["target"]
-    )
+def _marked(model: Ingredient) -> str:
+    return model.title + STAND_IN_MARK * (model.grade is Grade.STAND_IN)
 
 
 def model_title(result: Result) -> str:
     """Of the model that really ran in the cell's column."""
-    model = _column_model(result)
-    return model.title + STAND_IN_MARK * (model.grade is Grade.STAND_IN)
+    used = result.record.experiment.ingredients
+    return _marked(used.get(result.cell.column_role, used["target"]))
 
 
 @dataclass(frozen=True)
@@ -56,7 +53,7 @@ class Block:
         title, results = ", ".join(self.cells[0].block), [self.section.results[cell] for cell in self.cells]
         if self.cells[0].column_role == "target":
             return title
-        targets = dict.fromkeys(result.record.experiment.ingredients["target"].title for result in results)
+        targets = dict.fromkeys(_marked(result.record.experiment.ingredients["target"]) for result in results)
         return f"{title}, against the {' or '.join(targets)}"
 
     @property
@@ -92,11 +89,9 @@ class Block:
 
     def mark(self, cell: Cell) -> str:
         """For a figure with a stand-in that its column's heading does not show."""
-        return (
-            ""
-            if self.model(cell.column).count(STAND_IN_MARK) > self.model(cell.column).count(" or ")
-            else stand_in_mark(self.section.results[cell].record)
-        )
+        results = self.section.results
+        shown = all(model_title(results[each]).endswith(STAND_IN_MARK) for each in self.columns[cell.column])
+        return "" if shown else stand_in_mark(results[cell].record)
 
     def lines(self, row: list[Cell | None]) -> dict[str, list[str]]:
         """Ours, the paper's if it has any, and the verdicts if there are any."""

@@ -86,10 +86,8 @@ class Sweep:
     @property
     def rows(self) -> list[Row]:
         several = len({record.experiment.epsilon for record in self.records}) > 1
-        rows = []
-        for (attack, epsilon), alike in grouped(
-            self.records, lambda each: (each.experiment.attack, each.experiment.epsilon)
-        ).items():
+        rows, groups = [], grouped(self.records, lambda each: (each.experiment.attack, each.experiment.epsilon))
+        for (attack, epsilon), alike in groups.items():
             names = settings_that_differ([record.experiment for record in alike])
             for runs in grouped(alike, lambda record: str(record.experiment.settings)).values():
                 first = runs[0].experiment
@@ -106,30 +104,23 @@ class Sweep:
     def table(self) -> Annex:
         experiment, metrics = self.records[0].experiment, (SUCCESS, MEAN, MEDIAN, CALLS)
         seeds = sorted({record.experiment.protocol.seed for record in self.records})
-        threats = dict.fromkeys(describe_threat(record.experiment) for record in self.records)
+        threats = "; ".join(dict.fromkeys(describe_threat(record.experiment) for record in self.records))
+        protocol, listed = experiment.protocol, ", ".join(map(str, seeds))
+        rejected = any(outcome.rejection for record in self.records for outcome in record.outcomes)
         sentences = {
-            f"Up to {experiment.protocol.images:,} images from {experiment.protocol.image_source}, with a budget of "
-            f"{describe_budget(experiment)}: {'; '.join(threats)}. Counts are over the successes.": True,
-            f"Figures are the mean ± the standard deviation over the seeds {', '.join(map(str, seeds))}.": len(seeds)
-            > 1,
-            "A run reached --max-calls, so these figures are PARTIAL.": any(
-                record.is_partial for record in self.records
-            ),
+            f"Up to {protocol.images:,} images from {protocol.image_source}, with a budget of "
+            f"{describe_budget(experiment)}: {threats}. Counts are over the successes.": True,
+            f"Figures are the mean ± the standard deviation over the seeds {listed}.": len(seeds) > 1,
+            "A run reached --max-calls, so these figures are PARTIAL.": any(each.is_partial for each in self.records),
+            "Some claimed successes FAILED VERIFICATION, and count as failures.": rejected,
         }
-        sentences["Some claimed successes FAILED VERIFICATION, and count as failures."] = any(
-            outcome.rejection for record in self.records for outcome in record.outcomes
-        )
         rows = [(row.title(), *(metric.pooled(row.runs) for metric in metrics)) for row in self.rows]
         reading = " ".join(sentence for sentence, applies in sentences.items() if applies)
         return Annex(self.model, reading, ("Attack", *(metric.short for metric in metrics)), rows)
 
     @property
     def plots(self) -> dict[str, Drawing]:
-        return (
-            {f"sweep-{name}": each for name, each in sweep_plots(self.rows, "", self.records).items()}
-            if self.records
-            else {}
-        )
+        return {f"sweep-{name}": each for name, each in sweep_plots(self.rows, "", self.records).items()}
 
     def files(self) -> dict[str, bytes | Costly]:
         if not self.records:
