@@ -36,7 +36,7 @@ def in_fixed_batches(job):
     for first in range(0, len(job.images), AUTHORS_BATCH):
         images = job.images[first : first + AUTHORS_BATCH].to(job.device)
         rows, clean = torch.arange(len(images), device=job.device), images.pixels / 255
-        ledger = Ledger.open(len(images), job.budget, "paper", job.device)
+        ledger = Ledger.open(len(images), job.budget, "paper")
         batch = Batch(
             clean=clean,
             classes=images.labels,
@@ -48,9 +48,9 @@ def in_fixed_batches(job):
             networks=job.networks,
         )
         with true_float32(job.device):
-            state, fallen = job.attack.start(batch), torch.zeros_like(ledger.stopped)
-            while not (fallen | ledger.stopped).all():
-                fallen |= job.attack.step(batch, state) & ~ledger.stopped
+            state, fallen = job.attack.start(batch), torch.zeros_like(batch.oracle.exhausted)
+            while not (fallen | batch.oracle.exhausted).all():
+                fallen |= job.attack.step(batch, state) & ~batch.oracle.exhausted
                 batch.steps.add_(1)
         successes += int(fallen.sum())
     return successes

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 from torch.nn.functional import one_hot
 
-from querybench.benchmark.conformance.toys import Linear, by_image, make_job
+from querybench.benchmark.conformance.toys import SHAPE, Linear, by_image, make_job
 from querybench.benchmark.engine.runner import run_attack
 from querybench.methods.guidance import SHARPNESS, transferable_gradients
 from querybench.methods.targets.target import Local
@@ -111,3 +111,15 @@ def test_a_gradient_is_brought_back_from_its_shifted_and_mirrored_view():
     found = transferable_gradients([network], torch.zeros(4).long(), images, lots, lambda logits, _: logits)
     torch.testing.assert_close(found.flatten(1), nn.functional.normalize(images.flatten(1)))
     assert torch.equal(views[0][:3], torch.stack([images[0], images[1].flip(2), images[2].roll((2, -2), (1, 2))]))
+
+
+@pytest.mark.slow
+def test_it_averages_through_noise_at_which_square_keeps_a_lucky_score_for_ever():
+    def noisy(pixels, generators):
+        return MODEL(pixels + 0.1 * torch.stack([torch.randn(SHAPE, generator=each) for each in generators]))
+
+    options = {"target": Local(noisy, randomised=True), "budget": 900, "sound": True}
+    ours, squares = (run_attack(hard_but_possible(name, **options)) for name in ("cascade", "square"))
+    assert sum(each.success for each in squares) <= 3
+    assert sum(each.success for each in ours) >= 7
+    assert "averaging" in {each.stage for each in ours}

@@ -1,0 +1,57 @@
+"""The search for noisy scores, which compares no two points. It adds up many pairs of probes into a slope.
+
+As Qin et al. show ("Random Noise Defense Against Query-Based Black-Box Attacks", NeurIPS 2021), noise hides only probes
+that are smaller than itself. So the probes grow until their answers stand out.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from querybench.methods.attack import Batch
+from querybench.methods.attacks.cascade.state import AVERAGING, CascadeState, weight_of
+from querybench.methods.geometry import per_image
+
+ROUND = 9  # steps: four pairs of probes, and a look at the point that they lead to
+STEP_SHARE = 0.4  # of the radius, in each round
+CLEAR = 3  # Half of the pairs should differ by so many times the scatter.
+REACH_FACTOR, SMALLEST_REACH, LARGEST_REACH = 1.2, 1e-3, 0.5
+NEWEST_SHARE = 0.2  # in the running means
+WIDEST_CELL = 1 / 4  # of the image's side
+
+
+def averaging_point(batch: Batch, state: CascadeState, where: Tensor, lots: Tensor) -> tuple[Tensor, Tensor]:
+    """What each image asks about next, and which of those are looks, and so in the ball."""
+    place = state.turns[:, AVERAGING] % ROUND
+    looking, opening = where & (place == ROUND - 1), where & (place % 2 == 0) & (place < ROUND - 1)
+    state.probe = (-state.probe).lerp(_blocks(batch, lots, opening), weight_of(opening))
+    ahead = batch.advance(state.current, state.slope, STEP_SHARE * batch.threat.epsilon)
+    state.current = state.current.lerp(ahead, weight_of(looking))
+    return (state.current + per_image(state.reach * ~looking) * state.probe).clamp_(0, 1), looking
+
+
+def take_answers(state: CascadeState, gain: Tensor, where: Tensor) -> None:
+    turns = state.turns[:, AVERAGING]
+    looking, closing = where & (turns % ROUND == ROUND - 1), where & (turns % ROUND % 2 == 1)
+    difference = (gain - state.first_answer).where(closing, 0)
+    # Old probes fade, ever more slowly, so that the slope follows the point and still loses its noise.
+    fading = 1 - closing * 2 / (turns + 16)
+    state.slope = per_image(fading) * state.slope + per_image(difference / state.reach) * state.probe
+    drowned = difference.abs() <= CLEAR * state.scatter
+    state.reach = (state.reach * REACH_FACTOR ** (closing * (2 * drowned - 1))).clamp(SMALLEST_REACH, LARGEST_REACH)
+    mean = state.gain.where(state.gain.isfinite(), gain)
+    state.scatter = state.scatter.lerp((gain - mean).abs(), NEWEST_SHARE * looking)
+    state.gain, state.first_answer = mean.lerp(gain, NEWEST_SHARE).where(looking, state.gain), gain
+
+
+def _blocks(batch: Batch, lots: Tensor, where: Tensor) -> Tensor:
+    """Random signs on a grid whose cells have a random width."""
+    _, _, height, width = batch.clean.shape
+    cells = 2 ** (lots[:, :1] * (1 + math.log2(max(1, min(height, width) * WIDEST_CELL)))).long()
+    down, across = (
+        (torch.arange(size, device=lots.device) + (cells * lots[:, axis, None]).long()) // cells
+        for axis, size in ((1, height), (2, width))
+    )
+    signs = (batch.noise.uniform(where=where) - 0.5).sign()
+    return signs.take_along_dim(down[:, None, :, None], 2).take_along_dim(across[:, None, None], 3)
