@@ -74,7 +74,7 @@ class Request:
     def open(self, model: ModelSpec, cleanup: ExitStack) -> OwnModel:
         target = OwnModel(open_model(model, self.device, cleanup, self.options), self.device, self.options)
         if service := target.opened.service:
-            target.pass_size, target.takes_8_bits = service.pass_size or target.pass_size, service.takes_8_bits
+            target.takes_8_bits = service.takes_8_bits
         return target
 
     def variants(self, attacks: Iterable[Attack[Any]]) -> list[Attack[Any]]:

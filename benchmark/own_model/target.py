@@ -122,6 +122,9 @@ class OwnModel(Target):
         questions = torch.cat([clean, (clean + NOISE * noise).clamp(0, 1), (noise[:2] > 0).float()]).to(self.device)
         passes = questions.split(self.pass_size or usual_pass_size(self.device, self.sizing.shape))
         first, second = (torch.cat([self._ask(part) for part in passes]) for _ in range(2))
+        # Only now does a service's batch suit the images. It splits a pass itself, if it keeps to --batch-size.
+        if (service := self.opened.service) and service.batch_size <= (self._options.batch_size or service.batch_size):
+            self.pass_size = service.pass_size
 
         self.reading, self.examined = self._read(first, second, offer), (questions, first)
         self.rounding = max(logit_slack(each) for each in (self.opened.dtype, first.dtype) if each.is_floating_point)

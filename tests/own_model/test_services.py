@@ -13,8 +13,11 @@ from PIL import Image
 
 from querybench.benchmark.own_model.options import Options
 from querybench.benchmark.own_model.services import open_service
+from querybench.methods.remote import RemoteClassifier
+from querybench.methods.services import scoring
 from querybench.methods.services.dialect import dialect_for
 from querybench.models.errors import QuerybenchError
+from tests.own_model.subjects import examined
 from tests.own_model.user import IMAGES, Net
 from tests.servers import listening, reply, skip_waits
 
@@ -276,6 +279,17 @@ def test_the_first_refusal_is_shown_if_no_layout_fits(serve):
     server = serve("/invocations", channels_last_only("inputs"))
     with pytest.raises(QuerybenchError, match=r"--size.*does not match \(-1, 8, 8, 3\)"):
         server.open().call(PIXELS)
+
+
+def test_a_pass_suits_the_size_of_the_images(serve, monkeypatch):
+    monkeypatch.setattr(scoring, "MAX_REQUEST_VALUES", 4 * IMAGES[0].numel())
+    assert examined(serve(INFER, by_open_inference).url, (IMAGES, None)).pass_size == 4 * 16
+
+
+def test_the_batch_size_holds_for_a_remote_classifier(attack, serve):
+    server = serve("/score", lambda sent: Net()(torch.tensor(sent["data"])).softmax(1).tolist())
+    attack(RemoteClassifier(url=server.url, classes=3), None, "square", images=4, max_queries=10, batch_size=3)
+    assert max(len(sent["data"]) for sent in server.sent) == 3
 
 
 def test_a_batch_size_of_one_holds_from_the_first_question(attack, serve):
