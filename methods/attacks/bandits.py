@@ -80,6 +80,8 @@ class Bandits(Mendable[BanditsState]):
         state.current = batch.advance(state.current, state.corrections, self.step_size)
 
     def suspects_success(self, batch: Batch, probe_logits: Tensor) -> Tensor:
+        if batch.oracle.counting == "paper":  # Then every check is free.
+            return batch.full(True, dtype=torch.bool)
         last_chance = batch.oracle.remaining <= PROBES
         return batch.is_adversarial(probe_logits.argmax(-1)).any(1) | last_chance
 

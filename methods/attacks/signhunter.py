@@ -48,12 +48,13 @@ class SignHunter(Attack[SignHunterState]):
         positions = _positions(*batch.clean.shape[1:], opening.device)
         end = state.first + ((pixels - 1) >> state.level.clamp(min=0)) + 1
         # As floats, because PyTorch handles masks of this size several times more slowly.
-        begun, ended = (
-            (positions - per_image(at.double() - 0.5)).sign_() for at in (state.first, end.where(~opening, state.first))
+        middle, half = (
+            per_image((state.first + end - 1).to(positions) / 2),
+            per_image(((end - state.first) * ~opening).to(positions) - 0.5) / 2,
         )
-        signs = (ended - begun).add_(1).float().mul_(state.signs)
+        signs = (positions - middle).abs_().sub_(half).sign_().float().mul_(state.signs)
         size = threat.epsilon / (1 if threat.norm == "linf" else math.sqrt(pixels))
-        candidate = threat.project(state.anchor + size * signs, batch.clean)
+        candidate = threat.project(state.anchor.add(signs, alpha=size), batch.clean)
 
         logits = batch.oracle.scores(candidate)
         gain, found = threat.log_odds(logits, batch.classes), batch.is_adversarial(logits.argmax(-1))
@@ -72,5 +73,6 @@ class SignHunter(Attack[SignHunterState]):
 
 @cache
 def _positions(channels: int, height: int, width: int, device: torch.device) -> Tensor:
-    order = torch.arange(channels * height * width, device=device, dtype=torch.float64)
+    count = channels * height * width
+    order = torch.arange(count, device=device, dtype=torch.float32 if count < 2**21 else torch.float64)  # for quarters
     return order.view(height, width, channels).permute(2, 0, 1).contiguous()

@@ -20,6 +20,7 @@ NETWORKS = {
 }
 # Public networks, for those that one cycle leaves short of their mark.
 TEACHERS = {"resnet50_cifar10": "resnet56_cifar10.akamaster", "resnet50_cifar100": "densenet100_cifar100.dice"}
+POLISHED = ("resnet50_cifar100",)  # Distillation leaves it short too.
 BUNDLED_FILES = {
     "brief_resnet50_cifar10": ("62009a0dd36dc7283e18f1acf14962ad668dd7b1133d888765a4ae99d0f28e23", 91.38),
     "first_cycle_resnet50_cifar100": ("b67a7093ee5e7fa5c9f436d1267069589b358bdd7fe8f176f53aa1bdc701aedc", 67.75),
@@ -54,6 +55,10 @@ for network, recipes in NETWORKS.items():
             _register(plain, Trained(f"first_cycle_{plain.name}", recipe), how, known)
             recipe = DistilledRecipe(epochs=3, learning_rate=0.0015, pool=(f"first_cycle_{network}", teacher))
             how += f", and {recipe.epochs} of distillation"
+        if plain.name in POLISHED:
+            _register(plain, Trained(f"distilled_{plain.name}", recipe), how, known)
+            recipe = BriefRecipe(epochs=2, learning_rate=0.0003, pool=(f"distilled_{network}",))
+            how += f", then {recipe.epochs} on the labels"
         brief = _register(plain, BrieflyTrained(f"brief_{plain.name}", recipe, known), how, known)
         if network == "resnet50":
             _register_defended(brief)
