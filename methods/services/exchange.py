@@ -1,5 +1,6 @@
 """One request and its reply, within a size limit and a deadline."""
 
+import logging
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -13,6 +14,11 @@ from querybench.methods.services.quoting import quote, secrets_of
 MAX_REPLY_BYTES = 2**26  # once unpacked; twice the probabilities of 21,843 classes for 64 images
 PIECE_BYTES = 2**16
 MAX_CONNECTIONS = 256
+THREAD = "querybench request"
+
+# urllib3 logs whole URLs, which may hold a key.
+for module in ("connection", "connectionpool", "response"):
+    logging.getLogger(f"urllib3.{module}").addFilter(lambda record: record.threadName != THREAD)
 
 
 @dataclass(frozen=True)

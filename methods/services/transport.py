@@ -21,6 +21,7 @@ from urllib3.util import Retry
 
 from querybench.methods.services.exchange import (
     MAX_CONNECTIONS,
+    THREAD,
     Failure,
     Reply,
     Request,
@@ -136,7 +137,7 @@ class Transport:
         future: Future[Reply | Failure] = Future()
         # Not a pool's thread, which Python would wait for at exit, however slowly the service sends its headers.
         threading.Thread(
-            target=lambda: future.set_result(exchange(self.session, request, self.timeout)), daemon=True
+            target=lambda: future.set_result(exchange(self.session, request, self.timeout)), name=THREAD, daemon=True
         ).start()
         return future, _Flight(part, request.images, self._pace.pauses, time.monotonic() + 2 * self.timeout)
 

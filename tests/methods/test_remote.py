@@ -157,6 +157,13 @@ def test_a_key_that_the_service_echoes_is_hidden(service, echo, secret):
         client(PIXELS)
 
 
+def test_no_log_names_the_url(caplog, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with listening(lambda _: reply([[0.5, 0.5]], **{"no header": ""})) as server, caplog.at_level("DEBUG"):
+        RemoteClassifier(url=f"{server.url}/score?key=hunter2", classes=2)(torch.zeros(1, 1, 2, 2))
+    assert "hunter2" not in caplog.text
+
+
 def test_a_rate_limit_is_waited_out_but_not_for_ever(service, caplog):
     service.faults += [reply("", 429)] * 9 + [reply("", 429, Retry_After="300")]
     torch.testing.assert_close(service.client(PIXELS), LOGITS[:2])
