@@ -1,8 +1,10 @@
 """Gives each label that a service names its column. That never depends on the order in which the labels turn up."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,12 +36,17 @@ class Labels:
                 raise
             return int(str(label)) if re.fullmatch(r"-?\d+", str(label)) else NO_CLASS
 
-    def row(self, scores: Iterable[tuple[object, float]]) -> NDArray[np.float64]:
+    def row(self, scores: Sequence[tuple[object, float]]) -> NDArray[np.float64]:
         """A class that is left out gets exactly 0. Classes that share a name share the first one's column."""
         row = np.zeros(self.count)
         for label, score in scores:
             column = self._column(str(label))
             row[column] = max(row[column], score)
+        # As a key, a shared name keeps its first place but gets its last score. Another label must not win by that.
+        first, rest = str(scores[0][0]), scores[1:]
+        shared = self._first_words[first.replace("_", " ")] > 1 and all(label != first for label, _ in rest)
+        if shared and all(earlier >= later for (_, earlier), (_, later) in pairwise(rest)):
+            row[self._column(first)] = row.max()
         return row
 
     @cached_property
@@ -55,6 +62,10 @@ class Labels:
     def _index(self) -> ClassIndex:
         return ClassIndex(self.known_names)
 
+    @cached_property
+    def _first_words(self) -> Counter[str]:
+        return Counter(map(_first_word, self.known_names))
+
     def _column(self, label: str) -> int:
         if label not in self._found:
             self._found[label] = self._find(label)
@@ -63,9 +74,8 @@ class Labels:
     def _find(self, label: str) -> int:
         if found := self._index.all(label):
             # TorchServe calls a class by its first word, which may be a later word of another class.
-            return next(
-                (column for column in found if _first_word(self.known_names[column]) == _first_word(label)), found[0]
-            )
+            word = plain(_first_word(label))
+            return next((column for column in found if plain(_first_word(self.known_names[column])) == word), found[0])
         # These stand for a class that the service has no name for. They are no column if any name is a number.
         number = re.fullmatch(r"(?:LABEL_)?(\d{1,6})", label)
         if number and self.given and int(number[1]) < self.count and not any(map(str.isdecimal, self.names)):
@@ -74,4 +84,4 @@ class Labels:
 
 
 def _first_word(name: str) -> str:
-    return plain(re.sub(WORDNET_ID, "", name).partition(",")[0].replace("_", " "))
+    return re.sub(WORDNET_ID, "", name).partition(",")[0].replace("_", " ").strip()

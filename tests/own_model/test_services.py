@@ -224,6 +224,11 @@ def test_imagenets_names_need_no_option(serve, answer, columns):
     assert (len(row), row.nonzero().flatten().tolist()) == (1_000, columns)
 
 
+def test_a_shared_name_that_comes_first_loses_to_no_other(serve):
+    answer = dict(zip(["crane", "ant", "crane"], [0.5, 0.3, 0.1], strict=True))  # as TorchServe makes it
+    assert serve(UPLOAD, answer).open(classes=["crane", "ant", "crane"]).call(PIXELS[:1]).tolist() == [[0.3, 0.3, 0]]
+
+
 @pytest.mark.parametrize(
     ("answer", "options", "message"),
     [
