@@ -33,8 +33,8 @@ ON_SIZES: dict[str, Callable[..., Any]] = {
     "math.trunc": math.trunc,
     **{f"torch.{name}": getattr(torch, name) for name in ("sym_int", "sym_float", "sym_max", "sym_min", "sym_not")},
 }
-# These take a path, or reach outside their tensors.
-FORBIDDEN = re.compile(r"from_file|save|_?print|warn|set_.*|_?resize_.*|_reshape_alias.*")
+# These take a path, or can reach outside their tensors, as they trust the indices or sizes that they are given.
+FORBIDDEN = re.compile(r"from_file|_print|set_.*|_?resize_.*|_reshape_alias.*|.*(backward|sparse|nested|_jagged).*")
 ONLY_CHECKS = re.compile(r"torch\.ops\.aten\.(_assert_tensor_metadata|sym_constrain_range\w*)\.default")
 EXPORT_AGAIN = "Save it with torch.export.save from PyTorch 2.9 or later, or name a function as file.py:function."
 
@@ -112,7 +112,8 @@ class _Program:
             result = self._graph.call_function(function, tuple(given.values()))
         else:
             named = re.fullmatch(r"torch\.ops\.aten\.(\w+)\.(\w+)", node["target"], re.ASCII)
-            if not named or FORBIDDEN.fullmatch(named[1]):
+            # The dispatcher has the tensor operators, and none of TorchScript's others, such as `save`.
+            if not named or FORBIDDEN.fullmatch(named[1]) or not _is_dispatched(*named.groups()):
                 raise _UnsupportedError(f"the operation {node['target']!r}")
             overload = getattr(getattr(torch.ops.aten, named[1]), named[2])
             parameters = [each for each in overload._schema.arguments if each.name in given or not each.kwarg_only]
@@ -155,6 +156,10 @@ class _Program:
             case "as_graph" | "as_custom_obj" | "as_operator" | "as_complex" | "as_string_to_argument":
                 raise _UnsupportedError("a branch, a block under no_grad() or a custom object")
         return ENUMS[kind][value] if kind in ENUMS else self._argument(value)
+
+
+def _is_dispatched(name: str, overload: str) -> bool:
+    return torch._C._dispatch_has_kernel(f"aten::{name}.{overload}".removesuffix(".default"))
 
 
 def _tensor(contents: bytes, meta: dict[str, Any]) -> Tensor:

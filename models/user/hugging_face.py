@@ -1,6 +1,7 @@
 """An image classifier of Hugging Face's transformers, from the hub or a folder. No code from either is run."""
 
 import json
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ FIX = (
     "transformers knows, with its image processor, as code from a repository is never run."
 )
 OTHER_PROBLEMS = {"regression": "regression", "multi_label_classification": "multi-label"}
+FETCHES_CODE = re.compile(r'"(quantization_config|trust_remote_code)": (?!null|false)')
 Process = Callable[[Image.Image], Tensor]
 
 
@@ -70,14 +72,15 @@ def _load(place: str, title: str) -> tuple[Any, Any]:
         raise QuerybenchError(f"{title} needs transformers. Install it with `pip install 'querybench[hf]'`.") from error
     library: Any = transformers
     with blaming(f"Loading {title}", FIX), torch.random.fork_rng([]):
+        # At any depth. Some releases of transformers let a configuration give itself leave to run code.
+        if asked := FETCHES_CODE.search(json.dumps(library.PretrainedConfig.get_config_dict(place)[0])):
+            raise QuerybenchError(
+                f"{title} sets {asked[1]}, which may fetch code, and that is never run. Load it in a function of your "
+                "own, and name that as file.py:function."
+            )
         config = library.AutoConfig.from_pretrained(place, trust_remote_code=False)
         if config.num_labels > 1 and (kind := OTHER_PROBLEMS.get(config.problem_type)):
             raise QuerybenchError(f"{title} is a {kind} model, so it has no one class to attack.")
-        if getattr(config, "quantization_config", None):
-            raise QuerybenchError(
-                f"{title} is quantised by a method that may fetch code. Load it in a function of your own, and name "
-                "that as file.py:function."
-            )
         # A configuration can name a repository of code as its attention.
         model, loading = library.AutoModelForImageClassification.from_pretrained(
             place, trust_remote_code=False, weights_only=True, attn_implementation="eager", output_loading_info=True

@@ -6,6 +6,7 @@ import pickle
 import sys
 import zipfile
 from contextlib import ExitStack
+from operator import methodcaller
 from pathlib import Path
 
 import pytest
@@ -70,6 +71,14 @@ def test_the_code_in_a_hugging_face_folder_is_not_run():
     with pytest.raises(QuerybenchError, match="never run"):
         examined("folder", (PHOTOS, None))
     assert not Path("sprung").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("setting", [{"trust_remote_code": True}, {"quantization_config": {"quant_method": "mxfp4"}}])
+def test_a_setting_that_may_fetch_code_is_refused_at_any_depth(setting):
+    hugging_face_folder(text_config=setting)
+    with pytest.raises(QuerybenchError, match=f"sets {next(iter(setting))}"):
+        examined("folder", (PHOTOS, None))
 
 
 def test_a_missing_extra_is_named(monkeypatch):
@@ -158,7 +167,10 @@ TRAPS = {
     "guards": {
         "models/model.json": lambda text: text.replace(b'"guards_code": [', f'"guards_code": ["{SPRING}"'.encode())
     },
-    "operators": {"models/model.json": lambda text: text.replace(b"torch.ops.aten.sub.Tensor", b"torch.os.system")},
+    **{
+        f"operator {name}": {"models/model.json": methodcaller("replace", b"ops.aten.sub.Tensor", name.encode())}
+        for name in ("os.system", "ops.aten.save.default", "ops.aten.max_pool2d_with_indices_backward.default")
+    },
 }
 
 
@@ -173,7 +185,7 @@ def test_an_exported_program_cannot_run_code(trap):
             assert parts[name] != clean.read(name)
         for name, contents in parts.items():
             changed.writestr(name, contents)
-    if trap in ("weights", "operators"):
+    if trap.startswith(("weights", "operator")):
         with pytest.raises(QuerybenchError, match="cannot run code"):
             open_model("trap.pt2", torch.device("cpu"), ExitStack())
     else:
