@@ -18,6 +18,7 @@ from querybench.models.user.outputs import MAX_CLASSES
 IMAGENET_CLASSES = 1_000
 WORDNET_ID = r"n\d{8}"
 MAX_READINGS = 16  # of the labels that name more than one class
+AS_NUMBERS = "the labels as class numbers"
 NAME_THEM = "Use class numbers, or give --classes a file with the model's class names in order, one to a line."
 ORDERS: dict[str, Callable[[str], str | list[tuple[str, int]]]] = {
     "the names in the order of torchvision's ImageFolder, with capitals first and 10 before 2": str,
@@ -113,12 +114,11 @@ def _rules(offer: Offer, used: list[Label], classes: int, names: Sequence[str]) 
     """All that may apply. One that leaves a label without a class does not."""
     numbers = sorted(label for label in used if isinstance(label, int))
     all_numbers = len(numbers) == len(used)
-    if not offer.class_names:
-        yield from _by_name(used, classes, names)
-    yield "the labels as class numbers", partial(_counted_from, 0), offer.class_names
-    if offer.class_names:
-        yield from _by_sources_names(offer.class_names, used, classes, names)
+    if offer.class_names and _numbers_its_names(offer, used):
+        yield from _by_sources_names(offer, used, classes, names)
         return
+    yield from _by_name(used, classes, names)
+    yield AS_NUMBERS, partial(_counted_from, 0), ()
     yield "the labels as class numbers that count from 1", partial(_counted_from, 1), ()
     if len(numbers) == classes:
         yield "the labels in rising order", ClassIndex(ranked := list(map(str, numbers))).only, ranked
@@ -131,10 +131,18 @@ def _rules(offer: Offer, used: list[Label], classes: int, names: Sequence[str]) 
             yield rule, ClassIndex(ordered := sorted(sorted(spellings), key=key)).only, ordered
 
 
-def _by_sources_names(own: Sequence[str], used: list[Label], classes: int, names: Sequence[str]) -> Iterator[Rule]:
-    """A dataset numbers its `own` classes, which may be only some of the model's, or in another order."""
-    named, index = dict[Label, Label](enumerate(map(as_label, own))), ClassIndex(names)
-    if any(label not in named for label in used) or all(label in index.all(named[label]) for label in used):
+def _numbers_its_names(offer: Offer, used: Sequence[Label]) -> bool:
+    return all(label in range(len(offer.class_names)) for label in used)
+
+
+def _by_sources_names(offer: Offer, used: list[Label], classes: int, names: Sequence[str]) -> Iterator[Rule]:
+    """A dataset numbers its own classes, which may be only some of the model's, or in another order."""
+    named, index = dict[Label, Label](enumerate(map(as_label, offer.class_names))), ClassIndex(names)
+    agreed = all(label in index.all(named[label]) for label in used)
+    # If it lacks a class, the later ones have moved up. Accuracy would hardly show that, where they are few.
+    if agreed or len(named) >= classes or offer.is_standard:
+        yield AS_NUMBERS, partial(_counted_from, 0), offer.class_names
+    if agreed:
         return
     as_numbers: Rule = "the names of the dataset's classes as class numbers", partial(_counted_from, 0), ()
     for rule, class_of, implied in (*_by_name([named[label] for label in used], classes, names), as_numbers):
@@ -174,6 +182,9 @@ def _mismatch(offer: Offer, labels: Sequence[Label], classes: int, names: Sequen
         name, label = next(pair for pair in zip(offer.names, labels, strict=True) if is_odd(pair[1]))
         return f"Image {name} has the label {label!r}"
 
+    known: Sequence[str] = offer.spellings
+    if 0 < len(offer.class_names) < classes and _numbers_its_names(offer, labels):
+        labels, known = [offer.class_names[int(label)] for label in labels], offer.class_names
     numbers = {label for label in labels if isinstance(label, int)}
     if numbers == set(labels):
         odd = first(lambda label: label not in range(classes))
@@ -185,6 +196,6 @@ def _mismatch(offer: Offer, labels: Sequence[Label], classes: int, names: Sequen
     if numbers:
         return QuerybenchError(f"{first(lambda label: label not in numbers)}, where others have numbers. {NAME_THEM}")
     return QuerybenchError(
-        f"The model has {classes:,} classes, but {offer.title} names {len(offer.spellings):,} "
-        f"({', '.join(map(repr, sorted(offer.spellings)[:12]))}), so their order is unknown. {NAME_THEM}"
+        f"The model has {classes:,} classes, but {offer.title} names {len(known):,} "
+        f"({', '.join(map(repr, sorted(known)[:12]))}), so their order is unknown. {NAME_THEM}"
     )

@@ -102,5 +102,6 @@ def _offer_dataset(dataset: Dataset, count: int) -> Offer:
         labels=images.labels.tolist(),
         class_names=dataset.class_names,
         own_order="in the dataset's own order",
+        is_standard=True,
         is_bundled_sample=bundled,
     )

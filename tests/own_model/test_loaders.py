@@ -197,8 +197,24 @@ def test_a_label_of_minus_1_is_none():
 def test_a_datasets_names_find_the_models_classes():
     offer = open_data(write_parquet("test.parquet"), 12)
     by_name = [[3, 0, 1][number] for number in NUMBERS]
-    assert [each.labels for each in numberings_of(offer, 4, ["ant", "bee", "dog", "cat"])] == [NUMBERS, by_name]
+    assert [each.labels for each in numberings_of(offer, 4, ["ant", "bee", "dog", "cat"])] == [by_name]
+    reordered = [[2, 0, 1][number] for number in NUMBERS]
+    assert [each.labels for each in numberings_of(offer, 3, sorted(NAMES))] == [NUMBERS, reordered]
     assert [each.labels for each in numberings_of(offer, 4, [*NAMES, "cat"])] == [NUMBERS]
+
+
+def test_a_dataset_that_lacks_some_classes_does_not_keep_its_own_numbers():
+    folders = Indexed(PAIRS.__getitem__)
+    folders.classes, everything = ["ant", "bee", "dog"], ["ant", "bee", "cat", "dog"]
+    offer, by_name = open_data(folders, 12), [[0, 1, 3][number] for number in NUMBERS]
+    assert [each.labels for each in numberings_of(offer, 4, everything)] == [by_name]
+    assert [each.labels for each in numberings_of(offer, 4, [*folders.classes, "none"])] == [NUMBERS]
+    with pytest.raises(QuerybenchError, match=r"4 classes, but the dataset names 3 \('ant'.*--classes"):
+        numberings_of(offer, 4, ())
+    with pytest.raises(QuerybenchError, match="'dog', which is not among"):
+        numberings_of(offer, 4, ["ant", "bee", "cat", "hound"])
+    folders.classes = ["0", "1", "3"]
+    assert [each.labels for each in numberings_of(open_data(folders, 12), 4, ())] == [by_name]
 
 
 def test_only_the_row_groups_that_are_needed_are_read(monkeypatch):
