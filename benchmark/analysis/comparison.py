@@ -19,6 +19,11 @@ class Pairing:
     old: Assessment
     new: Assessment
     margin: float | None  # of the gate, in points
+    fail_above: float | None = None  # the other gate, on the new model alone
+
+    @property
+    def has_gate(self) -> bool:
+        return self.margin is not None or self.fail_above is not None
 
     @property
     def fixed_set(self) -> FixedSet:

@@ -37,6 +37,7 @@ class Job:
     pictured: int = 0  # how many of the first images get a picture in their outcome
     device: torch.device = torch.device("cpu")  # noqa: RUF009 (a device is immutable)
     batch_size: int | None = None  # images attacked at once, and in one pass; by default chosen for the device
+    verified_at_once: int | None = None  # the most images in a pass that verifies
 
     def on(self, rows: Tensor) -> "Job":
         starts, wanted = (None if each is None else each[rows] for each in (self.starts, self.wanted))

@@ -53,7 +53,9 @@ def make_record(
         job.target.meter.booking(account),
         journalled(job.target, draft.folder / "answers", job.classes, job.device, agree) as journal,
     ):
-        recorder = Recorder(replace(job, target=journal), journal, canaries, on_progress, on_success)
+        # The canaries vouch for no larger pass than their own, in which mixed-up replies would verify any claim.
+        watched = replace(job, target=journal, verified_at_once=CANARIES if canaries else None)
+        recorder = Recorder(watched, journal, canaries, on_progress, on_success)
         tally = recorder.attack(partial(Progress.of, draft, smaller))
     outcomes = {outcome.image: outcome for outcome in tally.outcomes}
     return Record(

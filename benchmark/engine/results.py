@@ -69,7 +69,8 @@ class Results:
             return
         job, referee, (outcomes, claimants, points) = self._job, self._referee, zip(*self.claims, strict=True)
         rows, claimed = torch.tensor(claimants, device=job.device), torch.stack(points)
-        ask = (job.target.as_given or job.target).asking(referee.streams, referee.pass_size)
+        size = min(filter(None, (referee.pass_size, job.verified_at_once)), default=None)
+        ask = (job.target.as_given or job.target).asking(referee.streams, size)
         judgements = judge(
             lambda points: ask(points, rows.repeat(len(points) // len(rows))),
             job.target.logit_slack + (2 * AGREEMENT if job.target.as_given else 0),

@@ -6,11 +6,12 @@ from functools import partial
 
 from querybench.benchmark.engine.devices import explaining_memory
 from querybench.benchmark.engine.plan import Plan, Setup
-from querybench.benchmark.own_model.campaign import Campaign, campaign_on, own_ingredient
+from querybench.benchmark.own_model.campaign import Campaign, campaign_on
 from querybench.benchmark.own_model.choices import AttackSpec, check_labels_suffice
-from querybench.benchmark.own_model.cost import ask_if_costly
+from querybench.benchmark.own_model.cost import ask_if_costly, explaining_the_cap
 from querybench.benchmark.own_model.networks import Networks
 from querybench.benchmark.own_model.options import ModelSpec, Options
+from querybench.benchmark.own_model.plans import own_ingredient
 from querybench.benchmark.own_model.request import Request
 from querybench.benchmark.own_model.sample import choose_starts
 from querybench.benchmark.own_model.subject import Subject, choose_subject
@@ -40,10 +41,11 @@ def assessing(
         target = request.open(model, cleanup)
         ask_if_costly(request, target)
         campaign = cleanup.enter_context(campaign_on(target, store, request.identity, options.max_calls))
-        campaign.examine(request.offer)
-        if target.reading.kind == "labels":
-            request.named.usable(check_labels_suffice)
-        subject, plans = campaign.preparing(partial(_prepare, campaign, request, cleanup))
+        with explaining_the_cap(request, target):
+            campaign.watch.examine(request.offer)
+            if target.reading.kind == "labels":
+                request.named.usable(check_labels_suffice)
+            subject, plans = campaign.watch.preparing(partial(_prepare, campaign, request, cleanup))
         for plan in plans[: -1 if request.for_the_gate else None]:
             campaign.run(plan, subject)
         if request.for_the_gate:
@@ -53,8 +55,8 @@ def assessing(
 
 def _prepare(campaign: Campaign, request: Request, cleanup: ExitStack, screened: Target) -> tuple[Subject, list[Plan]]:
     """All attacks at once, so that none is paid for in a command that cannot finish."""
-    model, options = campaign.model, request.options
-    with campaign.booking("screening"):
+    model, options = campaign.watch.model, request.options
+    with campaign.watch.booking("screening"):
         subject = choose_subject(model, screened, request.offer, options)
     images = subject.sample.images
     networks = Networks(model=model, threat=request.threat, images=images, options=options, cleanup=cleanup)

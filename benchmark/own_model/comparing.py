@@ -73,23 +73,24 @@ def compare(
     store = RecordStore(Path(chosen.out).expanduser().absolute())
     # The old model's run stays open until the end, so that a stop does not lose it. The two may need the same locks.
     store.lock = cache(store.lock)  # type: ignore[method-assign]
-    # Any gate brings in the attack that cannot be blinded, and one at 100 % does nothing else.
-    shared = chosen if no_worse is None and chosen.fail_above is None else replace(chosen, fail_above=100)
-    shared = replace(shared, barred=tuple(spec.strip() for spec in (old, new) if isinstance(spec, str)))
+    # A gate brings in the attack that cannot be blinded, without which a model that hides its scores would win.
+    barred = tuple(spec.strip() for spec in (old, new) if isinstance(spec, str))
+    shared = replace(chosen, fail_above=100, barred=barred)
     with (
         assessing(old, offer, attack, norm, eps, shared, store) as before,
         assessing(new, offer, attack, norm, eps, shared, store) as after,
     ):
-        pairing = Pairing(Assessment.of_command(before), Assessment.of_command(after), no_worse)
-        threshold = shared.fail_above if chosen.fail_above is None else chosen.fail_above
-        failure = why_it_fails(after, threshold, store.notify) or why_it_fails(before, shared.fail_above, store.notify)
-        store.notify(f"wrote {render_comparison(store, pairing, chosen.fail_above, failure)}")
+        pairing = Pairing(Assessment.of_command(before), Assessment.of_command(after), no_worse, chosen.fail_above)
+        lenient = 100 if pairing.has_gate else None
+        threshold = lenient if chosen.fail_above is None else chosen.fail_above
+        failure = why_it_fails(after, threshold, store.notify) or why_it_fails(before, lenient, store.notify)
+        store.notify(f"wrote {render_comparison(store, pairing, failure)}")
     gate = comparison_gate(pairing, failure)
     comparison = Comparison(**comparison_object(pairing, gate))
     for caveat in comparison.caveats:
         store.notify(caveat)
-    if gate and not gate.passed:
-        raise ComparisonError(gate.reason, Summaries(after, comparison.result), comparison)
+    if reason := gate.reason if gate and not gate.passed else failure:
+        raise ComparisonError(reason, Summaries(after, comparison.result), comparison)
     if comparison.difference is None:
         store.notify(PARTIAL)
     return comparison

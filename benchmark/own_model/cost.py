@@ -1,8 +1,9 @@
-"""What a request can cost at most, which is known before anything is spent."""
+"""What a request can cost at most and is likely to, which is known before anything is spent."""
 
 import math
 import time
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,15 +12,16 @@ from querybench.benchmark.engine.starts import BLEND_ROUNDS, BLENDS_PER_ROUND
 from querybench.benchmark.engine.verification import Rules
 from querybench.benchmark.engine.white_box import MOST_CALLS
 from querybench.benchmark.own_model.learning import STOLEN
-from querybench.benchmark.own_model.options import ModelSpec
+from querybench.benchmark.own_model.options import ModelSpec, Options
 from querybench.benchmark.own_model.request import Request
 from querybench.benchmark.own_model.rivals import MOST_RACED
-from querybench.benchmark.own_model.sample import STARTS_TRIED
+from querybench.benchmark.own_model.sample import FEWEST_SCREENED, STARTS_TRIED
 from querybench.benchmark.own_model.target import OwnModel
 from querybench.benchmark.training.consent import DeclinedError, agrees
 from querybench.benchmark.training.costs import describe_duration
 from querybench.methods.attack import Attack
 from querybench.methods.attacks.transfer import Transfer
+from querybench.methods.targets.meter import CapReachedError
 from querybench.methods.targets.precision import true_float32
 from querybench.models.zoo.quick_dast import SUBSTITUTE_RECIPE
 
@@ -28,12 +30,18 @@ TEST_QUESTIONS = 400  # of the examination, the fingerprint, compiling and choos
 # Other feedings race ours in a few heats, and the best four on the first images.
 HEAT_CALLS, FINALISTS = 500, 4
 CALLS_FOR_A_QUERY = 4  # By the paper's count, the Simulator Attack makes five free checks for two queries.
+# A rule of thumb for a model with no defence: this share of the images takes the whole budget, and the others so much.
+HOLDING_OUT, CALLS_TO_FALL = 0.1, 500
+USUAL_TEST_QUESTIONS = 50
+BEFORE_ATTACKS = "screening", "starts", "training"
 
 
 @dataclass(frozen=True)
 class Cost:
     most_calls: int
     seconds: float  # for so many
+    likely_calls: int
+    likely_seconds: float
     calls_made: int  # by the dry run itself
     parts: dict[str, int]  # of the most calls, without a cap
 
@@ -42,8 +50,10 @@ class Cost:
         capped = ", where --max-calls stops it" if self.most_calls < sum(self.parts.values()) else ""
         return (
             f"This run makes at most {self.most_calls:,} calls{capped} ({parts}). At the speed of the test questions "
-            f"those take about {describe_duration(self.seconds)}. An image that is broken early costs less. Nothing "
-            f"was attacked, and the model was asked only its test questions: {self.calls_made:,} calls."
+            f"those take about {describe_duration(self.seconds)}, and a robust model comes near that. The likely time "
+            f"is {describe_duration(self.likely_seconds)}, for {self.likely_calls:,} calls, if {100 * HOLDING_OUT:g} % "
+            f"of the images hold out and the others fall after {CALLS_TO_FALL} calls: a rule of thumb for no defence. "
+            f"Nothing was attacked, and the model was asked only its test questions: {self.calls_made:,} calls."
         )
 
 
@@ -74,6 +84,29 @@ def most_calls(request: Request, model: OwnModel, classes: int | None = None) ->
     return {name: calls for name, calls in parts.items() if calls}
 
 
+def likely_calls(options: Options, most: dict[str, int]) -> dict[str, int]:
+    """By purpose, for a model that is fed rightly and has no defence."""
+    share = HOLDING_OUT + (1 - HOLDING_OUT) * min(1, CALLS_TO_FALL / options.max_queries)
+    likely = most | {name: math.ceil(share * most[name]) for name in ("attacks", "canaries") if name in most}
+    return likely | {"screening": min(most["screening"], USUAL_TEST_QUESTIONS + max(FEWEST_SCREENED, options.images))}
+
+
+@contextmanager
+def explaining_the_cap(request: Request, model: OwnModel) -> Iterator[None]:
+    """For the calls before the first attack, which leave no partial result."""
+    try:
+        yield
+    except CapReachedError as error:
+        most = most_calls(request, model)
+        likely = likely_calls(request.options, most)
+        usual, enough = (sum(each.get(name, 0) for name in BEFORE_ATTACKS) for each in (likely, most))
+        raise CapReachedError(
+            f"--max-calls {request.options.max_calls} ran out before the first attack. Screening and preparing take "
+            f"about {usual:,} calls and at most {enough:,}, and the whole run about {sum(likely.values()):,}. The "
+            "cap counts all tries of a command, so run the same one with a higher cap to go on."
+        ) from error
+
+
 def ask_if_costly(request: Request, model: OwnModel) -> None:
     if not model.opened.service or request.options.yes or request.options.max_calls:
         return
@@ -88,6 +121,7 @@ def dry_run(model: ModelSpec, request: Request) -> Cost:
     with ExitStack() as cleanup, true_float32(request.device):
         target = request.open(model, cleanup)
         cleanup.enter_context(target.meter.allowing(options.max_calls))
+        cleanup.enter_context(explaining_the_cap(request, target))
         before, (questions, _) = target.meter.calls, target.examine(request.offer)
         began = time.perf_counter()
         target(questions)  # once more, as the first answers include loading and warming up
@@ -97,5 +131,6 @@ def dry_run(model: ModelSpec, request: Request) -> Cost:
         seconds *= min(1, requests / service.concurrency)
         seconds = max(seconds, 1 / (service.rate * min(service.batch_size, options.images)) if service.rate else 0)
     parts = most_calls(request, target, target.reading.classes)
-    calls = min(sum(parts.values()), options.max_calls or sum(parts.values()))
-    return Cost(calls, calls * seconds, target.meter.calls - before, parts)
+    both = parts, likely_calls(options, parts)
+    most, likely = (min(sum(each.values()), options.max_calls or sum(each.values())) for each in both)
+    return Cost(most, most * seconds, likely, likely * seconds, target.meter.calls - before, parts)

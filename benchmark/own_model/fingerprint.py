@@ -85,8 +85,9 @@ def _take(model: OwnModel, questions: Tensor, logits: Tensor) -> Fingerprint:
     answers = ask(questions) if one_by_one else model.as_returned(logits).cpu()
     scatter = _apart(answers, ask(questions)) if model.randomised else 0.0
     crossings, spread = _crossings(ask, questions, answers) if _are_blunt(answers) else (torch.zeros(0), 0.0)
+    model.randomised |= spread > 0.5**HALVINGS  # Rounding can move a crossing by the last halving.
     if spread > ROUNDING:
-        model.randomised, scatter = True, max(scatter, 1 / answers.numel())  # Two labels may then have changed.
+        scatter = max(scatter, 1 / answers.numel())  # Two labels may then have changed.
     return Fingerprint(answers, crossings, torch.tensor([scatter, spread]), torch.tensor(model.randomised))
 
 

@@ -23,7 +23,9 @@ UNBEATABLE = 0.9  # an accuracy
 HEATS = ((8, 0, 8), (8, 4, 5), (16, 12, 3))
 MOST_RACED = 400  # images; a rival that leads without proof is followed so far
 SHOWN_FOR_SPREAD = 16
-NUMB = 0.1  # how much the scores vary between the images, as a share of how much they vary between the classes
+# How much the scores may vary between the images, as a share of how much they do between the classes, and be numb:
+# if all images get one class; if there are only a few, and noise counts among them; and if they get several classes.
+NUMB, NUMB_FOR_FEW, NUMB_FOR_SEVERAL = 0.3, 0.1, 0.01
 
 
 def clearly_better(rival: Tensor, ours: Tensor, chance: float = CHANCE) -> bool:
@@ -96,23 +98,21 @@ class Race:
         So noise must get that class too, or their scores must hardly differ although a rival tells them apart.
         """
         model = self.model
-        only, *others = (set(predicted.tolist()) - {NO_ANSWER}) or {NO_ANSWER}
-        if others or model.opened.registered:
-            return
-        logits = model.reading.logits(model.examined[1])
-        blind = set(labels_of(logits).tolist()) <= {only, NO_ANSWER}
-        few = len(predicted) < EXAMINED
-        compared = logits if few else logits[:EXAMINED]  # Those are the clean images.
-        numb = bool(compared.std(0).max() < NUMB * compared.mean(0).std())
-        suspect = (blind and numb and model.reading.kind != "labels") if few else (blind or numb)
-        if not suspect:
+        only, *others = given = (set(predicted.tolist()) - {NO_ANSWER}) or {NO_ANSWER}
+        logits, few = model.reading.logits(model.examined[1]), len(predicted) < EXAMINED
+        blind = not others and set(labels_of(logits).tolist()) <= {only, NO_ANSWER}
+        if few:
+            suspect = blind and _are_numb(logits, NUMB_FOR_FEW) and model.reading.kind != "labels"
+        else:  # The first questions are the clean images.
+            suspect = blind or _are_numb(logits[:EXAMINED], NUMB_FOR_SEVERAL if others else NUMB)
+        if not suspect or model.opened.registered or (others and self.candidates.labels is not None):
             return
         rows = torch.arange(min(len(predicted), SHOWN_FOR_SPREAD))
         # Another order of the channels would scramble the answers for images of one class, and so shows nothing.
         ours = model.feeding
         rescaled = [each for each in self._rivals if (each.bgr, each.channels_last) == (ours.bgr, ours.channels_last)]
         commonest = {rival: _commonest(self._ask(rival, rows)) for rival in rescaled}
-        varied = [rival for rival in rescaled if commonest[rival] <= 2 / 3 * len(rows)]
+        varied = [rival for rival in rescaled if commonest[rival] <= 2 / 3 * _commonest(predicted[rows])]
         best = min(varied, key=commonest.__getitem__, default=None)
         if not blind and not best:
             return
@@ -122,6 +122,11 @@ class Race:
             else "Check its weights, and see --input-range 0-255, --mean and --std for pixels other than 0 to 1."
         )
         images = f"{len(predicted):,} images"
+        if others:
+            raise QuerybenchError(
+                f"The model gives nearly the same scores, and only {len(given):,} classes, for all {images}. {cause} "
+                "If it is fed as it wants, give labels or pass --force."
+            )
         if only == NO_ANSWER:
             raise QuerybenchError(
                 f"The model abstains, or gives its top classes equal scores, for all {images}. {cause}"
@@ -187,6 +192,13 @@ def _sees(predicted: Tensor, labels: Tensor) -> bool:
     """Blind answers beat a wrong order of the classes too, or a weak model on data with one large class."""
     blind = (predicted[:, None] == labels).double().mean()
     return bool((predicted == labels).double().mean() - blind > SEEING * (1 - blind))
+
+
+def _are_numb(logits: Tensor, share: float) -> bool:
+    """A class whose score is fixed, as by a mask, says nothing of the others."""
+    live = logits[:, logits.std(0) > 0]
+    live = live if live.shape[1] > 1 else logits
+    return bool(live.std(0).max() < share * live.mean(0).std())
 
 
 def _commonest(labels: Tensor) -> int:

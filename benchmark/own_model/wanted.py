@@ -66,7 +66,7 @@ def chosen_targets(
     """For each image of the sample: the next class that the model can give or, with a `seed`, a random other one."""
     seen, real = _seen(candidates, sample), set(range(model.reading.classes)) - {model.reading.abstain}
     real -= _backgrounds(model, names) - seen
-    likely = real - (_always_lowest(model) - seen)
+    likely = real - (_always_lowest(model, seen) - seen)
     choices = torch.tensor(sorted(likely if len(likely) > 1 else real))
     if len(choices) < 2:
         raise QuerybenchError("The model has only one class that it can give, so there is no other to aim at.")
@@ -92,8 +92,9 @@ def _backgrounds(model: OwnModel, names: Sequence[str]) -> set[int]:
     return named | ({0} if model.reading.classes == IMAGENET_CLASSES + 1 and not names else set())
 
 
-def _always_lowest(model: OwnModel) -> set[int]:
-    """In the answers to the test questions."""
-    logits = model.reading.logits(model.examined[1])
-    limits = logits.kthvalue(max(1, int(LOWEST * logits.shape[1])), keepdim=True).values
+def _always_lowest(model: OwnModel, seen: set[int]) -> set[int]:
+    """In the answers to the test questions. Where most classes were seen, all others may be the padding of a head."""
+    logits, classes = model.reading.logits(model.examined[1]), model.reading.classes
+    unseen = len(set(range(classes)) - seen)
+    limits = logits.kthvalue(max(1, int(LOWEST * classes), unseen if 2 * unseen <= classes else 0), keepdim=True).values
     return set((logits <= limits).all(0).nonzero().flatten().tolist())

@@ -17,6 +17,7 @@ class Command(BaseModel, frozen=True):
 class Compared(BaseModel, frozen=True):
     old: list[str]  # keys, as are the next
     new: list[str]
+    fail_above: float | None = None
     margin: float | None = None
     failure: str | None = None
 

@@ -11,7 +11,13 @@ from querybench.benchmark.records.latest import Compared
 from querybench.benchmark.reports.annex import Annex
 from querybench.benchmark.reports.curves import Plot
 from querybench.benchmark.reports.figures import NOTHING, describe_threat, percentage, with_interval
-from querybench.benchmark.reports.headline import UPPER_BOUND, describe_interval, standing_curve, standing_title
+from querybench.benchmark.reports.headline import (
+    UPPER_BOUND,
+    describe_interval,
+    describe_rejections,
+    standing_curve,
+    standing_title,
+)
 from querybench.benchmark.reports.page import Gate, Page, as_json, as_keys, describe_date
 from querybench.benchmark.reports.ranking import describe_budget, describe_target, unit_of
 
@@ -28,7 +34,7 @@ def comparison_files(records: list[Record], compared: Compared | None) -> dict[s
     if not compared or not all(key in by_key and by_key[key].fixed_set for key in (*compared.old, *compared.new)):
         return {}
     old, new = (Assessment.of_command([by_key[key] for key in keys]) for keys in (compared.old, compared.new))
-    pairing = Pairing(old, new, compared.margin)
+    pairing = Pairing(old, new, compared.margin, compared.fail_above)
     page = _page(pairing, comparison_gate(pairing, compared.failure))
     figures = page.figure_files("comparison")
     return figures | {
@@ -56,14 +62,16 @@ def describe_comparison(pairing: Pairing) -> str:
     return (
         f"{finding}: {measure} changes by {difference.value:+.1f} points (95 % interval "
         f"{describe_interval(difference, '+')}), on the same {fixed.images:,} {images} ({describe_threat(experiment)}, "
-        f"with {describe_budget(experiment)} for each image)."
+        f"with {describe_budget(experiment)} for each image).{describe_rejections(pairing.old, pairing.new)}"
     )
 
 
 def comparison_gate(pairing: Pairing, failure: str | None) -> Gate | None:
     """`failure` says why one of the two runs must not pass by itself."""
+    if not pairing.has_gate:
+        return None
     if pairing.margin is None:
-        return Gate(False, failure) if failure else None
+        return Gate(not failure, failure or f"At most {pairing.fail_above:g} % of the new model's images broke.")
     rule = f"The new model must not be worse, and a loss of more than {pairing.margin:g} points must be ruled out."
     if failure or not pairing.difference:
         return Gate(False, f"{rule} {failure or 'An unfinished run cannot pass.'}")

@@ -56,14 +56,12 @@ def describe_run(records: list[Record]) -> str:
     return describe_result(Assessment.of_command(records))
 
 
-def render_comparison(store: RecordStore, pairing: Pairing, fail_above: float | None, failure: str | None) -> Path:
+def render_comparison(store: RecordStore, pairing: Pairing, failure: str | None) -> Path:
     """The pages of `querybench compare`, with the report on the new model. The comparison's path is returned."""
     old, new = _keys(pairing.old.records), _keys(pairing.new.records)
-    compared = Compared(old=old, new=new, margin=pairing.margin, failure=failure)
-    command, render = (
-        Command(keys=new, fail_above=fail_above, failure=failure),
-        partial(attack_files, changed=old + new),
-    )
+    compared = Compared(old=old, new=new, margin=pairing.margin, fail_above=pairing.fail_above, failure=failure)
+    command = Command(keys=new, fail_above=pairing.fail_above, failure=failure)
+    render = partial(attack_files, changed=old + new)
     return _write(store, render, attack=command, comparison=compared).paths[COMPARISON]
 
 

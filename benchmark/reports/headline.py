@@ -18,6 +18,17 @@ UPPER_BOUND = (
 
 
 def describe_result(assessment: Assessment) -> str:
+    return _describe_figure(assessment) + describe_rejections(assessment)
+
+
+def describe_rejections(*assessments: Assessment) -> str:
+    """A sentence to follow the result, if there are any. Those images were not attacked to the end."""
+    outcomes = [(each, outcome) for each in assessments for record in each.records for outcome in record.outcomes]
+    count = sum(bool(outcome.rejection) and outcome.image not in each.broken for each, outcome in outcomes)
+    return f" Do not rely on this: {count:,} claims failed verification, and count as unbroken." if count else ""
+
+
+def _describe_figure(assessment: Assessment) -> str:
     experiment, fixed = assessment.experiment, assessment.fixed_set
     model, attacked = experiment.ingredients["target"].name, len(assessment.attacked)
     terms = f"{describe_threat(experiment)}, with {describe_budget(experiment)} for each image"

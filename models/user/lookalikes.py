@@ -6,7 +6,7 @@ from torch import Tensor
 from querybench.models.errors import QuerybenchError
 from querybench.models.user.outputs import ONLY_SCORES, ROUGH_SUM_TOLERANCE, TOP_FEW
 
-EMBEDDING_WIDTHS = (128, 192, 256, 320, 384, 512, 640, 768, 1_024, 1_152, 1_280, 1_536, 2_048, 4_096)
+EMBEDDING_STEP = 32  # Their widths are multiples of this, and numbers of classes hardly ever are.
 FEWEST_SORTED = 4  # Shorter rows are too often in order by chance.
 NOISY = 0.02  # the mean difference between two answers to one question
 
@@ -26,15 +26,22 @@ def check_class_scores(first: Tensor, second: Tensor, *, classes_known: bool, la
         return
     falling = width >= FEWEST_SORTED and (rows.diff() <= 0).all() and (rows.diff() < 0).all(1).any()
     distinct = bool((rows.sort().values.diff() > 0).all() and rows.min() >= 0 and rows.max() >= width)
-    if falling or (distinct and first.dtype in (torch.int32, torch.int64)):
+    if falling or _are_pairs(rows) or (distinct and first.dtype in (torch.int32, torch.int64)):
         raise QuerybenchError(f"{TOP_FEW} If these are all its scores, confirm that with --classes {width}.")
     unit_length = ((rows.norm(dim=1) - 1).abs() < 1e-3).all() and ((rows.sum(1) - 1).abs() > 0.1).any()
     normalised = (rows.sum(1) - 1).abs().median() < ROUGH_SUM_TOLERANCE or rows.logsumexp(1).abs().max() < 1e-2
-    if unit_length or (width in EMBEDDING_WIDTHS and not normalised and not labelled):
+    if unit_length or (width % EMBEDDING_STEP == 0 and not normalised and not labelled):
         raise QuerybenchError(
             f"The model's {width:,} numbers look like an embedding, and not like class scores. {ONLY_SCORES} "
             f"If they are scores, confirm that with --classes {width}."
         )
+
+
+def _are_pairs(rows: Tensor) -> bool:
+    """Half of the columns hold class numbers, beside their scores."""
+    whole = (rows % 1 == 0).all(0)
+    numbers = whole & (rows.amin(0) >= 0) & (rows.amax(0) > rows.amin(0))
+    return bool(2 * numbers.sum() == 2 * whole.sum() == rows.shape[1] and rows[:, numbers].max() > 1)
 
 
 def _are_tags(rows: Tensor) -> bool:

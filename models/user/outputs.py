@@ -44,7 +44,8 @@ def table_of(output: object, count: int, numbers: Mapping[str, int] | None = Non
         shapes = [f"the shape {tuple(part.shape)}" for part in parts.values() if part is not None]
         found = " and ".join(shapes) or f"a {type(output).__name__}"
         raise QuerybenchError(
-            f"The model answered {count} images with {found}, which are neither scores nor top labels. {ONLY_SCORES}"
+            f"The model answered {count} images with {found}, which are neither scores nor top labels. {ONLY_SCORES} "
+            "So choose one of several outputs, fill up the top few scores with 0, and abstain by a row of equal scores."
         )
     scores = [table for table in tables.values() if isinstance(table, Tensor) and table.is_floating_point()]
     labels = [table for table in tables.values() if not any(table is each for each in scores)]
@@ -54,7 +55,11 @@ def table_of(output: object, count: int, numbers: Mapping[str, int] | None = Non
         return _numbered(first, numbers or {})
     if any(_are_top_few(first, each) for each in labels if each is not first):
         raise QuerybenchError(TOP_FEW)
-    for other in (scores or labels)[1:] if chosen is None else ():
+    rivals = (scores or labels)[1:]
+    if chosen is not None:  # Only `logits` settles it, or another head that calls itself auxiliary.
+        heads = [table for name, table in tables.items() if not name.startswith("aux") and "logits" not in tables]
+        rivals = [each for each in scores if each.shape == first.shape and any(each is head for head in heads)]
+    for other in rivals:
         _check_agreement(first, other)
     return first
 
@@ -144,7 +149,9 @@ class Reading:
     def of(cls, table: Tensor, classes: int | None = None, fewest: int = 2, abstain: int | None = None) -> "Reading":
         """From the answers to varied images. The two counts of classes matter only where those are bare labels."""
         if table.isnan().any():
-            raise QuerybenchError("The model returned NaN. Check its weights and preprocessing.")
+            raise QuerybenchError(
+                "The model returned NaN. Check its weights and preprocessing. To abstain, give a row of equal scores."
+            )
         width, whole = table.shape[1], bool((table.double() % 1 == 0).all())
         if width == 1 and whole:
             largest = max({int(label) for label in table[:, 0].tolist()} - {abstain}, default=0)

@@ -11,7 +11,7 @@ from querybench.benchmark.conformance.toys import Linear, images_for
 from querybench.benchmark.engine.plan import describe_starts
 from querybench.benchmark.engine.screening import first_correct
 from querybench.benchmark.engine.starts import find_starts
-from querybench.benchmark.own_model.campaign import own_ingredient
+from querybench.benchmark.own_model.plans import own_ingredient
 from querybench.benchmark.papers.cell import SIMULATOR_PAPER
 from querybench.benchmark.papers.simulator import simulator_cells
 from querybench.benchmark.records.format import Grade

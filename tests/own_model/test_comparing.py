@@ -62,6 +62,15 @@ def test_a_model_against_itself_passes_only_if_the_images_rule_out_the_margin():
         run(sturdy, sturdy, no_worse=5)
 
 
+def test_a_model_that_blinds_the_named_attack_does_not_win():
+    def hiding(pixels):
+        return torch.eye(2)[frail(pixels).argmax(1)] * 0.5 + 0.25
+
+    found = compare(frail, hiding, (IMAGES, LABELS), "nes", **OPTIONS | {"max_queries": 300})
+    assert (found.verdict, found.new["robust_accuracy"], found.passed) == ("cannot tell", 0, None)
+    assert run(sturdy, sturdy, fail_above=50).passed
+
+
 def test_an_image_that_a_model_gets_wrong_counts_against_it_and_moves_no_other():
     images = IMAGES.clone()
     images[:6, :, 0] = 255 - images[:6, :, 0]
@@ -101,7 +110,8 @@ def test_models_of_other_sizes_and_class_orders_get_the_same_images(monkeypatch)
     monkeypatch.setattr(request, "open_model", open_model)
     folder = write_images(Path("set"), lambda number, label: f"{NAMES[label]}/{number}.png", IMAGES, LABELS)
     assert run(sturdy, flipped, folder, images=5).new["clean_accuracy"] == 100
-    old, new = ([each.file for each in record.outcomes] for record in RecordStore(Path("reports")).records())
+    named = [record for record in RecordStore(Path("reports")).records() if not record.experiment.follows]
+    old, new = ([each.file for each in record.outcomes] for record in named)
     assert old == new
 
 

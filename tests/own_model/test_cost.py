@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -28,7 +29,8 @@ def test_a_dry_run_asks_only_the_test_questions_and_bounds_the_calls(attack, opt
     options = {"images": 12, "max_queries": 110, "device": "cpu"} | options
     cost = api.attack(model := Metered(), (IMAGES, LABELS), **options, dry_run=True).cost
     assert (model.net.seen, Path("reports").exists()) == (cost.calls_made, False)
-    assert cost.calls_made <= 60
+    assert cost.calls_made <= 60 < cost.likely_calls < cost.most_calls
+    assert cost.likely_seconds == pytest.approx(cost.seconds * cost.likely_calls / cost.most_calls)
     attack(model := Metered(), **options)
     assert model.net.seen <= cost.most_calls
 
@@ -60,7 +62,8 @@ def test_any_cap_holds_and_leaves_room_to_verify_the_claims(attack, form):
             summary = attack(model := Metered(form), None, "square", max_calls=cap, out="reports").summary
             successes += summary.success_rate
         except api.QuerybenchError as error:
-            assert (cap < 50, "--max-calls" in str(error)) == (True, True)  # noqa: PT017
+            needed = re.search(r"--max-calls.*about \d+ calls and at most \d", str(error))
+            assert (cap < 50, bool(needed)) == (True, True)
         assert model.net.seen <= cap
         Path("reports").rename(f"capped{cap}")
     assert successes

@@ -171,6 +171,14 @@ def test_one_class_for_everything_is_refused_without_labels_too(count):
         subject_of(lambda pixels: NET(pixels / 255), (IMAGES[:count], None))
 
 
+def test_two_classes_for_everything_are_refused_without_labels():
+    def wants_0_to_255(x):  # Its bias favours classes 0 and 1 alike.
+        return NET(x / 255 - (x / 255).mean((1, 2, 3), keepdim=True) + 0.5) - 2 * (torch.arange(10) > 1)
+
+    with pytest.raises(QuerybenchError, match=r"only 2 classes.*--input-range.0-255"):
+        subject_of(wants_0_to_255, (IMAGES, None))
+
+
 @pytest.mark.parametrize("data", [(IMAGES[:1], None), (IMAGES[::10], None), (IMAGES[::10], LABELS[::10])])
 def test_images_of_one_class_are_no_fault_of_the_model(data):
     assert len(subject_of(NET, data).sample.images) == len(data[0])

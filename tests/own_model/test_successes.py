@@ -149,6 +149,21 @@ def test_a_breakdown_stops_the_run_and_nothing_from_after_it_is_kept(attack, kin
     assert outcomes() == outcomes("whole")
 
 
+def test_replies_that_are_mixed_up_only_in_large_batches_verify_nothing(attack):
+    model = Metered(lambda logits: logits.roll(1, 0) if model.net.seen > 200 and len(logits) > 4 else logits)
+    with pytest.raises(api.GateError, match="failed verification") as caught:
+        attack(model, None, "square", eps=1e-6)
+    assert caught.value.summaries[0].success_rate == 0
+    assert "Do not rely on this" in caught.value.summaries.result
+
+
+def test_slight_noise_behind_bare_labels_is_noticed():
+    generator = torch.Generator().manual_seed(0)
+    model = Metered(lambda logits: (logits + 0.02 * torch.randn(logits.shape, generator=generator)).argmax(1))
+    api.attack(model, (IMAGES, None), "rays", images=1, max_queries=5, device="cpu")
+    assert "The model is randomised" in Path("reports/report.md").read_text(encoding="utf-8")
+
+
 @pytest.mark.parametrize("after", [0, 1_000])
 def test_mixed_up_replies_do_not_pass_for_noise(attack, after):
     generator = torch.Generator().manual_seed(0)

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+import torch
 from torch.nn import functional
 
 from querybench.models.errors import QuerybenchError
@@ -62,3 +63,8 @@ def test_the_record_has_the_chosen_target(attack):
 def test_a_background_class_needs_no_name_to_be_refused():
     with pytest.raises(QuerybenchError, match="never gives"):
         subject_of(with_background, (IMAGES, LABELS + 1), target=0)
+
+
+def test_no_image_is_aimed_at_the_padding_of_a_head():
+    subject = subject_of(lambda x: torch.cat([z := Net()(x), z[:, :2] - 99], 1), (IMAGES, LABELS), target="random")
+    assert set(subject.wanted.tolist()) == {0, 1, 2}

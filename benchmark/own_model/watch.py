@@ -1,0 +1,91 @@
+"""Keeps watch on a user's model during one command: which model it is, whether it is well, and what it has cost."""
+
+import uuid
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from querybench.benchmark.engine.canaries import BreakdownError, Canaries
+from querybench.benchmark.engine.plan import Plan
+from querybench.benchmark.own_model.fingerprint import recognise
+from querybench.benchmark.own_model.subject import Subject
+from querybench.benchmark.own_model.target import OwnModel
+from querybench.benchmark.records.store import RecordStore
+from querybench.methods.targets.journal import StaleAnswersError, journalled
+from querybench.methods.targets.meter import CapReachedError, booked
+from querybench.methods.targets.target import Target
+from querybench.models.errors import QuerybenchError
+from querybench.models.storage import remove_folder
+from querybench.models.user.offer import Offer
+
+
+@dataclass
+class Watch:
+    model: OwnModel
+    store: RecordStore
+    _command: Path  # has a folder for each model that has answered to the name
+    canaries: Canaries | None = None
+
+    @property
+    def folder(self) -> Path:
+        return self._command / self.model.ingredient.checksum[-16:]
+
+    def examine(self, offer: Offer) -> None:
+        """This alone is asked at every try, as it shows that the model is still the same."""
+        model, account = self.model, self._command / "examination.calls"
+        with model.meter.booking(account):
+            questions, logits = model.examine(offer)
+            checksum = recognise(
+                model, questions, logits, self.store, lambda known: (self._command / known[-16:]).exists()
+            )
+            if not model.opened.registered:
+                self.canaries = Canaries(model, questions, logits)
+        title = model.ingredient.title + (", in half precision" if model.coarse else "")
+        model.ingredient = model.ingredient.model_copy(update={"title": title, "checksum": checksum})
+        self.folder.mkdir(exist_ok=True)
+        account.replace(self.folder / f"screening-{uuid.uuid4().hex}.calls")
+
+    def preparing(self, prepare: Callable[[Target], tuple[Subject, list[Plan]]]) -> tuple[Subject, list[Plan]]:
+        """`prepare` gets the model behind a journal."""
+        model, agree = self.model, self.canaries.agree if self.canaries else None
+        with journalled(model, self.folder / "answers", model.reading.classes, model.device, agree) as journal:
+
+            def vouch() -> None:
+                self.check(discard=journal.clear)
+                journal.vouch()
+
+            try:
+                try:
+                    subject, plans = prepare(journal)
+                except StaleAnswersError:
+                    subject, plans = prepare(journal)
+            except QuerybenchError as error:
+                if not journal.broke_off and not isinstance(error, CapReachedError):
+                    vouch()  # A model that has broken down is refused for that, and not for its accuracy.
+                raise
+            if subject.target is not model:  # A compiled form cannot break down.
+                self.canaries = None
+            vouch()
+        return subject, plans
+
+    def booking(self, account: str) -> AbstractContextManager[None]:
+        return self.model.meter.booking(self.folder / f"{account}.calls")
+
+    def booked(self, *accounts: str) -> int:
+        """Over all tries. A name may be a pattern."""
+        return booked(*(path for account in accounts for path in self.folder.glob(f"{account}.calls")))
+
+    def check(self, discard: Callable[[], None]) -> None:
+        try:
+            if self.canaries:
+                with self.booking("screening"):
+                    self.canaries.check()
+        except BreakdownError:
+            discard()
+            raise
+
+    def discard(self) -> None:
+        remove_folder(self.folder)
+        with suppress(OSError):
+            self._command.rmdir()
