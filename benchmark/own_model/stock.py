@@ -25,6 +25,7 @@ STOCK = {
 }
 CHECKED_IMAGES = 32
 SAME_ANSWERS = 0.999  # the cosine of two networks' centred logits; trained apart, they come nowhere near it
+SURE, FEWEST_CLOSE_CALLS = 0.9, 4  # A close call is one whose likeliest class has a smaller probability.
 
 
 class Resized(nn.Module):
@@ -40,7 +41,7 @@ class Resized(nn.Module):
 def stock_surrogates(
     model: OwnModel, images: Images, barred: Collection[str], cleanup: ExitStack
 ) -> Iterator[Described]:
-    """Those that can be had, if they know the classes of `images`. The target itself is never among them."""
+    """Those that can be had, if they know the classes of `images`. One that answers as the target does is left out."""
     (channels, *size), checked = model.sizing.shape, False
     for name in STOCK.get((channels, model.reading.classes), ()):
         if name in barred:
@@ -68,8 +69,18 @@ def _knows_the_classes(network: nn.Module, model: OwnModel, images: Images) -> b
 @torch.no_grad()
 def _answers_alike(network: nn.Module, model: OwnModel) -> bool:
     """The same weights may have come as a file, a module or a service."""
-    questions, answers = (each[-4:] for each in model.examined)
+    questions, answers = model.examined
+    if model.reading.kind == "labels" or (answers == 0).any():  # The scores are missing, rounded or cut short.
+        return _decides_alike(network(questions), model.reading.logits(answers))
     ours, theirs = (
-        (each - each.mean(1, keepdim=True)).flatten() for each in (network(questions), model.reading.logits(answers))
+        (each - each.mean(1, keepdim=True)).flatten()
+        for each in (network(questions[-4:]), model.reading.logits(answers[-4:]))
     )
     return bool(torch.cosine_similarity(ours, theirs, 0) > SAME_ANSWERS)
+
+
+def _decides_alike(ours: Tensor, theirs: Tensor) -> bool:
+    """On every question, of which some must be close calls: any two good networks agree on the easy ones."""
+    chosen = theirs.gather(1, ours.argmax(1, keepdim=True))[:, 0]
+    agreed = (chosen == theirs.amax(1)) & (chosen > theirs.amin(1))
+    return bool(agreed.all() and (ours.softmax(1).amax(1) < SURE).sum() >= FEWEST_CLOSE_CALLS)

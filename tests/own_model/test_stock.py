@@ -10,11 +10,19 @@ def surrogates_of(run):
     return [name.partition("_")[0] for name in ensemble.name.split(" + ")] if ensemble else []
 
 
-@pytest.mark.parametrize("as_function", [False, True])
-def test_the_target_is_never_its_own_surrogate_in_whatever_form_it_comes(attack, as_function):
+FORMS = {
+    "name": None,
+    "probabilities": lambda logits: (logits / 3).softmax(1),
+    "rounded": lambda logits: logits.softmax(1).round(decimals=1),
+    "labels": lambda logits: logits.argmax(1),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_the_target_is_never_its_own_surrogate_in_whatever_form_it_comes(attack, form):
     name = "resnet8_cifar10.bundled"
     network = get_model(name).load().classifier
-    model = (lambda pixels: (network(pixels) / 3).softmax(1)) if as_function else name
+    model = (lambda pixels: FORMS[form](network(pixels))) if FORMS[form] else name
     run = attack(model, "cifar10", "cascade", images=8, max_queries=1, runtime="torch")
     assert surrogates_of(run) == ["wrn16", "gdas4", "pyramidnet11"]
     assert {outcome.stage for outcome in run.record.outcomes} == {"transfer"}
