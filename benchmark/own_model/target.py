@@ -120,11 +120,10 @@ class OwnModel(Target):
         noise = torch.randn(clean.shape, generator=seeded_generator(0, "examination", 0))
         # Stark noise drives a single logit out of the range in which it would pass for a probability.
         questions = torch.cat([clean, (clean + NOISE * noise).clamp(0, 1), (noise[:2] > 0).float()]).to(self.device)
+        self._take_services_pass_size()
         passes = questions.split(self.pass_size or usual_pass_size(self.device, self.sizing.shape))
         first, second = (torch.cat([self._ask(part) for part in passes]) for _ in range(2))
-        # Only now does a service's batch suit the images. It splits a pass itself, if it keeps to --batch-size.
-        if (service := self.opened.service) and service.batch_size <= (self._options.batch_size or service.batch_size):
-            self.pass_size = service.pass_size
+        self._take_services_pass_size()  # Only now does its batch suit the images.
 
         self.reading, self.examined = self._read(first, second, offer), (questions, first)
         self.rounding = max(logit_slack(each) for each in (self.opened.dtype, first.dtype) if each.is_floating_point)
@@ -133,6 +132,11 @@ class OwnModel(Target):
         if not self.randomised:
             self._measure_batch_effect(questions, logits)
         return questions, logits
+
+    def _take_services_pass_size(self) -> None:
+        """If it splits a pass into requests that keep to --batch-size."""
+        if (service := self.opened.service) and service.batch_size <= (self._options.batch_size or service.batch_size):
+            self.pass_size = service.pass_size
 
     def _read(self, first: Tensor, second: Tensor, offer: Offer) -> Reading:
         classes = self._classes or self.opened.classes or len(self.class_names) or None
