@@ -133,6 +133,8 @@ def _find_table(folder: Path, files: list[str], images: list[str], remarks: list
     sheets = [name for name in beside if name.lower().endswith(SPREADSHEETS)]
     if sheets and not tables and not in_classes:
         raise QuerybenchError(f"{folder / sheets[0]} may hold the labels. Save it as CSV, or move it away.")
+    if not tables and not in_classes:  # Then a list such as val.txt may be what the user meant.
+        names = [name for name in beside if name.lower().endswith(TABLES)]
     if unused := [name for name in names if all(name != table.path.name for table in tables)]:
         remarks.append(f"Not taken for labels: {', '.join(unused)}. To use a table, give it as --data.")
     return tables[0] if tables else None

@@ -114,6 +114,9 @@ def _listed_labels(dataset: Any) -> list[Any] | None:
     if isinstance(dataset, data.Subset):
         whole = _listed_labels(dataset.dataset)
         return whole and [whole[position] for position in dataset.indices]
+    if isinstance(dataset, data.ConcatDataset):
+        parts = [_listed_labels(part) for part in dataset.datasets]
+        return None if None in parts else [label for part in parts for label in part or ()]
     if getattr(dataset, "target_transform", None):
         return None
     has_tensors = isinstance(dataset, data.TensorDataset) and len(dataset.tensors) > 1
@@ -127,6 +130,11 @@ def _class_names(dataset: Any) -> list[str]:
     """As torchvision's datasets give them, or Hugging Face's."""
     if isinstance(dataset, data.Subset):
         return _class_names(dataset.dataset)
+    if isinstance(dataset, data.ConcatDataset):
+        lists = [_class_names(part) for part in dataset.datasets]
+        if len({tuple(names) for names in lists if names}) > 1:
+            raise QuerybenchError(f"The parts of {TITLE} name other classes, so their numbers clash. Give one part.")
+        return lists[0] if all(lists) else []
     if isinstance(features := getattr(dataset, "features", None), Mapping):
         return list(getattr(features.get(label_heading(map(str, features))), "names", ()))
     names = None if getattr(dataset, "target_transform", None) else getattr(dataset, "classes", None)

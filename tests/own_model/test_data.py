@@ -254,3 +254,9 @@ def test_faint_16_bit_images_survive_scaling(attack):
     deep = (PIXELS // 2).astype("u2").repeat(2, 2).repeat(2, 3) + 257
     result = attack(lambda pixels: Net()((65_535 * pixels - 257) / 127), (deep, NUMBERS), size="8x8", eps=1e-5)
     assert result.summary.images == 12
+
+
+def test_a_text_file_beside_images_without_labels_is_pointed_out():
+    folder = write_images(Path("flat"), lambda number, _: f"{number}.png")
+    (folder / "val.txt").write_text("0.png 1\n1.png 0")
+    assert "Not taken for labels: val.txt" in open_data(folder, 12).remarks[0]

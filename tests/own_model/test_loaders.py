@@ -217,6 +217,18 @@ def test_a_dataset_that_lacks_some_classes_does_not_keep_its_own_numbers():
     assert [each.labels for each in numberings_of(open_data(folders, 12), 4, ())] == [by_name]
 
 
+def test_joined_datasets_must_name_the_same_classes():
+    first, second = Indexed(PAIRS.__getitem__), Indexed(PAIRS.__getitem__)
+    first.classes = second.classes = NAMES
+    first.targets = second.targets = NUMBERS
+    offer = open_data(first + second, 12)
+    assert (offer.class_names, offer.labels) == (NAMES, 2 * NUMBERS)
+    assert len(first.read) < 10
+    second.classes = ["cat", "bee", "dog"]
+    with pytest.raises(QuerybenchError, match="name other classes"):
+        open_data(first + second, 12)
+
+
 def test_only_the_row_groups_that_are_needed_are_read(monkeypatch):
     read, read_group = [], pq.ParquetFile.read_row_group
     monkeypatch.setattr(pq.ParquetFile, "read_row_group", lambda *what: read.append(what[1]) or read_group(*what))
