@@ -106,7 +106,8 @@ def _repaint(
     chosen = (useful <= lots[:, 4:5].double() * useful[:, -1:]).sum(1).clamp(max=len(patterns) - 1)
     raising = patterns[chosen][..., None, None]
     if lean is not None:
-        raising = raising + inside(lean) / 2 > 0.5
+        leaning = raising + inside(lean) / 2 > 0.5
+        raising = leaning.where(per_image((raised.where(leaning, lowered) != before).flatten(1).any(1)), raising)
     return current.flatten(2).scatter(2, places, raised.where(raising, lowered)[..., 0]).view_as(current)
 
 

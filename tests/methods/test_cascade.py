@@ -19,6 +19,10 @@ def inverted(logits):
     return one_hot(logits.argmax(1), 2) * (1 + 1 / (0.01 + logits.diff().abs()))
 
 
+def noisy(pixels, generators):
+    return MODEL(pixels + 0.1 * torch.stack([torch.randn(SHAPE, generator=each) for each in generators]))
+
+
 BLINDINGS = {
     "labels": lambda logits: one_hot(logits.argmax(1), 2).float(),
     "saturated": lambda logits: (1e4 * logits).softmax(1).clamp(min=1e-30).log(),
@@ -115,11 +119,31 @@ def test_a_gradient_is_brought_back_from_its_shifted_and_mirrored_view():
 
 @pytest.mark.slow
 def test_it_averages_through_noise_at_which_square_keeps_a_lucky_score_for_ever():
-    def noisy(pixels, generators):
-        return MODEL(pixels + 0.1 * torch.stack([torch.randn(SHAPE, generator=each) for each in generators]))
-
     options = {"target": Local(noisy, randomised=True), "budget": 900, "sound": True}
     ours, squares = (run_attack(hard_but_possible(name, **options)) for name in ("cascade", "square"))
     assert sum(each.success for each in squares) <= 3
     assert sum(each.success for each in ours) >= 7
     assert "averaging" in {each.stage for each in ours}
+
+
+@pytest.mark.slow
+def test_the_label_search_does_not_wait_among_the_garbage_that_a_model_declines():
+    def declining(pixels):
+        near = torch.cdist(pixels.flatten(1), job.images.pixels.flatten(1), p=torch.inf).amin(1) < 0.13
+        return BLINDINGS["labels"](MODEL(pixels)) * near[:, None]
+
+    job = hard_but_possible("cascade", budget=300, sound=True)
+    job, radii, step = replace(job, target=Local(declining)), [], type(job.attack).step
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(type(job.attack), "step", lambda *given: (radii.append(given[2].radius), step(*given))[1])
+        run_attack(job)
+    assert 0 < (torch.cat(radii) == 1).float().mean() < 0.2
+
+
+@pytest.mark.slow
+def test_under_noise_and_with_a_surrogate_the_outcomes_do_not_depend_on_the_batch():
+    options = {"target": Local(noisy, randomised=True), "networks": {"ensemble": Linear(2, seed=4)}, "sound": True}
+    job = hard_but_possible("cascade", budget=260, **options)
+    three, all_eight = (by_image(run_attack(replace(job, batch_size=size))) for size in (3, 8))
+    assert three == all_eight
+    assert "averaging" in {each.stage for each in three}

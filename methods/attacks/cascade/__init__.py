@@ -37,7 +37,7 @@ from querybench.methods.geometry import length, per_image, pixel_count
 from querybench.methods.registry import register_attack
 from querybench.methods.squares import first_change, next_lots, unused_lots
 
-FIRST_REVIEW = 128  # After so many steps, and at each doubling, a search that is too slow hands over.
+FIRST_REVIEW = 128  # From here on, a search is judged by what it gains in each doubling of the steps.
 ROUNDING = 1e-3  # of a gain. A repeated answer that differs by more is noisy.
 
 
@@ -88,7 +88,9 @@ class Cascade(Attack[CascadeState]):
             state.radius.where(on_labels, threat.epsilon),
         )
         point, share = squared(batch, state, base, per_image(radius), lots)
-        transferring = transfer_is_due(batch.steps) & (search != REPEAT) if surrogates_of(batch) else search == TRANSFER
+        # After a hand-over the best point has no score, and any transfer would replace it.
+        unscored = (search == REPEAT) | (~on_labels & state.gain.isinf() & (batch.steps > 0))
+        transferring = transfer_is_due(batch.steps) & ~unscored & bool(surrogates_of(batch))
         averaging &= ~transferring
         if any_averaging := bool(averaging.any()):
             probes, looking = averaging_point(batch, state, averaging, lots)
@@ -104,7 +106,7 @@ class Cascade(Attack[CascadeState]):
         logits = batch.oracle.scores(point)
         fooled = batch.is_adversarial(logits.argmax(-1))
         gain = (threat.log_odds if threat.targeted else threat.margin)(logits, batch.classes)
-        answered, flat = ~batch.oracle.exhausted, on_scores & (gain == state.gain)
+        answered, flat = ~batch.oracle.exhausted, on_scores & ~transferring & (gain == state.gain)
         # Under noise one answer says little, but a transfer that beats the running mean is most likely better.
         better = keep_better_scores(state, point, logits, gain, answered & ~on_labels & (on_scores | transferring))
         if on_labels.any():
@@ -138,7 +140,7 @@ def _review(batch: Batch, state: CascadeState, gain: Tensor, flat: Tensor) -> No
         return
     progress = torch.where(search == LABELS, (batch.threat.epsilon / state.radius).log(), state.gain)
     doublings = (1 + batch.oracle.remaining / steps).log2()
-    switching = stalled | repeated | (due & (progress + 2 * doublings * (progress - state.mark) < 0))
+    switching = stalled | repeated | (due & (progress + 2 * doublings * (progress - state.mark) <= 0))
     difference = (gain - state.gain).abs()
     noisy = repeated & (difference > ROUNDING * gain.abs().clamp(min=1))
     state.unreliable, state.scatter = (

@@ -25,7 +25,7 @@ def averaging_point(batch: Batch, state: CascadeState, where: Tensor, lots: Tens
     """What each image asks about next, and which of those are looks, and so in the ball."""
     place = state.turns[:, AVERAGING] % ROUND
     looking, opening = where & (place == ROUND - 1), where & (place % 2 == 0) & (place < ROUND - 1)
-    state.probe = (-state.probe).lerp(_blocks(batch, lots, opening), weight_of(opening))
+    state.probe = (state.probe * (1 - 2 * weight_of(where))).lerp(_blocks(batch, lots, opening), weight_of(opening))
     ahead = batch.advance(state.current, state.slope, STEP_SHARE * batch.threat.epsilon)
     state.current = state.current.lerp(ahead, weight_of(looking))
     return (state.current + per_image(state.reach * ~looking) * state.probe).clamp_(0, 1), looking
@@ -39,10 +39,11 @@ def take_answers(state: CascadeState, gain: Tensor, where: Tensor) -> None:
     fading = 1 - closing * 2 / (turns + 16)
     state.slope = per_image(fading) * state.slope + per_image(difference / state.reach) * state.probe
     drowned = difference.abs() <= CLEAR * state.scatter
-    state.reach = (state.reach * REACH_FACTOR ** (closing * (2 * drowned - 1))).clamp(SMALLEST_REACH, LARGEST_REACH)
+    reach = (state.reach * REACH_FACTOR ** (2 * drowned - 1)).clamp(SMALLEST_REACH, LARGEST_REACH)
+    state.reach, state.first_answer = reach.where(closing, state.reach), gain.where(where, state.first_answer)
     mean = state.gain.where(state.gain.isfinite(), gain)
     state.scatter = state.scatter.lerp((gain - mean).abs(), NEWEST_SHARE * looking)
-    state.gain, state.first_answer = mean.lerp(gain, NEWEST_SHARE).where(looking, state.gain), gain
+    state.gain = mean.lerp(gain, NEWEST_SHARE).where(looking, state.gain)
 
 
 def _blocks(batch: Batch, lots: Tensor, where: Tensor) -> Tensor:

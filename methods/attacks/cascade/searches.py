@@ -56,8 +56,10 @@ def keep_fooling(
     growth = torch.where(lost, FIRST_GROWTH, GROWTH * share) * counted
     widest = max(threat.epsilon, 1 if threat.norm == "linf" else math.sqrt(pixel_count(clean)))
     new = torch.where(hit, radius / shrinking.exp(), state.radius * growth.exp()).clamp(threat.epsilon, widest)
+    # A model may decline garbage, or give it the image's own class, so the widest ball is no place to wait.
+    new = new.masked_fill(lost & counted & ~hit & (state.radius >= widest), threat.epsilon)
     # Until something has fooled the target, every square is kept, so that the search does not ask the same for ever.
     change = state.outer.lerp(point, weight_of(hit | (lost & counted))) - clean
-    state.outer = threat.project(clean + change * per_image((new / state.radius).clamp(min=1)), clean, new)
-    state.radius = new
+    outer = threat.project(clean + change * per_image((new / state.radius).clamp(min=1)), clean, new)
+    state.outer, state.radius = state.outer.lerp(outer, weight_of(state.search == LABELS)), new
     state.streak = torch.where(hit, state.streak.clamp(min=0) + 1, state.streak.masked_fill(counted & ~lost, 0))
