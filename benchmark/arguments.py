@@ -1,6 +1,7 @@
 """Argument types that the plugin and the command line share."""
 
 from argparse import ArgumentTypeError
+from collections.abc import Iterable
 from fractions import Fraction
 
 
@@ -37,3 +38,11 @@ def setting(text: str) -> tuple[str, list[str]]:
     if not equals:
         raise ArgumentTypeError("Write NAME=VALUE, or NAME=A,B for several values.")
     return name.strip().replace("-", "_"), listed(values)
+
+
+def gathered(settings: Iterable[tuple[str, list[str]]]) -> dict[str, list[str]]:
+    """A name that is set twice has the values of both."""
+    values: dict[str, list[str]] = {}
+    for name, more in settings:
+        values.setdefault(name, []).extend(more)
+    return values

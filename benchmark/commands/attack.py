@@ -9,7 +9,7 @@ from dataclasses import asdict
 from functools import partial
 from typing import Any
 
-from querybench.benchmark.arguments import positive_integer, seeds, setting
+from querybench.benchmark.arguments import gathered, positive_integer, seeds, setting
 
 GATE_FAILED, CAP_REACHED = 3, 4
 MODELS = "a registry name, hf:ORG/NAME, timm:NAME, file.py:factory, a file.onnx or a URL"
@@ -97,7 +97,10 @@ def add_options(parser: ArgumentParser) -> None:
 def keywords_of(options: Namespace) -> dict[str, Any]:
     """For the Python function."""
     keywords = {name: value for name, value in vars(options).items() if name not in ("run", "json")}
-    return keywords | {name: dict(keywords.get(name, ())) for name in ("networks", "settings")}
+    return keywords | {
+        "networks": dict(keywords.get("networks", ())),
+        "settings": gathered(keywords.get("settings", ())),
+    }
 
 
 def _attack(options: Namespace) -> int:

@@ -26,6 +26,8 @@ def configure(parser: ArgumentParser) -> None:
 
 def configure_reproduce(parser: ArgumentParser) -> None:
     configure(parser)
+    # tox names the table, and pytest would let a user's -k take the place of that.
+    parser.add_argument("-k", action="append", default=[], metavar="WORDS", help="a cell must fit every -k")
     parser.set_defaults(run=_reproduce)
 
 
@@ -41,6 +43,8 @@ def _reproduce(options: Namespace) -> int:
     from querybench.benchmark.plugin.collection import collect_cells
     from querybench.benchmark.training.consent import DeclinedError
 
+    selection = " and ".join(f"({each})" for each in options.k) if len(options.k) > 1 else "".join(options.k)
+    options.benchmark_options = ["-k", selection, *options.benchmark_options]
     _, run = collect_cells(options.benchmark_options, studies=options.studies)
     statuses = []
     if run.minutes or run.dry_run:

@@ -25,7 +25,7 @@ from querybench.models.folding import folded
 from querybench.models.registry import get_model
 from querybench.models.storage import file_checksum
 from querybench.models.tensors import tensor_checksum
-from querybench.models.user.code import blaming, load_named, names_code
+from querybench.models.user.code import build_named, names_code
 from querybench.models.user.declared import Input, Pretrained
 from querybench.models.user.exported import load_exported
 from querybench.models.user.hugging_face import load_hugging_face
@@ -104,13 +104,7 @@ def _open_pretrained(model: Pretrained, device: torch.device) -> Opened:
 
 
 def _open_factory(text: str, device: torch.device, cleanup: ExitStack) -> Opened:
-    path, model = load_named(text)
-    name = f"{path.name}:{text.rpartition(':')[2]}"
-    if callable(model) and not isinstance(model, nn.Module):
-        with blaming(f"Calling {name}", "It must take no arguments and return the model."):
-            model = model()
-    if not callable(model):
-        raise QuerybenchError(f"{name} gave a {type(model).__name__}. Make it return a torch.nn.Module.")
+    path, name, model = build_named(text)
     return _open_callable(model, name, "a Python file", file_checksum(path), device, cleanup)
 
 

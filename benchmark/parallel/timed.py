@@ -5,7 +5,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
@@ -16,13 +16,12 @@ from querybench.benchmark.engine.recording import complete
 from querybench.benchmark.papers.cell import Cell
 from querybench.benchmark.parallel.processes import MAX_PROCESSES, in_other_processes
 from querybench.benchmark.records.format import Grade, Record
-from querybench.benchmark.records.store import RecordStore
+from querybench.benchmark.records.store import Notify, RecordStore
 from querybench.benchmark.reproduction.options import RunOptions
+from querybench.benchmark.reproduction.preparation import Need
 from querybench.benchmark.reproduction.schedule import Step, prospect_of, schedule
 from querybench.models.errors import USER_ERRORS, UnavailableError, explain
 from querybench.models.registry import get_model
-
-Notify = Callable[[str], None]
 
 CLOSING_SECONDS, CLOSING_SHARE = 15, 0.02  # kept for the pages
 RING_AGAIN = 3.0  # seconds
@@ -98,7 +97,7 @@ def plan_time(options: RunOptions, cells: list[Cell], deadline: float, workers: 
             prospects = [each for cell in cells if (each := prospect_of(cell, options, done.get(cell, 0), unreachable))]
         steps = schedule(prospects, deadline - time.monotonic(), workers, options.images)
         failed = len(unreachable)
-        for need in {need.name: need for step in steps if step.expected for need in step.needs}.values():
+        for need in _expected_needs(steps):
             try:
                 if need.action == "download":
                     need.meet()
@@ -110,10 +109,14 @@ def plan_time(options: RunOptions, cells: list[Cell], deadline: float, workers: 
             return steps
 
 
+def _expected_needs(steps: list[Step]) -> list[Need]:
+    return list({need.name: need for step in steps if step.expected for need in step.needs}.values())
+
+
 def _announce(steps: list[Step], comparable: int, selected: int, notify: Notify) -> None:
     notify(f"{comparable} of the {selected} cells can be compared with the paper after at most a short training.")
     expected = [step for step in steps if step.expected]
-    if trainings := {need.name: None for step in expected for need in step.needs if need.action == "train"}:
+    if trainings := [need.name for need in _expected_needs(steps) if need.action == "train"]:
         notify(f"Expected to train: {', '.join(trainings)}.")
     for cell, images in {step.cell: step.images for step in expected}.items():
         notify(f"Expected to finish: {cell.label} on {images:,} images.")
@@ -172,5 +175,5 @@ def prepare_in_time(options: RunOptions, cells: list[Cell], deadline: float, not
     """The downloads and trainings that a run of the same length would do."""
     with until(deadline):
         steps = plan_time(options, cells, deadline, workers_for(options, torch.get_num_threads()), notify)
-        for need in {need.name: need for step in steps if step.expected for need in step.needs}.values():
+        for need in _expected_needs(steps):
             need.meet()

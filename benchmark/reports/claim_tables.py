@@ -30,9 +30,10 @@ def overview(claims: list[Annex]) -> Annex:
 def describe_claims(claims: list[Annex]) -> str:
     rows = [row for claim in claims for row in claim.rows]
     stand_ins = sum(row[-3].endswith(STAND_IN_MARK) for row in rows)
+    others = "All" if 0 < stand_ins == len(rows) else f"{stand_ins:,}"
     return (
-        f"{sum(bool(claim.rows) for claim in claims)} of these {len(claims)} have been tested, in {len(rows):,} "
-        f"comparisons. Of those, {stand_ins:,} ran on other models or images than the papers'."
+        f"{sum(bool(claim.rows) for claim in claims)} of the {len(claims)} claims have been tested, in {len(rows):,} "
+        f"comparisons. {others} of those ran on other models or images than the papers'."
     )
 
 

@@ -9,6 +9,7 @@ from querybench.benchmark.analysis.arenas import Arena, own_networks
 from querybench.benchmark.analysis.distances import checkpoints, median_distance
 from querybench.benchmark.analysis.estimates import Estimate, mean, median, success_rate
 from querybench.benchmark.analysis.pairwise import cost_ratio, costs
+from querybench.benchmark.papers.claims import CONTROLS
 from querybench.benchmark.records.format import CHANGED, Experiment, Ingredient, Record
 from querybench.benchmark.reports.annex import Annex
 from querybench.benchmark.reports.curves import Curve, Plot, success_by_budget
@@ -17,6 +18,7 @@ from querybench.benchmark.reports.provenance import CHECKSUM_LENGTH
 
 COST_HEADERS = ("Success %", "Cost", "Dearer than the one above", "Avg.", "Median")
 CASCADE = "cascade"
+UNNAMED = (*CONTROLS, "simulator_random_init", "simulator_vanilla")  # They only take the Simulator Attack apart.
 DISTANCE_POINTS = 60  # of a curve
 LEGEND = (
     "Cost is the mean over all images, with the whole budget for each failure, so failing on hard images is no saving. "
@@ -79,7 +81,7 @@ class Ranking:
             f"{protocol.counting} counting, seed {protocol.seed}, on {protocol.device_kind.upper()}."
         )
 
-    @property
+    @cached_property
     def table(self) -> Annex:
         rows, above = [], None
         for rank, (title, record) in enumerate(self.entries.items(), 1):
@@ -98,6 +100,23 @@ class Ranking:
         distances = (f"Median distance, {calls:,} calls" for calls in checkpoints(self.budget))
         headers = "Rank", "Attack", *(COST_HEADERS if self.has_radius else distances), "Settings", "Preparation"
         return Annex("The attacks", self.description, headers, rows)
+
+    @property
+    def leaders(self) -> str:
+        names = [title for title, record in self.entries.items() if self.arena.is_whole(record)]
+        return ", then ".join(names[:3]) or "no run has finished"
+
+    @property
+    def halves(self) -> tuple[Annex, Annex]:
+        """The table in two that fit a page: what decides the rank, and the rest."""
+        headers, rows, cut = self.table.headers, self.table.rows, -4 if self.has_radius else -2
+        needs = [", ".join(own_networks(record)).replace("_", " ") or NOTHING for record in self.entries.values()]
+        first = [(*row[:cut], roles) for row, roles in zip(rows, needs, strict=True)]
+        rest = [(row[1], *row[cut:]) for row in rows]
+        return (
+            Annex("", self.description, (*headers[:cut], "Needs"), first),
+            Annex("More on each attack", "", ("Attack", *headers[cut:]), rest),
+        )
 
     @property
     def stages(self) -> Annex:
@@ -121,7 +140,8 @@ class Ranking:
     @property
     def plot(self) -> Plot:
         whole = [(title, record) for title, record in self.entries.items() if self.arena.is_whole(record)]
-        curves = {f"{rank}. {title}": self._curve(record) for rank, (title, record) in enumerate(whole, 1)}
+        named_first = sorted(enumerate(whole, 1), key=lambda each: each[1][1].experiment.attack in UNNAMED)
+        curves = {f"{rank}. {title}": self._curve(record) for rank, (title, record) in named_first}
         if self.has_radius:
             return Plot(f"Budget, in {unit_of(self.arena.experiment)}", "Success %", self.budget, curves)
         return Plot("Calls", "Median distance", self.budget, curves, of_distances=True)

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 
 from pydantic import JsonValue
 
-from querybench.benchmark.records.format import Experiment, Ingredient, Outcome, Record
+from querybench.benchmark.papers.added import AddedCell, as_word
+from querybench.benchmark.records.format import Addition, Experiment, Ingredient, Outcome, Record
 from querybench.benchmark.records.latest import Latest
 from querybench.benchmark.records.store import RecordStore
 from querybench.models.datasets import DATASETS
@@ -22,9 +23,10 @@ def export(source: RecordStore, destination: RecordStore) -> None:
     if source.reports.resolve() == destination.reports.resolve():
         raise QuerybenchError("An export needs a folder of its own, away from the names that it leaves out.")
     records = source.records()
-    # A record's key covers the names, and the keys of those that it follows.
+    # A record's key covers the names, and the keys of those that it follows or has grown from.
     keys: dict[str, str] = {}
-    for record in sorted(records, key=lambda each: (bool(each.experiment.follows), each.recency)):
+    records.sort(key=lambda each: (bool(each.experiment.follows), each.experiment.protocol.images, each.recency))
+    for record in records:
         shared = _anonymous(record, keys)
         keys[record.experiment.key] = shared.experiment.key
         destination.write(shared, compact=True)
@@ -36,6 +38,8 @@ def export(source: RecordStore, destination: RecordStore) -> None:
 
 
 def _anonymous(record: Record, keys: dict[str, str]) -> Record:
+    if record.experiment.added and (shared := _added(record.experiment, record.experiment.added)) != record.experiment:
+        return record.model_copy(update={"experiment": shared, "grown_from": keys.get(record.grown_from or "")})
     if not record.experiment.protocol.on_own_model:
         return record
     return record.model_copy(
@@ -56,10 +60,25 @@ def _experiment(experiment: Experiment, keys: dict[str, str]) -> Experiment:
                 update={"image_source": source if _is_public(source) else PRIVATE_IMAGES}
             ),
             "ingredients": {role: _ingredient(role, each) for role, each in experiment.ingredients.items()},
-            "settings": {name: _setting(value) for name, value in experiment.settings.items()},
+            "settings": _settings(experiment.settings),
             "follows": _new_keys(experiment.follows, keys),
         }
     )
+
+
+def _added(experiment: Experiment, added: Addition) -> Experiment:
+    """Of a row or a column of a table, whose images and other networks are the table's."""
+    used = {role: _ingredient(role, each) if role == "code" else each for role, each in experiment.ingredients.items()}
+    if added.model and not _is_public(added.model):
+        target, neutral = used["target"], str(_setting(added.model))
+        renamed = {field: getattr(target, field).replace(added.model, neutral) for field in ("name", "title")}
+        used["target"] = target.model_copy(update=renamed)
+        added = added.model_copy(update={"model": neutral, "target": as_word(neutral)})
+    added = added.model_copy(update={"settings": _settings(added.settings)})
+    shared = experiment.model_copy(
+        update={"added": added, "ingredients": used, "settings": _settings(experiment.settings)}
+    )
+    return shared.model_copy(update={"cell": AddedCell.recorded(shared).name})
 
 
 def _outcome(outcome: Outcome) -> Outcome:
@@ -88,6 +107,10 @@ def _ingredient(role: str, ingredient: Ingredient) -> Ingredient:
         history=ingredient.history and ingredient.history.model_copy(update={"generated": ""}),
         preparation=passes[0] if passes else None,
     )
+
+
+def _settings(settings: dict[str, JsonValue]) -> dict[str, JsonValue]:
+    return {name: _setting(value) for name, value in settings.items()}
 
 
 def _setting(value: JsonValue) -> JsonValue:

@@ -85,6 +85,8 @@ def _on_comparable(judged: list[Result], cells: list[Cell]) -> Iterator[str]:
         yield "They ran on the authors' own weights and images."
     if all("pretrained" in each.cell.words for each in judged):
         yield "They are the paper's baseline, and do not test DaST itself."
+    if words["agrees"]:
+        yield f"To agree, a success rate must lie within {cells[0].paper.rate_margin:g} points of the published one."
     if words["cannot tell"]:
         yield "For an undecided cell the sample is too small: we cannot tell."
 
@@ -105,6 +107,8 @@ def tally(sections: dict[str, list[Section]]) -> Annex:
         counts[name] = Counter(map(_word, results)) + Counter(
             {"cells": len(cells), "not run": len(cells) - len(results)}
         )
+    judged = [TITLES[name].partition(":")[0] for name in counts if any(counts[name][word] for word in WORDS[:3])]
+    where = f", all in {listing(judged)}," if judged else ""
     counts["all"] = total = sum(counts.values(), Counter[str]())
     columns = ("cells", *WORDS, "not run")
     rows = [
@@ -113,9 +117,9 @@ def tally(sections: dict[str, list[Section]]) -> Annex:
     ]
     reading = (
         f"The Simulator Attack paper (Tables 2 to 7) and DaST have {total['cells']} cells, and "
-        f"{total['cells'] - total['not run']} have been run. Of those, {sum(total[word] for word in WORDS[:3])} can be "
-        f"compared with the published figures, and {total['agrees']} agree with them. The others neither confirm nor "
-        "refute those. The sentences below say which cells these are."
+        f"{total['cells'] - total['not run']} have been run. Of those, {sum(total[word] for word in WORDS[:3])}{where} "
+        f"can be compared with the published figures, and {total['agrees']} agree with them. The others neither "
+        "confirm nor refute those. The sentences below say which cells these are."
     )
     return Annex("", reading, ("Table", *map(str.capitalize, columns)), rows)
 

@@ -8,11 +8,12 @@ from pathlib import Path
 
 import torch
 
+from querybench.benchmark.arguments import gathered
 from querybench.benchmark.engine.sweeps import check_sweep, combinations
 from querybench.benchmark.papers.added import AddedCell, as_word
 from querybench.benchmark.papers.catalogue import cells_by_name
 from querybench.benchmark.papers.cell import SIMULATOR_PAPER, Cell
-from querybench.benchmark.reproduction.own_code import attack_kind, located, open_added_model
+from querybench.benchmark.reproduction.own_code import located, open_added_model
 from querybench.benchmark.reproduction.planning import attack_of, threat_of
 from querybench.methods.registry import get_attack
 from querybench.methods.vocabulary import PUBLISHED_EPSILON
@@ -31,7 +32,7 @@ def with_additions(selected: list[Cell], arguments: Namespace) -> list[Cell]:
         raise QuerybenchError("Two of the attacks have the same name. Rename one of their classes.")
     if len({cell.target for cell in cells}) < len({(cell.target, cell.model_source) for cell in cells}):
         raise QuerybenchError("Two of the models have the same name. Rename one of their files or functions.")
-    cells += _swept(rows or cells, dict(arguments.set))
+    cells += _swept(rows or cells, gathered(arguments.set))
     if arguments.eps and len({cell.norm for cell in cells}) > 1:
         raise QuerybenchError("A radius belongs to one norm. Add `and linf` or `and l2` to -k.")
     for cell, radius in product(list(cells), arguments.eps):
@@ -64,10 +65,10 @@ def _row(cells: list[AddedCell], source: str) -> list[AddedCell]:
     kind = get_attack(source)
     row = [replace(cell, attack=kind.name, attack_source=source if names_code(source) else None) for cell in cells]
     row = [cell for cell in dict.fromkeys(row) if kind.traits.supports(threat_of(cell))] or row[:1]
-    if "substitute" in kind.traits.networks:
+    if any(role.endswith("substitute") for role in kind.traits.networks):
         raise QuerybenchError(f"{kind.name} needs a substitute, which these tables lack. Use `querybench attack`.")
     with blaming(f"Setting up {Path(source).name}", "Give each of its settings a default."):
-        attack_of(row[0]).check_usable(threat_of(row[0]), attack_kind(row[0]).traits.networks, has_starts=True)
+        attack_of(row[0]).check_usable(threat_of(row[0]), kind.traits.networks, has_starts=True)
     return row
 
 

@@ -27,10 +27,11 @@ from querybench.models.errors import QuerybenchError
 from querybench.models.registry import get_model
 from querybench.models.storage import file_checksum
 from querybench.models.tensors import tensor_checksum
-from querybench.models.user.code import blaming, load_named, names_code
+from querybench.models.user.code import blaming, build_named, names_code
 from querybench.models.user.outputs import Reading, table_of
 
 EXAMPLES = 4
+MEAN_SHIFT = 0.2
 SCATTER = 1e-4  # Repeated answers that differ by more are random, and not just rounded in another order.
 
 
@@ -103,8 +104,13 @@ class Adapted(nn.Module):
 
     def _call(self, pixels: Tensor, *generators: object) -> Tensor:
         output = self.model(pixels.clone(memory_format=torch.contiguous_format), *generators)
-        are_images = getattr(output, "shape", None) == pixels.shape
-        return (torch.as_tensor(output) if are_images else table_of(output, len(pixels))).to(pixels.device)
+        shape = tuple(getattr(output, "shape", ()))
+        if shape != pixels.shape and sum(side > 1 for side in shape[1:]) > 1:
+            raise QuerybenchError(
+                f"The model gave the shape {shape} for images of the shape {tuple(pixels.shape)}. "
+                "A purifier must keep the shape, and a classifier must give a row of scores for each image."
+            )
+        return (torch.as_tensor(output) if shape == pixels.shape else table_of(output, len(pixels))).to(pixels.device)
 
 
 @dataclass(frozen=True)
@@ -129,16 +135,14 @@ def open_added_model(source: str, dataset: str, device: torch.device) -> AddedMo
     """A registered classifier, or what `file.py:build` returns. Its output shows whether it is a purifier."""
     model, checksum = _build(source, dataset)
     network, own = Adapted(model).to(device).eval().requires_grad_(False), _own(source, checksum)
-    draws = seeded_generator(0, "examples", 0)
-    examples = to_unit_range(torch.randint(256, (EXAMPLES, *DATASETS[dataset].shape), generator=draws).byte()).to(
-        device
-    )
+    levels = torch.randint(256, (EXAMPLES, *DATASETS[dataset].shape), generator=seeded_generator(0, "examples", 0))
+    examples = to_unit_range(levels.byte()).to(device)
 
-    def generators(seed: int) -> list[torch.Generator]:
-        return [seeded_generator(seed, "examples", image, device) for image in range(EXAMPLES)]
+    def generators() -> list[torch.Generator]:
+        return [seeded_generator(0, "examples", image, device) for image in range(EXAMPLES)]
 
     def repeats() -> bool:
-        first, second = (network.output(examples, generators(0)).float() for _ in range(2))
+        first, second = (network.output(examples, generators()).float() for _ in range(2))
         return torch.allclose(first, second, SCATTER, SCATTER, equal_nan=True)
 
     fix = f"It must take a batch of {DATASETS[dataset].title} images. If it is for another dataset, name that in -k."
@@ -148,14 +152,14 @@ def open_added_model(source: str, dataset: str, device: torch.device) -> AddedMo
             raise QuerybenchError(
                 f"{own.name} gives other answers each time, whatever the seed. Draw its random numbers with PyTorch."
             )
-        output = network.output(examples, generators(0))
+        output = network.output(examples, generators())
     network.reading = _reading(output, own.name, dataset)
     # A function may hold weights that cannot be found, and only its answers show those.
     hidden = [] if isinstance(model, nn.Module) else [output]
     checksum = _checksum_of([], checksum, tensor_checksum([*network.state_dict().values(), *hidden]))
     try:
         with torch.enable_grad():
-            torch.autograd.grad(network(examples.requires_grad_(), generators(0)).sum(), examples)
+            torch.autograd.grad(network(examples.requires_grad_(), generators()).sum(), examples)
     except RuntimeError:
         return AddedModel(network, _own(source, checksum), has_gradients=False)
     return AddedModel(network, _own(source, checksum), has_gradients=True)
@@ -168,22 +172,15 @@ def _build(source: str, dataset: str) -> tuple[Callable[..., Any], str]:
         return (loaded := known.load()).classifier, loaded.checksum
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(0)  # Each process must build the same, also from random weights.
-        _, model = load_named(source)
-        if callable(model) and not isinstance(model, nn.Module):
-            with blaming(f"Calling {Path(source).name}", "It must take no arguments and return the model."):
-                model = model()
-    if not callable(model):
-        raise QuerybenchError(
-            f"{Path(source).name} gave a {type(model).__name__}. Make it return a module or a function."
-        )
-    return model, _code_checksum(source)
+        return build_named(source)[2], _code_checksum(source)
 
 
 def _reading(output: Tensor, name: str, dataset: str) -> Reading | None:
     title, classes = DATASETS[dataset].title, DATASETS[dataset].classes
     if output.ndim > 2:
-        if not -1 <= output.min() <= output.max() <= 2:  # Noise may overshoot a little.
-            raise QuerybenchError(f"{name} returns pixels far outside 0 to 1. Make it return them as it gets them.")
+        # Noise and ringing overshoot, but keep the examples' mean. Another scale or a normalisation moves it.
+        if not (0 <= output.min() <= output.max() <= 1 or abs(output.float().mean() - 0.5) < MEAN_SHIFT):
+            raise QuerybenchError(f"{name} returns pixels outside 0 to 1. Make it return them as it gets them.")
         return None
     if (reading := Reading.of(output)).kind == "labels":
         raise QuerybenchError(

@@ -3,10 +3,11 @@
 import importlib.util
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import torch
 
@@ -31,6 +32,18 @@ def load_named(text: str) -> tuple[Path, object]:
         own = [key for key, value in vars(module).items() if getattr(value, "__module__", None) == module.__name__]
         raise unknown_name(f"function or class in {file}", name, own, f"It defines: {', '.join(own) or 'nothing'}.")
     return path, getattr(module, name)
+
+
+def build_named(text: str) -> tuple[Path, str, Callable[..., Any]]:
+    """The file of `file.py:build`, that text without its folder, and the model that it is or returns."""
+    path, model = load_named(text)
+    name = f"{path.name}:{text.rpartition(':')[2]}"
+    if callable(model) and not isinstance(model, torch.nn.Module):
+        with blaming(f"Calling {name}", "It must take no arguments and return the model."):
+            model = model()
+    if not callable(model):
+        raise QuerybenchError(f"{name} gave a {type(model).__name__}. Make it return a torch.nn.Module.")
+    return path, name, model
 
 
 def _run(path: Path) -> ModuleType:

@@ -5,11 +5,15 @@ from pathlib import Path
 import pytest
 import torch
 
+from querybench.benchmark import cli
+from querybench.benchmark.commands import prepare
 from querybench.benchmark.engine.sweeps import combinations
-from querybench.benchmark.papers.catalogue import recorded_cell
+from querybench.benchmark.papers.catalogue import recorded_cell, tables
 from querybench.benchmark.parallel import processes
 from querybench.benchmark.plugin.collection import collect_cells
 from querybench.benchmark.records.store import RecordStore
+from querybench.benchmark.reports.sections import sections_of
+from querybench.benchmark.reports.sharing import export
 from querybench.benchmark.reproduction.options import RunOptions
 from querybench.benchmark.reproduction.own_code import open_added_model
 from querybench.methods import registry
@@ -79,8 +83,37 @@ def test_a_helper_process_makes_the_records_that_the_run_then_finds(run_cells):
     assert run_cells(BANDITS, *SMALL, *options).stdout.str().count("already recorded") == 4
 
 
+def test_an_export_has_the_added_cells_and_not_their_files(run_cells):
+    Path("secret_attack.py").write_text((EXAMPLES / "simba.py").read_text())
+    options = "--attack=secret_attack.py:SimBA", f"--model={model_file('nn.Identity()', 'secret_net.py')}"
+    for images in (1, 2):
+        run_cells(BANDITS, f"--images={images}", "--max-queries=6", *options)
+    export(RecordStore(Path("reports")), public := RecordStore(Path("public"), pytest.fail))
+    assert not [each for each in public.records() if "secret" in each.experiment.key + each.model_dump_json()]
+    ours, theirs = (
+        [
+            [each.record.outcomes for each in section.results.values()]
+            for section in sections_of(tables()["table3"], records)
+        ]
+        for records in (recorded(), public.records())
+    )
+    assert ours == theirs
+    assert list(map(len, theirs)) == [4]
+
+
+def test_a_further_selection_narrows_the_table_that_tox_names(monkeypatch):
+    selected = []
+    monkeypatch.setattr(
+        prepare, "run_cells", lambda run: selected.extend(collect_cells(run.benchmark_options, studies=False)[0])
+    )
+    cli.main(["reproduce", "-k", "table5", "--dry-run", "-k", "cifar10 and bandits or cifar10 and nes"])
+    assert [(cell.table, cell.dataset) for cell in selected] == [("table5", "cifar10")] * 8
+
+
 def test_sweeps_name_their_rows_and_the_papers_radius_is_the_papers_cell():
-    cells, _ = collect_cells(["-k", BANDITS, SIMBA, "--set=step-size=0.1,1/5", "--eps=2,4.6"], studies=False)
+    cells, _ = collect_cells(
+        ["-k", BANDITS, SIMBA, "--set=step-size=0.1", "--set=step_size=1/5,0.1", "--eps=2,4.6"], studies=False
+    )
     assert [(cell.attack_title, cell.epsilon, bool(cell.published)) for cell in cells] == [
         ("Bandits", 4.6, True),
         ("simba, step_size = 0.1", 4.6, False),
@@ -112,6 +145,9 @@ def test_a_dry_run_times_a_classifier_of_ones_own(run_cells):
         (DEFENDED, "lambda x: x.flatten(1)[:, :10].detach() * 9", "No gradient"),
         (BANDITS, "lambda x: x.flatten(1)[:, :7] * 9", "has 7 classes"),
         (BANDITS, "lambda x: 255 * x", "outside 0 to 1"),
+        (BANDITS, "lambda x: 2 * x - 1", "outside 0 to 1"),
+        (BANDITS, "lambda x: x[:, :, ::2, ::2]", "must keep the shape"),
+        (DEFENDED, "--attack=dast", "needs a substitute"),
         (BANDITS, "lambda x: x * numpy.random.rand()", "whatever the seed"),
         (BANDITS, "lambda x: 1 / 0", "net.py, line 4"),
     ],
@@ -124,7 +160,7 @@ def test_what_cannot_be_added_is_refused_with_its_cause(selection, option, messa
 
 def test_a_noisy_purifier_draws_for_each_image_whatever_the_batch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    network = open_added_model(model_file("lambda x: x + 0.05 * torch.randn_like(x)"), "cifar10", CPU).network
+    network = open_added_model(model_file("lambda x: x + 0.5 * torch.randn_like(x)"), "cifar10", CPU).network
     together, alone = (
         network(torch.zeros(len(ids), 3, 32, 32), [seeded_generator(0, "", each) for each in ids])
         for ids in ([0, 1], [1])

@@ -130,14 +130,16 @@ def test_a_row_says_what_settings_and_networks_it_had_and_which_stage_did_the_wo
         record("square", {}, experiment={"cell": "attack-square-changed"}),
     )
     table = rows(pages["leaderboard.md"])
-    assert {row[1]: (row[-2], row[-1][:4]) for row in table[1:6]} == {
+    assert {row[0]: (row[-2], row[-1][:4]) for row in table[7:12]} == {
         "cascade": ("none to tune", "net:"),
         "cascade without surrogates": ("none to tune", "none"),
         "nes": ("the authors'", "none"),
         "pgd": ("suited to the images", "none"),
         "square": ("the user's", "none"),
     }
-    assert table[7:9] == [["cascade", "transfer", "2", "2"], ["cascade", "labels", "1", "900"]]
+    assert [row[-1] != "–" for row in table[1:6]] == [True, False, False, False, False]
+    assert "**cascade, then cascade without surrogates, then " in pages["leaderboard.md"]
+    assert table[13:15] == [["cascade", "transfer", "2", "2"], ["cascade", "labels", "1", "900"]]
 
 
 def test_with_no_radius_the_distance_at_the_end_of_the_budget_decides():
