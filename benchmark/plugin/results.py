@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Iterator
 
-from querybench.benchmark.papers.catalogue import recorded_cell, tables
+from querybench.benchmark.papers.catalogue import cells_by_name, tables
 from querybench.benchmark.papers.cell import Cell
 from querybench.benchmark.records.format import Record
 from querybench.benchmark.reports.figures import CALLS, MAXIMUM, NOTHING, Metric, verdict_text
@@ -14,8 +14,9 @@ from querybench.benchmark.reports.sections import sections_of
 
 def result_tables(records: list[Record]) -> Iterator[str]:
     """One for each model."""
-    cells = [cell for record in records if (cell := recorded_cell(record))]
-    studies = grouped(dict.fromkeys(cell for cell in cells if cell.is_study), lambda cell: (cell.table, cell.goal))
+    names = {record.experiment.cell for record in records}
+    run = (cell for name, cell in cells_by_name().items() if cell.is_study and name in names)
+    studies = grouped(run, lambda cell: (cell.table, cell.goal))
     for table in (*tables().values(), *studies.values()):
         for block in (block for section in sections_of(table, records) for block in blocks_of(section)):
             yield from (_table(block, column) for column in block.columns)

@@ -29,7 +29,7 @@ def mean_trace(result: Result) -> list[float]:
 
 
 def draw_ablations(section: Section, figure: "Figure") -> None:
-    figure.set_size_inches(8, 6)
+    figure.set_size_inches(8, 6.5)
     precision, *sweeps = figure.subplots(2, 2).flat
     results = list(section.results.values())
     for result in results:
@@ -45,8 +45,9 @@ def draw_ablations(section: Section, figure: "Figure") -> None:
         _draw_sweep(axes, setting, metric, results)
         axes.set(xlabel=label, ylabel=metric.title)
     for axes in figure.axes:
+        axes.locator_params("x", integer=True)
         if axes.get_legend_handles_labels()[0]:
-            axes.legend(frameon=False)
+            axes.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderpad=0)
 
 
 def _draw_sweep(axes: "Axes", setting: str, metric: Metric, results: list[Result]) -> None:
@@ -58,5 +59,5 @@ def _draw_sweep(axes: "Axes", setting: str, metric: Metric, results: list[Result
         ]
         if points:
             values, middle, low, high = zip(*points, strict=True)
-            (line,) = axes.plot(values, middle, **style(len(axes.lines)), label=f"{goal}, with 95 % intervals")
+            (line,) = axes.plot(values, middle, **style(len(axes.lines)), label=f"{goal}, 95 % band")
             axes.fill_between(values, low, high, color=line.get_color(), alpha=0.15, linewidth=0)
