@@ -8,6 +8,7 @@ from querybench.benchmark.own_model.assessing import assessing
 from querybench.benchmark.own_model.choices import AttackSpec
 from querybench.benchmark.own_model.comparing import Comparison, ComparisonError, compare
 from querybench.benchmark.own_model.cost import dry_run
+from querybench.benchmark.own_model.leftovers import Leftovers, discard_all
 from querybench.benchmark.own_model.options import ModelSpec, Options
 from querybench.benchmark.own_model.request import DEFAULT_ATTACK, Request
 from querybench.benchmark.own_model.summary import PARTIAL, GateError, Summaries, Summary, why_it_fails
@@ -56,8 +57,10 @@ def assess(
         cost = dry_run(model, Request.read(data, attack, norm, *runs[0], store.notify))
         return Summaries([], str(cost), cost), None
     data, done = open_data(data, chosen.images) if len(runs) > 1 else data, []  # A generator can be read only once.
+    kept: list[Leftovers] = []
     for run in runs:
-        with assessing(model, data, attack, norm, *run, store) as records:
+        finish = kept.append if len(runs) > 1 else Leftovers.discard
+        with assessing(model, data, attack, norm, *run, store, finish) as records:
             done.append((records, failure := why_it_fails(records, chosen.fail_above, store.notify)))
             report = render_run(store, records, chosen.fail_above, failure)
             store.notify(f"wrote {report}, with the images in {store.reports / 'adversarial'}")
@@ -67,4 +70,5 @@ def assess(
         render_run(store, failed[0], chosen.fail_above, failure := failed[1])
     every = [record for records, _ in done for record in records]
     store.notify(f"wrote {render_sweep(store, every)}")
+    discard_all(kept)
     return SweptSummaries(every), failure

@@ -1,6 +1,6 @@
 """From a user's model, data and options to the records of the attacks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 
@@ -9,6 +9,7 @@ from querybench.benchmark.engine.plan import Plan, Setup
 from querybench.benchmark.own_model.campaign import Campaign, campaign_on
 from querybench.benchmark.own_model.choices import AttackSpec, check_labels_suffice
 from querybench.benchmark.own_model.cost import ask_if_costly, explaining_the_cap
+from querybench.benchmark.own_model.leftovers import Leftovers
 from querybench.benchmark.own_model.networks import Networks
 from querybench.benchmark.own_model.options import ModelSpec, Options
 from querybench.benchmark.own_model.plans import own_ingredient
@@ -32,6 +33,7 @@ def assessing(
     eps: float | str | None,
     options: Options,
     store: RecordStore,
+    finish: Callable[[Leftovers], None] = Leftovers.discard,
 ) -> Iterator[list[Record]]:
     """Until the block has succeeded with records that are not partial, doing this again costs no attack."""
     if options.dry_run:
@@ -40,7 +42,7 @@ def assessing(
     with ExitStack() as cleanup, true_float32(request.device), explaining_memory():
         target = request.open(model, cleanup)
         ask_if_costly(request, target)
-        campaign = cleanup.enter_context(campaign_on(target, store, request.identity, options.max_calls))
+        campaign = cleanup.enter_context(campaign_on(target, store, request.identity, options.max_calls, finish))
         with explaining_the_cap(request, target):
             campaign.watch.examine(request.offer)
             if target.reading.kind == "labels":

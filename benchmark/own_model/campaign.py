@@ -6,14 +6,13 @@ has finished asks the model afresh when it is repeated, as a gate must.
 
 import hashlib
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import torch
-from filelock import Timeout
 from torch import Tensor
 from tqdm import tqdm
 
@@ -23,6 +22,7 @@ from querybench.benchmark.engine.job import Job
 from querybench.benchmark.engine.plan import Plan, Setup, describe_attack
 from querybench.benchmark.engine.recording import make_record
 from querybench.benchmark.engine.white_box import broken_by_pgd
+from querybench.benchmark.own_model.leftovers import Leftovers
 from querybench.benchmark.own_model.networks import Networks
 from querybench.benchmark.own_model.plans import plan_of
 from querybench.benchmark.own_model.saving import publish, save_adversarial
@@ -39,8 +39,10 @@ from querybench.models.user.code import blaming
 
 
 @contextmanager
-def campaign_on(model: OwnModel, store: RecordStore, identity: str, cap: int | None) -> Iterator["Campaign"]:
-    """What the command leaves unfinished is removed only if the block succeeds. `cap` is for all its tries together."""
+def campaign_on(
+    model: OwnModel, store: RecordStore, identity: str, cap: int | None, finish: Callable[[Leftovers], None]
+) -> Iterator["Campaign"]:
+    """`finish` is called only if the block succeeds. `cap` is for all the command's tries together."""
     key, meter = f"command-{_short(f'{model.ingredient.checksum} {identity}')}", model.meter
     with store.open(key, partial(store.notify, "waiting for another process, which runs the same command")) as draft:
         # A comparison of two functions holds the same lock twice, and each has a cap of its own.
@@ -50,7 +52,7 @@ def campaign_on(model: OwnModel, store: RecordStore, identity: str, cap: int | N
             yield campaign
         if not any(record.is_partial for record in campaign.records):
             account.unlink(missing_ok=True)
-            campaign.discard()
+            finish(Leftovers(store, campaign.watch.folder, [record.experiment.key for record in campaign.records]))
 
 
 @dataclass
@@ -119,12 +121,6 @@ class Campaign:
             self.store.notify("--max-calls leaves too few calls for white-box PGD, which is left out.")
         self.watch.check(discard=partial(save.unlink, missing_ok=True))
         return broken
-
-    def discard(self) -> None:
-        for key in (record.experiment.key for record in self.records):
-            with suppress(Timeout), self.store.open(key, on_wait=None) as draft:  # Whoever holds it will do this.
-                draft.discard()
-        self.watch.discard()
 
 
 def _preparation_of(attack: Attack[Any]) -> str:

@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,7 +16,6 @@ from querybench.methods.targets.journal import StaleAnswersError, journalled
 from querybench.methods.targets.meter import CapReachedError, booked
 from querybench.methods.targets.target import Target
 from querybench.models.errors import QuerybenchError
-from querybench.models.storage import remove_folder
 from querybench.models.user.offer import Offer
 
 
@@ -84,8 +83,3 @@ class Watch:
         except BreakdownError:
             discard()
             raise
-
-    def discard(self) -> None:
-        remove_folder(self.folder)
-        with suppress(OSError):
-            self._command.rmdir()

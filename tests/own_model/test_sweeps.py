@@ -42,6 +42,27 @@ def test_a_gate_fails_if_any_radius_fails_it_and_the_report_shows_that():
     assert "square, ε = 0.3" in Path("reports/sweep.md").read_text(encoding="utf-8")
 
 
+def test_a_stopped_sweep_pays_for_no_finished_run_again_and_a_finished_one_asks_afresh():
+    net = Net()
+
+    def sweep(quota=10**9):
+        def model(pixels):
+            if net.seen - before > quota:
+                raise KeyboardInterrupt
+            return net(pixels)
+
+        before = net.seen
+        api.attack(model, (IMAGES, LABELS), "square", eps=1e-5, seeds=[0, 1, 2], **SMALL | {"max_queries": 100})
+        return net.seen - before
+
+    whole = sweep()
+    with pytest.raises(KeyboardInterrupt):
+        sweep(quota=0.9 * whole)
+    assert sweep() < whole / 3
+    assert not list(Path("reports/records/unfinished").iterdir())
+    assert sweep() == whole
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
