@@ -23,9 +23,10 @@ TEACHERS = {"resnet50_cifar10": "resnet56_cifar10.akamaster", "resnet50_cifar100
 POLISHED = ("resnet50_cifar100",)  # Distillation leaves it short too.
 BUNDLED_FILES = {
     "brief_resnet50_cifar10": ("62009a0dd36dc7283e18f1acf14962ad668dd7b1133d888765a4ae99d0f28e23", 91.38),
-    "first_cycle_resnet50_cifar100": ("b67a7093ee5e7fa5c9f436d1267069589b358bdd7fe8f176f53aa1bdc701aedc", 67.75),
+    "brief_resnet50_cifar100": ("411db99fe4c3a8fa8e7ce76c42bdd137ed2c1daa23bf321dd8119adc531e15c4", 69.37),
 }
-PURIFIED_ACCURACY = {"brief_resnet50_cifar10.bundled": 83.18}  # behind Feature Distillation
+# Behind Feature Distillation
+PURIFIED_ACCURACY = {"brief_resnet50_cifar10.bundled": 83.18, "brief_resnet50_cifar100.bundled": 60.51}
 
 
 def _register(plain: Model, weights: Trained, how: str, known: float) -> Model:
