@@ -34,7 +34,8 @@ class Subject:
 
 def choose_subject(model: OwnModel, screened: Target, offer: Offer, options: Options) -> Subject:
     """`model` has been examined. `screened` is the same, behind a journal."""
-    numberings = numberings_of(offer, model.reading.classes, model.class_names)
+    columns = model.opened.service.labels.columns() if model.opened.service else ()
+    numberings = numberings_of(offer, model.reading.classes, model.class_names, columns)
     candidates = candidates_of(offer, model, numberings[0].labels)
     known = torch.zeros(0, dtype=torch.long)
     if len(numberings) > 1:
@@ -46,6 +47,12 @@ def choose_subject(model: OwnModel, screened: Target, offer: Offer, options: Opt
     named = None if target is None or is_random(target) else named_targets(target, model, candidates, numbering)
     sample = choose_sample(model, screened, candidates, options, known, named)
     _check_decided(numberings, candidates, sample.predicted)
+    if offer.is_part and len(sample.images) < options.images and not options.force:
+        raise QuerybenchError(
+            f"Only {len(offer):,} images were read from {offer.title}, as it does not list its labels, and just "
+            f"{len(sample.images):,} of those can be attacked. Give it a list `targets` or give the images as arrays; "
+            "or pass --force to attack these few."
+        )
 
     wanted = None if named is None else named[sample.images.ids]
     if wanted is not None and not options.force:

@@ -49,6 +49,15 @@ class Labels:
             row[self._column(first)] = row.max()
         return row
 
+    def columns(self) -> Sequence[int]:
+        """The column in which each class is answered, going by how the service has written its labels so far."""
+        written = [label for label in self._found if self._index.all(label)]
+        if not written or any(re.match(WORDNET_ID, label) for label in written):
+            return ()
+        names = [re.sub(rf"^{WORDNET_ID}\W+", "", name) for name in self.known_names]
+        spell = str if any("," in label for label in written) else _first_word
+        return [self._find(spell(name) or name) for name in names]
+
     @cached_property
     def known_names(self) -> Sequence[str]:
         if self.names or self.count != IMAGENET_CLASSES:

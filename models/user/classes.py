@@ -92,8 +92,11 @@ class Numbering:
     class_of: Find = field(default=lambda _: None, compare=False, repr=False)
 
 
-def numberings_of(offer: Offer, classes: int, names: Sequence[str]) -> list[Numbering]:
-    """Each that the usual rules give, the likeliest first. If there are several, accuracy must decide."""
+def numberings_of(offer: Offer, classes: int, names: Sequence[str], columns: Sequence[int] = ()) -> list[Numbering]:
+    """Each that the usual rules give, the likeliest first. If there are several, accuracy must decide.
+
+    `columns` has the class as which each is answered, if the model cannot tell them all apart.
+    """
     if all(name == f"LABEL_{number}" for number, name in enumerate(names)):  # Hugging Face's word for "no name"
         names = ()
     if offer.labels is None:
@@ -101,6 +104,7 @@ def numberings_of(offer: Offer, classes: int, names: Sequence[str]) -> list[Numb
     used = list(dict.fromkeys(offer.labels))
     found: dict[tuple[int, ...], Numbering] = {}
     for rule, class_of, implied in _rules(offer, used, classes, names):
+        class_of = partial(_answered_as, dict(enumerate(columns)), class_of)
         numbers = {label: n for label in used if (n := class_of(label)) is not None and 0 <= n < classes}
         if len(numbers) == len(used) and (key := tuple(numbers.values())) not in found:
             known = names or (implied if len(implied) == classes else ())
@@ -108,6 +112,10 @@ def numberings_of(offer: Offer, classes: int, names: Sequence[str]) -> list[Numb
     if not found:
         raise _mismatch(offer, offer.labels, classes, names)
     return list(found.values())
+
+
+def _answered_as(columns: Mapping[int, int], class_of: Find, label: Label) -> int | None:
+    return None if (number := class_of(label)) is None else columns.get(number, number)
 
 
 def _rules(offer: Offer, used: list[Label], classes: int, names: Sequence[str]) -> Iterator[Rule]:

@@ -43,6 +43,7 @@ def offer_examples(
     columns: Mapping[str, Sequence[Label]] | None = None,
     remarks: Sequence[str] = (),
     folder: Path = Path(),
+    is_part: bool = False,
 ) -> Offer:
     """A label of None or -1 is none. An image that is only a path is looked for in `folder`."""
     if not names:
@@ -89,4 +90,5 @@ def offer_examples(
         spellings=spellings,
         columns={heading: [cells[row] for row in rows] for heading, cells in (columns or {}).items()},
         remarks=said,
+        is_part=is_part,
     )

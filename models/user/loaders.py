@@ -106,7 +106,9 @@ def _offer_indexed(dataset: Any, positions: Sequence[int], collate: Collate, poo
         return image
 
     names = list(map(str, positions))
-    return offer_examples(TITLE, names, image_at, labels, class_names=_class_names(dataset), remarks=remarks)
+    return offer_examples(
+        TITLE, names, image_at, labels, class_names=_class_names(dataset), remarks=remarks, is_part=bool(remarks)
+    )
 
 
 def _listed_labels(dataset: Any) -> list[Any] | None:
@@ -162,7 +164,13 @@ def _offer_stream(stream: Any, collate: Collate, pool: int) -> Offer:
     rows = sorted((position, image, label) for label, members in kept.items() for position, image, _ in members)
     names, labels = [str(position) for position, _, _ in rows], [label for _, _, label in rows]
     return offer_examples(
-        TITLE, names, lambda row: rows[row][1], labels, class_names=_class_names(stream), remarks=remarks
+        TITLE,
+        names,
+        lambda row: rows[row][1],
+        labels,
+        class_names=_class_names(stream),
+        remarks=remarks,
+        is_part=bool(remarks),
     )
 
 

@@ -26,6 +26,7 @@ class Offer:
     spellings: Sequence[str] = ()  # of the classes, where the labels were text; in no order, and some may lack images
     own_order: str | None = None  # how it is mixed already, if it is
     columns: Mapping[str, Sequence[Label]] = field(default_factory=dict)  # others of its table, by `plain` heading
+    is_part: bool = False  # Its source has more images, which would cost too much to read.
     is_standard: bool = False  # one of the named datasets, whose class numbers all models share
     is_bundled_sample: bool = False
     remarks: list[str] = field(default_factory=list)

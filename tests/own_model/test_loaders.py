@@ -16,10 +16,13 @@ import torch
 from torch.utils import data
 
 from querybench.benchmark.own_model.comparing import compare
+from querybench.benchmark.own_model.options import Options
+from querybench.benchmark.own_model.subject import choose_subject
 from querybench.models.errors import QuerybenchError
 from querybench.models.user import loaders
 from querybench.models.user.classes import numberings_of
 from querybench.models.user.sources import open_data
+from tests.own_model.subjects import examined
 from tests.own_model.user import IMAGES, LABELS, Net, picture
 
 NUMBERS, NAMES = LABELS.tolist(), ["cat", "ant", "bee"]
@@ -227,6 +230,13 @@ def test_joined_datasets_must_name_the_same_classes():
     second.classes = ["cat", "bee", "dog"]
     with pytest.raises(QuerybenchError, match="name other classes"):
         open_data(first + second, 12)
+
+
+def test_a_draw_that_leaves_too_few_images_is_refused():
+    model = examined(Net(), PAIRS)
+    weak = Indexed(lambda n: (IMAGES[n % 36], (NUMBERS[n % 36] + (n % 5 < 2)) % 3), 1_000)
+    with pytest.raises(QuerybenchError, match=r"Only 140 images were read.*`targets`.*--force"):
+        choose_subject(model, model, open_data(weak, 10), Options(images=120))
 
 
 def test_only_the_row_groups_that_are_needed_are_read(monkeypatch):

@@ -17,8 +17,8 @@ from querybench.methods.remote import RemoteClassifier
 from querybench.methods.services import scoring
 from querybench.methods.services.dialect import dialect_for
 from querybench.models.errors import QuerybenchError
-from tests.own_model.subjects import examined
-from tests.own_model.user import IMAGES, Net
+from tests.own_model.subjects import examined, subject_of
+from tests.own_model.user import IMAGES, LABELS, Net
 from tests.servers import listening, reply, skip_waits
 
 PREDICT, INFER, UPLOAD = "/v1/models/net:predict", "/v2/models/net/versions/1/infer", "/predictions/net"
@@ -222,6 +222,25 @@ def test_an_upload_is_the_exact_image_and_absent_classes_get_zero(serve, answer)
 def test_imagenets_names_need_no_option(serve, answer, columns):
     (row,) = serve(UPLOAD, answer).open().call(PIXELS[:1])
     assert (len(row), row.nonzero().flatten().tolist()) == (1_000, columns)
+
+
+def test_an_image_of_either_class_of_a_shared_name_is_right(serve):
+    names = ["crane", "ant", "crane"]
+    server = serve(UPLOAD, lambda levels: {names[Net()(levels[None] / 255).argmax()]: 0.9})
+    sample = subject_of(server.url, (IMAGES, LABELS), classes=names).sample
+    assert (len(sample.images), set(sample.images.labels.tolist())) == (len(IMAGES), {0, 1})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("label", "moved"), [("tabby", {517: 134, 639: 638}), ("tabby, tabby cat", {517: 134}), ("n02123045", {})]
+)
+def test_imagenets_classes_are_joined_only_where_the_services_names_are_the_same(serve, label, moved):
+    opened = serve(UPLOAD, {label: 0.9}).open()
+    opened.call(PIXELS[:1])
+    assert {
+        number: column for number, column in enumerate(opened.service.labels.columns()) if number != column
+    } == moved
 
 
 def test_a_shared_name_that_comes_first_loses_to_no_other(serve):
