@@ -23,7 +23,7 @@ class Results:
         self._job, self._referee, self._on_success = job, referee, on_success
         self.outcomes = list(outcomes)
         self.claims: list[tuple[Outcome, int, Tensor]] = []  # with the row and the point
-        self.rules = Rules(sound=job.sound, randomised=job.target.randomised, takes_8_bits=job.target.takes_8_bits)
+        self.rules = Rules.of(job.target, sound=job.sound)
         self._images = list(zip(job.images.ids.tolist(), job.images.labels.tolist(), strict=True))
         self._wanted = referee.classes.tolist() if job.threat.targeted else [None] * len(job.images)
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from querybench.methods.geometry import PIXELS, per_image
+from querybench.methods.targets.target import Target
 from querybench.methods.threat import Threat
 
 # A projection in float32 can miss the ball by a few units in the last place.
@@ -21,6 +22,11 @@ class Rules:
     sound: bool = False  # as in a job
     randomised: bool = False
     takes_8_bits: bool = False
+    blurred: bool = False
+
+    @classmethod
+    def of(cls, target: Target, *, sound: bool) -> "Rules":
+        return cls(sound=sound, randomised=target.randomised, takes_8_bits=target.takes_8_bits, blurred=target.blurred)
 
     @property
     def measures_luck(self) -> bool:
@@ -101,7 +107,7 @@ def judge(
     margins = threat.margin(logits, classes)
     borderline = (margins > -logit_slack * logits.abs().amax(-1)) & (distances > 0)
     if rules.sound:  # Only rounding is forgiven: a point that never fooled the target may not lean on a tie.
-        fools = (margins > 0) | (borderline & fooled_before)
+        fools = (margins > 0) | ((borderline | rules.blurred) & fooled_before)
     else:
         fools = threat.is_adversarial(logits.argmax(-1), classes) | borderline
     survives = threat.margin(rounded_logits, classes) > logit_slack * rounded_logits.amax(-1).abs().clamp(min=1)

@@ -70,7 +70,7 @@ def most_calls(request: Request, model: OwnModel, classes: int | None = None) ->
     stealing = options.train and any(STOLEN in attack.traits.networks for attack in attacks)
     steps = SUBSTITUTE_RECIPE.steps if options.train is True else min(options.train, SUBSTITUTE_RECIPE.steps)
     for_a_class = STARTS_TRIED + BLEND_ROUNDS * (BLENDS_PER_ROUND + 1)
-    rules = Rules(sound=options.counting != "paper", randomised=model.randomised)
+    rules = Rules.of(model, sound=options.counting != "paper")
     parts = {
         "screening": TEST_QUESTIONS + offered + HEAT_CALLS + FINALISTS * min(offered, MOST_RACED),
         "starts": seeking * (images + min(images, classes or images) * for_a_class),

@@ -25,6 +25,9 @@ SURE = 0.99  # A probability above this says little more than a label.
 LINES, REPEATED_LINES, HALVINGS = 10, 3, 12
 
 Ask = Callable[[Tensor], Tensor]
+# How far along each line the label changes, the scatter of that, and the last point before it with its label.
+Crossings = tuple[Tensor, float, list[tuple[Tensor, Tensor]]]
+NO_CROSSINGS: Crossings = torch.zeros(0), 0.0, []
 
 
 @dataclass(frozen=True)
@@ -84,10 +87,12 @@ def _take(model: OwnModel, questions: Tensor, logits: Tensor) -> Fingerprint:
 
     answers = ask(questions) if one_by_one else model.as_returned(logits).cpu()
     scatter = _apart(answers, ask(questions)) if model.randomised else 0.0
-    crossings, spread = _crossings(ask, questions, answers) if _are_blunt(answers) else (torch.zeros(0), 0.0)
+    crossings, spread, edges = _crossings(ask, questions, answers) if _are_blunt(answers) else NO_CROSSINGS
     model.randomised |= spread > 0.5**HALVINGS  # Rounding can move a crossing by the last halving.
     if spread > ROUNDING:
         scatter = max(scatter, 1 / answers.numel())  # Two labels may then have changed.
+    if edges and not model.randomised:
+        model.blurred = model.feels_the_batch or any(ask(point[None]).argmax() != label for point, label in edges)
     return Fingerprint(answers, crossings, torch.tensor([scatter, spread]), torch.tensor(model.randomised))
 
 
@@ -95,8 +100,8 @@ def _are_blunt(answers: Tensor) -> bool:
     return bool(answers.min() >= 0 and answers.max() <= 1 and (answers.amax(1) < SURE).sum() < 2)
 
 
-def _crossings(ask: Ask, questions: Tensor, answers: Tensor) -> tuple[Tensor, float]:
-    """Two good models agree on real images, but not on the boundary between them. Also the scatter of that."""
+def _crossings(ask: Ask, questions: Tensor, answers: Tensor) -> Crossings:
+    """Two good models agree on real images, but not on the boundary between them."""
     labels = answers.argmax(1).tolist()
     # Each label gets a line before any gets a second.
     starts = sorted(range(len(labels)), key=lambda row: labels[:row].count(labels[row]))[:LINES]
@@ -105,14 +110,15 @@ def _crossings(ask: Ask, questions: Tensor, answers: Tensor) -> tuple[Tensor, fl
         for start in (starts if len(set(labels)) > 1 else [])
     ]
     if not lines:
-        return torch.zeros(0), 0.0
+        return NO_CROSSINGS
     ends = torch.tensor(lines + lines[:REPEATED_LINES]).T
     (first, second), own, share = questions[ends], answers.argmax(1)[ends[0]], torch.zeros(ends.shape[1])
     for halving in range(1, HALVINGS + 1):
         middles = first.lerp(second, per_image(share + 0.5**halving).to(first))
         share += 0.5**halving * (ask(middles).argmax(1) == own)
     crossings, again = share[: len(lines)], share[len(lines) :]
-    return crossings, _apart(crossings[: len(again)], again)
+    edges = zip(first.lerp(second, per_image(share).to(first)), own[: len(lines)], strict=False)
+    return crossings, _apart(crossings[: len(again)], again), list(edges)
 
 
 def _apart(first: Tensor, second: Tensor) -> float:

@@ -113,6 +113,8 @@ class Race:
         rescaled = [each for each in self._rivals if (each.bgr, each.channels_last) == (ours.bgr, ours.channels_last)]
         commonest = {rival: _commonest(self._ask(rival, rows)) for rival in rescaled}
         varied = [rival for rival in rescaled if commonest[rival] <= 2 / 3 * _commonest(predicted[rows])]
+        if not blind:  # Misfed, a sound model can be torn between two classes.
+            varied = [each for each in varied if len(self._ask(each, rows).unique()) >= min(3, model.reading.classes)]
         best = min(varied, key=commonest.__getitem__, default=None)
         if not blind and not best:
             return

@@ -35,6 +35,7 @@ class Target(ABC):
     pass_size: int | None = None  # by default chosen for the device and the images
     randomised: bool = False  # It draws from a generator for each image, if it is given those.
     takes_8_bits: bool = False  # It sees only the nearest 8-bit image, as a service that is sent a PNG does.
+    blurred: bool = False  # Near a boundary its label depends on the batch, and no score shows how near that is.
     logit_slack: float = logit_slack(torch.float32)
     meter: Meter = field(default_factory=Meter)
     runtime: str | None = None  # if it is a compiled form of `as_given`

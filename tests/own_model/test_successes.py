@@ -157,6 +157,11 @@ def test_replies_that_are_mixed_up_only_in_large_batches_verify_nothing(attack):
     assert "Do not rely on this" in caught.value.summaries.result
 
 
+def test_a_label_that_rounds_with_the_batch_does_not_fail_verification(attack):
+    model = Metered(lambda logits: (logits + (len(logits) > 4) * torch.tensor([0.2, 0, -0.2])).argmax(1))
+    assert attack(model, None, "adba", eps=0.05, images=30).summary.success_rate > 50
+
+
 def test_slight_noise_behind_bare_labels_is_noticed():
     generator = torch.Generator().manual_seed(0)
     model = Metered(lambda logits: (logits + 0.02 * torch.randn(logits.shape, generator=generator)).argmax(1))
