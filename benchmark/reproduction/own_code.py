@@ -154,8 +154,8 @@ def open_added_model(source: str, dataset: str, device: torch.device) -> AddedMo
             )
         output = network.output(examples, generators())
     network.reading = _reading(output, own.name, dataset)
-    # A function may hold weights that cannot be found, and only its answers show those.
-    hidden = [] if isinstance(model, nn.Module) else [output]
+    # Code may hold weights or settings that cannot be found, and only its answers show those.
+    hidden = [output] if names_code(source) else []
     checksum = _checksum_of([], checksum, tensor_checksum([*network.state_dict().values(), *hidden]))
     try:
         with torch.enable_grad():

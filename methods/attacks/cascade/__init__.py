@@ -139,8 +139,9 @@ def _review(batch: Batch, state: CascadeState, gain: Tensor, flat: Tensor) -> No
     if not (due | stalled | repeated).any():
         return
     progress = torch.where(search == LABELS, (batch.threat.epsilon / state.radius).log(), state.gain)
+    doubt = 2 * state.scatter * (search == AVERAGING)
     doublings = (1 + batch.oracle.remaining / steps).log2()
-    switching = stalled | repeated | (due & (progress + 2 * doublings * (progress - state.mark) <= 0))
+    switching = stalled | repeated | (due & (progress + doubt + 2 * doublings * (progress - state.mark) <= 0))
     difference = (gain - state.gain).abs()
     noisy = repeated & (difference > ROUNDING * gain.abs().clamp(min=1))
     state.unreliable, state.scatter = (
