@@ -71,15 +71,18 @@ class Copies:
             tuned, their_inputs = weights[rows].clone(), self._prepare(inputs[rows])
             # Views, which follow Adam's changes. As leaves, they spare each pass the cutting up and its derivative.
             parts = {name: part.detach().requires_grad_() for name, part in self._named(tuned).items()}
-            mean, square, taken = torch.zeros_like(tuned), torch.zeros_like(tuned), tuned.new_zeros(())
+            # Row by row, as fused Adam rounds a tensor's last few values in another way than the rest.
+            gradient, mean, square = (torch.zeros_like(tuned) for _ in range(3))
+            values, gradients, means, squares = (list(each.unbind()) for each in (tuned, gradient, mean, square))
+            taken = list(tuned.new_zeros(len(tuned)).unbind())
             last_steps, positions = steps[rows].tolist(), torch.arange(len(weights), device=weights.device)[rows]
             for step in range(1, max(last_steps) + 1):
                 with torch.enable_grad():
                     loss = loss_of(self._forward(parts, their_inputs), rows).sum()
                 pieces = torch.autograd.grad(loss, list(parts.values()), materialize_grads=True)
-                gradient = torch.cat([piece.reshape(len(tuned), -1) for piece in pieces], 1)
+                torch.cat([piece.reshape(len(tuned), -1) for piece in pieces], 1, out=gradient)
                 # The function and not the class, whose upkeep takes longer than a small network's step.
-                adam([tuned], [gradient], [mean], [square], [], [taken], fused=True, lr=rate, **ADAM)
+                adam(values, gradients, means, squares, [], taken, fused=True, lr=rate, **ADAM)
                 if done := [row for row, last in enumerate(last_steps) if last == step]:
                     weights[positions[done]] = tuned[done]
 
