@@ -67,11 +67,9 @@ def foolbox_boundary(model, clean, labels):
 def test_peer(peer, name, threat, count, bench, once, note, tmp_path):
     module, watch = bench.plain_module(), Stopwatch(bench)
     images = first_correct(Local(bench.target), bench.test_set, count, bench.device)
-    clean, labels, counted = (
-        images.pixels.to(bench.device) / 255,
-        images.labels.to(bench.device),
-        Counted(module).eval(),
-    )
+    clean = images.pixels.to(bench.device) / 255
+    labels = images.labels.to(bench.device)
+    counted = Counted(module).eval()
     theirs = peer(counted, clean, labels)
     options = {"images": count, "max_queries": BUDGET, "device": str(bench.device), "out": tmp_path, "force": True}
     with watch.running("ours"):

@@ -27,8 +27,6 @@ def plan_of(attack: Attack[Any], setup: Setup, networks: Networks) -> Plan:
         setup.threat, setup.sample.images.pixels.shape[1:], setup.protocol.counting
     )
     name = f"{OWN_MODEL}-{re.sub(r'[^A-Za-z0-9_]', '_', attack.name)[:80]}{'' if usual else CHANGED}"
-    plan, adapted = (
-        setup.plan(name, attack, networks.of(attack)),
-        built_in and usual and attack != attack.as_published("", setup.threat),
-    )
+    plan = setup.plan(name, attack, networks.of(attack))
+    adapted = built_in and usual and attack != attack.as_published("", setup.threat)
     return replace(plan, experiment=plan.experiment.model_copy(update={"adapted": adapted}))

@@ -54,10 +54,8 @@ class Verdict:
 def give_verdict(cell: Cell, experiment: Experiment, figures: Figures) -> Verdict:
     if cell.addition:
         return Verdict("no verdict", ("not in the paper",))
-    budget, stand_ins = (
-        cell.paper.budget,
-        {role for role, each in experiment.ingredients.items() if each.grade is Grade.STAND_IN},
-    )
+    budget = cell.paper.budget
+    stand_ins = {role for role, each in experiment.ingredients.items() if each.grade is Grade.STAND_IN}
     obstacles = {
         "stand-in": bool(stand_ins - {"simulator"}),
         "cut budget": experiment.protocol.budget < (budget or 0),

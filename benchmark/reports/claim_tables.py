@@ -51,10 +51,8 @@ def tabulate_dast_claim(claim: DastClaim, sections: list[Section]) -> Annex:
     for section in sections:
         records = {cell.words: result.record for cell, result in section.results.items()}
         for cell, result in section.results.items():
-            ours, theirs = (
-                result.record,
-                records.get(tuple(claim.rival if w == claim.winner else w for w in cell.words)),
-            )
+            ours = result.record
+            theirs = records.get(tuple(claim.rival if w == claim.winner else w for w in cell.words))
             if claim.covers(cell) and theirs and _comparable(ours, theirs):
                 gain = success_gain(ours, theirs)
                 rows.append(

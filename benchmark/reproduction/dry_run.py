@@ -18,10 +18,8 @@ def hours_by_cell(options: RunOptions, cells: list[Cell]) -> str:
             chosen = {
                 role: best_obtainable(preset.candidates(name, cell.dataset)) for role, name in networks_of(cell).items()
             }
-            models, images = (
-                {role: each.model for role, each in chosen.items()},
-                preset.images_for(cell, options.images)[1],
-            )
+            models = {role: each.model for role, each in chosen.items()}
+            images = preset.images_for(cell, options.images)[1]
             seconds = images * seconds_per_image(
                 cell, models, options.budget or preset.budget_for(cell), options.device
             )

@@ -48,10 +48,8 @@ class SignHunter(Attack[SignHunterState]):
         positions = _positions(*batch.clean.shape[1:], opening.device)
         end = state.first + ((pixels - 1) >> state.level.clamp(min=0)) + 1
         # As floats, because PyTorch handles masks of this size several times more slowly.
-        middle, half = (
-            per_image((state.first + end - 1).to(positions) / 2),
-            per_image(((end - state.first) * ~opening).to(positions) - 0.5) / 2,
-        )
+        middle = per_image((state.first + end - 1).to(positions) / 2)
+        half = per_image(((end - state.first) * ~opening).to(positions) - 0.5) / 2
         signs = (positions - middle).abs_().sub_(half).sign_().float().mul_(state.signs)
         size = threat.epsilon / (1 if threat.norm == "linf" else math.sqrt(pixels))
         candidate = threat.project(state.anchor.add(signs, alpha=size), batch.clean)

@@ -64,8 +64,6 @@ class Square(Attack[SquareState]):
         loss = cross_entropy(logits, classes) if threat.targeted else -threat.margin(logits, classes)
         found = batch.is_adversarial(logits.argmax(-1))
         better = ((loss < state.loss) | found) & ~batch.oracle.exhausted
-        state.current, state.loss = (
-            state.current.lerp(candidate, per_image(better.float())),
-            loss.where(better, state.loss),
-        )
+        state.current = state.current.lerp(candidate, per_image(better.float()))
+        state.loss = loss.where(better, state.loss)
         return found

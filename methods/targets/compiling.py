@@ -5,9 +5,11 @@ On a CPU that is several times as fast on a few images, and gives an image the s
 
 import hashlib
 import io
+import os
 import sys
 import warnings
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
@@ -22,6 +24,7 @@ from querybench.models.onnx_session import open_session
 from querybench.models.storage import staged, weights_folder
 
 AGREEMENT = 2e-5  # of the largest output; by so much a compiled network may differ from its module
+STANDARD_OUTPUT = 1
 PASS_VALUES = 8 * 3 * 32 * 32  # for each thread; more would leave the cache
 
 
@@ -74,10 +77,23 @@ def compile_module(
     return compiled if (together[: len(alone)] - alone).abs().max() <= slack else None
 
 
+@contextmanager
+def _without_output() -> Iterator[None]:
+    """An export that fails prints its whole graph from C++, which would land in the JSON of `--json`."""
+    kept = os.dup(STANDARD_OUTPUT)
+    try:
+        with Path(os.devnull).open("wb") as nowhere:
+            os.dup2(nowhere.fileno(), STANDARD_OUTPUT)
+        yield
+    finally:
+        os.dup2(kept, STANDARD_OUTPUT)
+        os.close(kept)
+
+
 def _export(module: nn.Module, examples: Tensor) -> bytes:
     file: Any = io.BytesIO()
     # The exporter that traces is deprecated, but takes a tenth of a second where its successor takes five.
-    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+    with warnings.catch_warnings(action="ignore"), torch.no_grad(), _without_output():
         torch.onnx.export(
             _Flat(module),
             (examples,),

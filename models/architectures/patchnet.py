@@ -34,7 +34,7 @@ class PatchNet(SideBySide):
 
     def finish(self, prepared: Tensor, weights: Mapping[str, Tensor]) -> Tensor:
         def linear(name: str, features: Tensor) -> Tensor:
-            return torch.baddbmm(weights[f"{name}.bias"][:, None], features, weights[f"{name}.weight"].mT)
+            return torch.baddbmm(weights[f"{name}.bias"][:, None], features, weights[f"{name}.weight"].transpose(1, 2))
 
         embedded = linear("embed", prepared).reshape(prepared.shape[0], -1, self.hidden.in_features)
         return linear("fc", _activate(linear("hidden", _activate(embedded))))

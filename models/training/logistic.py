@@ -17,10 +17,8 @@ def teach_logistic(recipe: LogisticRecipe, course: Course) -> Lesson:
         raise QuerybenchError("Fitting this model needs scikit-learn. Run `pip install scikit-learn`.") from error
 
     def fit_at_once(step: int) -> float:
-        pixels, labels = (
-            to_unit_range(course.images.pixels).flatten(1).cpu().numpy(),
-            course.images.labels.cpu().numpy(),
-        )
+        pixels = to_unit_range(course.images.pixels).flatten(1).cpu().numpy()
+        labels = course.images.labels.cpu().numpy()
         binary = LogisticRegression(C=recipe.inverse_penalty, solver="liblinear", random_state=recipe.seed)
         fitted = OneVsRestClassifier(binary).fit(pixels, labels)
         weights = {

@@ -13,6 +13,7 @@ from querybench.benchmark.engine.runner import run_attack
 from querybench.benchmark.papers.catalogue import cells_by_name
 from querybench.benchmark.reproduction.options import RunOptions
 from querybench.methods.targets import compiling
+from querybench.methods.targets.compiling import Compiled, fastest
 from querybench.methods.targets.purity import is_pure
 from querybench.methods.targets.target import Local
 from querybench.models.datasets import DATASETS
@@ -122,3 +123,19 @@ def test_the_module_as_given_has_the_last_word_on_a_success():
     never_fooled = Local(lambda pixels: job.target(job.images.pixels[:1]).expand(len(pixels), 3))
     (outcome,) = run_attack(replace(job, images=job.images[:1], target=replace(job.target, as_given=never_fooled)))
     assert "does not fool" in outcome.rejection
+
+
+def test_an_export_that_fails_prints_nothing(capfd):
+    class Unexportable(torch.nn.Module):
+        def forward(self, pixels):
+            return pixels.mT.flatten(1)
+
+    network = Unexportable().eval()
+    assert fastest(network, torch.zeros(1, 1, 2, 2)) is network
+    print("after")
+    assert capfd.readouterr().out == "after\n"
+
+
+def test_the_bundled_simulator_compiles():
+    network = get_model("small_simulator_linf_cifar10.bundled").load().classifier
+    assert isinstance(fastest(network, torch.zeros(1, 3, 32, 32)), Compiled)

@@ -105,10 +105,8 @@ def steal(training: Training, attacked: LoadedModel, device: torch.device, *, st
     recipe, dataset = cast(SubstituteRecipe, training.weights.recipe), DATASETS[training.dataset]
     folder, substitute = training.destination.with_suffix(".unfinished"), training.model.untrained().to(device)
     with ExitStack() as services:
-        local, like = (
-            Local(attacked.classifier, pass_size=recipe.batch_size),
-            torch.zeros(1, *dataset.shape, device=device),
-        )
+        local = Local(attacked.classifier, pass_size=recipe.batch_size)
+        like = torch.zeros(1, *dataset.shape, device=device)
         if attacked.model.served:
             target: Target = services.enter_context(serving(attacked.classifier, dataset, device, recipe.access))
         else:

@@ -83,10 +83,8 @@ class Cascade(Attack[CascadeState]):
         threat, search = batch.threat, state.search
         on_scores, on_labels, averaging = search == SCORES, search == LABELS, search == AVERAGING
         lots, state.lots = next_lots(batch, state.lots)
-        base, radius = (
-            state.current.lerp(state.outer, weight_of(on_labels)),
-            state.radius.where(on_labels, threat.epsilon),
-        )
+        base = state.current.lerp(state.outer, weight_of(on_labels))
+        radius = state.radius.where(on_labels, threat.epsilon)
         point, share = squared(batch, state, base, per_image(radius), lots)
         # After a hand-over the best point has no score, and any transfer would replace it.
         unscored = (search == REPEAT) | (~on_labels & state.gain.isinf() & (batch.steps > 0))
@@ -94,10 +92,8 @@ class Cascade(Attack[CascadeState]):
         averaging &= ~transferring
         if any_averaging := bool(averaging.any()):
             probes, looking = averaging_point(batch, state, averaging, lots)
-            point, radius = (
-                point.lerp(probes, weight_of(averaging)),
-                radius.masked_fill(averaging & ~looking, torch.inf),
-            )
+            point = point.lerp(probes, weight_of(averaging))
+            radius = radius.masked_fill(averaging & ~looking, torch.inf)
         if len(rows := transferring.nonzero().flatten()):
             # A transfer may gain much at once, so in the label search it tries a far smaller ball.
             radius[rows] *= ((threat.epsilon / radius) ** (2 * lots[:, 0]).clamp(max=1))[rows]
@@ -144,17 +140,13 @@ def _review(batch: Batch, state: CascadeState, gain: Tensor, flat: Tensor) -> No
     switching = stalled | repeated | (due & (progress + doubt + 2 * doublings * (progress - state.mark) <= 0))
     difference = (gain - state.gain).abs()
     noisy = repeated & (difference > ROUNDING * gain.abs().clamp(min=1))
-    state.unreliable, state.scatter = (
-        state.unreliable | noisy | (stalled & flat),
-        (difference / 2).where(noisy, state.scatter),
-    )
+    state.unreliable = state.unreliable | noisy | (stalled & flat)
+    state.scatter = (difference / 2).where(noisy, state.scatter)
 
     after_labels = torch.where(state.unreliable, AVERAGING, SCORES)
     following = torch.where(search == SCORES, REPEAT, after_labels.where(noisy | (search == LABELS), LABELS))
-    state.search, state.mark = (
-        following.where(switching, search),
-        progress.where(due, state.mark).masked_fill(switching, -torch.inf),
-    )
+    state.search = following.where(switching, search)
+    state.mark = progress.where(due, state.mark).masked_fill(switching, -torch.inf)
     state.patience = state.patience.masked_fill(switching, PATIENCE)
     state.gain = state.gain.masked_fill(switching & (state.search != REPEAT), -torch.inf)  # A lucky score is forgotten.
     # The surrogates' direction is a better start than the first pattern, and no false score has bent it.
