@@ -87,7 +87,7 @@ def test_the_answers_shift_the_trust_away_from_a_surrogate_that_misleads(monkeyp
     assert trusts[0] < 0 < trusts[-1]
 
 
-@pytest.mark.parametrize("relu", [nn.ReLU(), nn.ReLU(inplace=True), torch.relu, torch.Tensor.relu_], ids=str)
+@pytest.mark.parametrize("relu", [nn.ReLU(), nn.ReLU(inplace=True), torch.relu, torch.Tensor.relu_])
 def test_relu_keeps_its_values_and_gets_a_logistic_derivative(relu):
     images, seen = torch.rand(2, 1, 3, 3, generator=torch.Generator().manual_seed(0)), []
 
