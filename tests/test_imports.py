@@ -36,11 +36,11 @@ BELOW = {
     "engine": ["records"],
     "training": ["engine"],
     "conformance": ["engine"],
-    "reproduction": ["reports", "training"],
+    "reproduction": ["reports", "training", "arguments"],
     "own_model": ["reports", "training"],
     "api": ["own_model"],
     "parallel": ["reproduction"],
-    "plugin": ["parallel", "arguments"],
+    "plugin": ["parallel"],
     "commands": ["plugin", "api", "conformance"],
     "cli": ["commands"],
 }
