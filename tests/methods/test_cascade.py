@@ -147,3 +147,8 @@ def test_under_noise_and_with_a_surrogate_the_outcomes_do_not_depend_on_the_batc
     three, all_eight = (by_image(run_attack(replace(job, batch_size=size))) for size in (3, 8))
     assert three == all_eight
     assert "averaging" in {each.stage for each in three}
+
+
+def test_flat_scores_are_given_up_within_twenty_calls():
+    job = hard_but_possible("cascade", target=Local(lambda pixels: BLINDINGS["labels"](MODEL(pixels))), budget=20)
+    assert {each.stage for each in run_attack(job) if not each.success} == {"label search"}
