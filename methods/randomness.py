@@ -1,7 +1,8 @@
 """Random draws that depend on the seed and the image, and not on the batch that the image is in."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
@@ -11,6 +12,17 @@ def seeded_generator(seed: int, purpose: str, number: int, device: torch.device 
     """A stream of its own for each seed, purpose and image (or class) number."""
     digest = hashlib.sha256(f"{seed} {purpose} {number}".encode()).digest()
     return torch.Generator(device).manual_seed(int.from_bytes(digest[:8]))
+
+
+@contextmanager
+def drawing_from(generator: torch.Generator, device: torch.device) -> Iterator[None]:
+    """For a user's model, which draws from PyTorch's own generators. Those are seeded, and afterwards put back."""
+    seed = int(torch.randint(2**62, (), generator=generator, device=generator.device))
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        torch.default_generator.manual_seed(seed)
+        if device.type == "cuda":
+            torch.cuda.default_generators[device.index].manual_seed(seed)
+        yield
 
 
 class Streams:

@@ -100,12 +100,15 @@ class Setup:
         calls = len(self.sample.predicted) + self.target.meter.calls - calls
         return Plan(job=job, experiment=experiment, screening_calls=calls, calls_before=calls)
 
+    @property
+    def _next_classes(self) -> Tensor:
+        return wanted_classes(self.sample.images.labels, self.classes)
+
     def _starts(self, attack: Attack[Any]) -> Starts | None:
         if self.threat.goal not in attack.traits.starts_adversarial:
             return None
-        usual = wanted_classes(self.sample.images.labels, self.classes)
         try:
-            return self.find_starts(usual if self.wanted is None else self.wanted)
+            return self.find_starts(self._next_classes if self.wanted is None else self.wanted)
         except QuerybenchError as error:
             if isinstance(error, CapReachedError) or not attack.traits.starts_optional:
                 raise
@@ -115,8 +118,7 @@ class Setup:
         """A cell's name and seed already say what it aims at."""
         if self.wanted is None or not self.protocol.on_own_model:
             return None
-        wanted, usual = self.wanted.cpu(), wanted_classes(self.sample.images.labels, self.classes).cpu()
-        return None if wanted.equal(usual) else tensor_checksum([wanted])
+        return None if self.wanted.cpu().equal(self._next_classes.cpu()) else tensor_checksum([self.wanted])
 
     def _network(self, described: Described, attack: Attack[Any]) -> nn.Module:
         if self.runtime == "torch" or not attack.traits.only_asks or not isinstance(described.network, Classifier):

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from querybench.models.errors import QuerybenchError
-from querybench.models.user.outputs import Reading, table_of
+from querybench.models.user.outputs import Reading
+from querybench.models.user.unwrapping import table_of
 
 
 class Surrogate(nn.Module):

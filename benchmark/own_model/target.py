@@ -12,7 +12,7 @@ from querybench.benchmark.own_model.opened import Opened, describe_opened
 from querybench.benchmark.own_model.options import Options
 from querybench.benchmark.own_model.sizing import Sizing, sizings_to_try
 from querybench.benchmark.records.format import Ingredient
-from querybench.methods.randomness import seeded_generator
+from querybench.methods.randomness import drawing_from, seeded_generator
 from querybench.methods.targets.meter import Meter
 from querybench.methods.targets.precision import logit_slack
 from querybench.methods.targets.target import Generators, Target, usual_pass_size
@@ -22,7 +22,8 @@ from querybench.models.user.classes import ClassIndex, classes_in, read_classes
 from querybench.models.user.code import blaming
 from querybench.models.user.lookalikes import check_class_scores
 from querybench.models.user.offer import Label, Offer, as_label
-from querybench.models.user.outputs import NO_ANSWER, Reading, table_of
+from querybench.models.user.outputs import NO_ANSWER, Reading
+from querybench.models.user.unwrapping import table_of
 
 EXAMINED = 8  # images, each also with noise, and all of them twice
 NOISE = 0.1
@@ -82,11 +83,7 @@ class OwnModel(Target):
         if self.opened.registered:
             return self.reading.logits(self._ask(pixels, generators))
         # It draws from PyTorch's own generator, which can only be seeded for the whole batch.
-        seed = int(torch.randint(2**62, (), generator=generators[0], device=self.device))
-        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
-            torch.default_generator.manual_seed(seed)
-            if self.device.type == "cuda":
-                torch.cuda.default_generators[pixels.device.index].manual_seed(seed)
+        with drawing_from(generators[0], pixels.device):
             return self.reading.logits(self._ask(pixels))
 
     def _ask(self, pixels: Tensor, *generators: Generators) -> Tensor:

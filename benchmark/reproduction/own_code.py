@@ -18,7 +18,7 @@ from querybench.benchmark.papers.added import AddedCell
 from querybench.benchmark.papers.cell import Cell
 from querybench.benchmark.records.format import Grade, Ingredient
 from querybench.methods.attack import Attack
-from querybench.methods.randomness import seeded_generator
+from querybench.methods.randomness import drawing_from, seeded_generator
 from querybench.methods.registry import get_attack
 from querybench.models.datasets import DATASETS
 from querybench.models.datasets.images import to_unit_range
@@ -28,7 +28,8 @@ from querybench.models.registry import get_model
 from querybench.models.storage import file_checksum
 from querybench.models.tensors import tensor_checksum
 from querybench.models.user.code import blaming, build_named, names_code
-from querybench.models.user.outputs import Reading, table_of
+from querybench.models.user.outputs import Reading
+from querybench.models.user.unwrapping import table_of
 
 EXAMPLES = 4
 MEAN_SHIFT = 0.2
@@ -95,10 +96,9 @@ class Adapted(nn.Module):
         if self.takes_generators or not (self.randomised and generators):
             return self._call(pixels, *[generators] * self.takes_generators)
         # It draws from PyTorch's own generator. Only one image at a time gets draws that no batch changes.
-        outputs, on_gpu = [], pixels.device.type == "cuda"
-        with torch.random.fork_rng([pixels.device] * on_gpu):
-            for image, generator in zip(pixels.split(1), generators, strict=True):
-                torch.manual_seed(int(torch.randint(2**62, (), generator=generator, device=generator.device)))
+        outputs = []
+        for image, generator in zip(pixels.split(1), generators, strict=True):
+            with drawing_from(generator, pixels.device):
                 outputs.append(self._call(image))
         return torch.cat(outputs)
 

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from querybench.models.errors import QuerybenchError
-from querybench.models.user.outputs import ONLY_SCORES, ROUGH_SUM_TOLERANCE, TOP_FEW
+from querybench.models.user.outputs import ROUGH_SUM_TOLERANCE
+from querybench.models.user.unwrapping import ONLY_SCORES, TOP_FEW
 
 EMBEDDING_STEP = 32  # Their widths are multiples of this, and numbers of classes hardly ever are.
 FEWEST_SORTED = 4  # Shorter rows are too often in order by chance.
