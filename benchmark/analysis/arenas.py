@@ -8,6 +8,7 @@ from querybench.benchmark.analysis.assessment import attacked_by
 from querybench.benchmark.records.format import Experiment, Ingredient, Record
 
 SHARED_ROLES = ("target", "images")
+GIVES_LABELS = "gives labels for"  # in the remark on what the model takes and gives
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,10 @@ class Arena:
         """The latest record of an attack with its published settings."""
         found = [record for record in self.records if record.experiment.attack == attack and self.is_whole(record)]
         return next((record for record in reversed(found) if record.experiment.has_published_settings), None)
+
+
+def had_only_labels(record: Record) -> bool:
+    return any(GIVES_LABELS in remark for remark in record.remarks)
 
 
 def own_networks(record: Record) -> dict[str, Ingredient]:

@@ -52,10 +52,6 @@ class AddedCell(Cell):
         return tuple(map(as_word, (*super().words, *(f"{name}_{value}" for name, value in values))))
 
     @property
-    def is_study(self) -> bool:
-        return False
-
-    @property
     def ranked(self) -> bool:
         return False
 

@@ -7,6 +7,7 @@ from querybench.benchmark.papers.added import AddedCell
 from querybench.benchmark.papers.cell import Cell
 from querybench.benchmark.papers.claims import claim_cells
 from querybench.benchmark.papers.dast import dast_cells
+from querybench.benchmark.papers.replay import replay_cells
 from querybench.benchmark.papers.simulator import simulator_cells
 from querybench.benchmark.records.format import Record
 
@@ -17,8 +18,8 @@ def all_cells() -> tuple[Cell, ...]:
 
 @cache
 def cells_by_name() -> dict[str, Cell]:
-    """With both readings of each, and with those of the studies."""
-    cells = *all_cells(), *claim_cells(), *ablation_cells()
+    """With both readings of each, and with those of the studies and of replay."""
+    cells = *all_cells(), *claim_cells(), *ablation_cells(), *replay_cells()
     return {reading.name: reading for cell in cells for reading in cell.readings}
 
 

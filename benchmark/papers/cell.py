@@ -12,6 +12,7 @@ PUBLISHED_FOLDER = Path(__file__).parent / "published"
 PUBLISHED_IMAGES = 1_000
 PUBLISHED_BUDGET = 10_000
 DEFENCES = ("comdefend", "pcl", "feature_distillation", "adv_train")
+STUDIES = ("claims", "figure3")  # in the place of a table
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +66,11 @@ class Cell:
         return tuple(words)
 
     @property
+    def keywords(self) -> tuple[str, ...]:
+        """What `-k` selects it by."""
+        return self.words
+
+    @property
     def name(self) -> str:
         return "-".join(self.words) + ("-as_released" if self.as_released else "")
 
@@ -75,7 +81,12 @@ class Cell:
 
     @property
     def is_study(self) -> bool:
-        return self.published is None
+        return self.table in STUDIES
+
+    @property
+    def is_extra(self) -> bool:
+        """Whether it stands in a paper's table without being the paper's: a user's row or column, or replay."""
+        return not self.published and not self.is_study
 
     @property
     def addition(self) -> Addition | None:

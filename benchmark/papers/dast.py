@@ -51,13 +51,18 @@ class DastCell(Cell):
     paper: ClassVar[Paper] = DAST
     block_kind: ClassVar[str] = "Goal"
     pictured: ClassVar[bool] = True
+    asked_about: ClassVar[str] = "an image from each branch of its generator"  # in its substitute's picture
 
     method: str
     substitute: str | None
 
     @property
+    def is_transfer(self) -> bool:
+        return self.attack != self.method
+
+    @property
     def words(self) -> tuple[str, ...]:
-        crafting = (self.substitute, self.attack) if self.substitute else ()
+        crafting = filter(None, (self.substitute, self.attack)) if self.is_transfer else ()
         return self.table, self.dataset, self.target, self.goal, self.method, *crafting
 
     @property
@@ -76,7 +81,7 @@ class DastCell(Cell):
 
     @property
     def has_published_settings(self) -> bool:
-        return self.dataset == "mnist" and self.substitute is not None
+        return self.dataset == "mnist" and self.is_transfer
 
     @property
     def aims_at_random(self) -> bool:
@@ -96,7 +101,7 @@ class DastCell(Cell):
     def attack_title(self) -> str:
         if self.table != "dast6":
             return TITLES[self.attack]
-        return TITLES[self.method] + (f", {TITLES[self.attack]}" if self.substitute else "")
+        return TITLES[self.method] + (f", {TITLES[self.attack]}" if self.is_transfer else "")
 
     @property
     def block(self) -> tuple[str, str]:
@@ -114,7 +119,7 @@ class DastCell(Cell):
 
     @property
     def slips(self) -> list[str]:
-        return [text for words, text in SLIPS.items() if set(words.split()) <= set(self.words)]
+        return [text for words, text in SLIPS.items() if self.published and set(words.split()) <= set(self.words)]
 
 
 @cache

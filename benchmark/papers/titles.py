@@ -37,6 +37,8 @@ TITLES = {
     "pretrained": "Pre-trained",
     "dast_p": "DaST-P",
     "dast_l": "DaST-L",
+    "replay_p": "Replay-P",
+    "replay_l": "Replay-L",
     "pyramidnet272": "PyramidNet-272",
     "gdas": "GDAS",
     "wrn28": "WRN-28",

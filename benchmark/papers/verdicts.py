@@ -52,7 +52,7 @@ class Verdict:
 
 
 def give_verdict(cell: Cell, experiment: Experiment, figures: Figures) -> Verdict:
-    if cell.addition:
+    if cell.is_extra:
         return Verdict("no verdict", ("not in the paper",))
     budget = cell.paper.budget
     stand_ins = {role for role, each in experiment.ingredients.items() if each.grade is Grade.STAND_IN}

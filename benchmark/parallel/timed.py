@@ -105,7 +105,7 @@ def plan_time(options: RunOptions, cells: list[Cell], deadline: float, workers: 
                 notify(str(error))
                 unreachable.add(need.name)
         if len(unreachable) == failed:
-            _announce(steps, len(prospects), len(cells), notify)
+            _announce(steps, sum(not each.cell.is_extra for each in prospects), len(cells), notify)
             return steps
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from querybench.benchmark.analysis.grouping import grouped
 from querybench.benchmark.papers.catalogue import recorded_cell
 from querybench.benchmark.plugin.display import prepare_command
 from querybench.benchmark.plugin.news import News
@@ -12,7 +13,6 @@ from querybench.benchmark.plugin.results import result_tables
 from querybench.benchmark.records.format import Record
 from querybench.benchmark.records.store import RecordStore
 from querybench.benchmark.reports.folder import render_reports
-from querybench.benchmark.reports.layout import grouped
 from querybench.benchmark.reports.sections import sections_of
 from querybench.models.errors import USER_ERRORS, explain
 

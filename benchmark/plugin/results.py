@@ -3,11 +3,12 @@
 import textwrap
 from collections.abc import Iterator
 
+from querybench.benchmark.analysis.grouping import grouped
 from querybench.benchmark.papers.catalogue import cells_by_name, tables
 from querybench.benchmark.papers.cell import Cell
 from querybench.benchmark.records.format import Record
 from querybench.benchmark.reports.figures import CALLS, MAXIMUM, NOTHING, Metric, verdict_text
-from querybench.benchmark.reports.layout import Block, blocks_of, grouped
+from querybench.benchmark.reports.layout import Block, blocks_of
 from querybench.benchmark.reports.markup import TERMINAL_WIDTH, as_text
 from querybench.benchmark.reports.sections import sections_of
 
@@ -32,9 +33,9 @@ def _table(block: Block, column: str) -> str:
 
     def name(cell: Cell) -> str:
         study = f", {cell.words[-1]}" if cell.is_study and cell.words[-1] != cell.target else ""
-        return cell.attack_title + study
+        return block.row_title(cell) + study
 
-    images, role = max(runs[cell][0].figures.images for cell in cells), block.in_place_of(column)
+    images, role = max(runs[cell][0].figures.images for cell in cells), "; ".join(block.subtitles(column))
     heading = f"{cells[0].table}, {block.title}, {images:,} images: {block.model(column)}" + f" ({role})" * bool(role)
     rows = [(name(cell), *(figure(cell, metric) for metric in metrics)) for cell in cells]
     worst = {cell: max(runs[cell], key=lambda each: len(each.rejected)) for cell in cells}

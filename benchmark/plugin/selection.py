@@ -28,13 +28,13 @@ def _delimited(word: str) -> str:
 def _refusal(problem: str, cells: Collection[Cell]) -> pytest.UsageError:
     listing = ""
     for _, of_one_paper in groupby(cells, lambda cell: cell.paper):
-        columns = zip_longest(*(cell.words for cell in of_one_paper), fillvalue="")
+        columns = zip_longest(*(cell.keywords for cell in of_one_paper), fillvalue="")
         listing += "\n" + "".join(f"\n  {' '.join(dict.fromkeys(column)).strip()}" for column in columns)
     return pytest.UsageError(f"{problem} Join these whole words with and, or, not:{listing}")
 
 
 def _whole_words(expression: str, cells: Collection[Cell], *, only_cells: bool) -> str:
-    known = {word for cell in cells for word in cell.words}
+    known = {word for cell in cells for word in cell.keywords}
     names = {cell.name for cell in cells}
 
     def rewrite(match: re.Match[str]) -> str:
@@ -59,7 +59,7 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
     if not cells or not expression:
         return (yield)
     for item, cell in cells.items():
-        item.extra_keyword_matches.update(map(_delimited, (cell.name, *cell.words)))
+        item.extra_keyword_matches.update(map(_delimited, (cell.name, *cell.keywords)))
     config.option.keyword = _whole_words(expression, cells.values(), only_cells=len(cells) == len(items))
     try:
         yield

@@ -7,6 +7,7 @@ from typing import Any
 import pytest
 
 from querybench.benchmark.papers.catalogue import tables
+from querybench.benchmark.papers.cell import STUDIES
 
 SEAT = "querybench_seat"
 
@@ -34,10 +35,7 @@ class Reruns:
     @pytest.hookimpl(optionalhook=True)
     def pytest_handlecrashitem(self, crashitem: str, report: Any, sched: Any) -> None:
         """A cell whose worker died goes on in another, from where it was. If that dies too, the cell fails."""
-        if (
-            crashitem.partition("::test_cell[")[2].startswith((*tables(), "claims", "figure3"))
-            and crashitem not in self._crashed
-        ):
+        if crashitem.partition("::test_cell[")[2].startswith((*tables(), *STUDIES)) and crashitem not in self._crashed:
             self._crashed.add(crashitem)
             with suppress(NotImplementedError):  # Only --dist load and worksteal can queue a test again.
                 sched.mark_test_pending(crashitem)

@@ -59,7 +59,7 @@ def tabulate_dast_claim(claim: DastClaim, sections: list[Section]) -> Annex:
                     (
                         f"{cell.attack_title}, {cell.goal}",
                         ours.experiment.ingredients["target"].title,
-                        str(result.figures.images),
+                        str(min(len(ours.outcomes), len(theirs.outcomes))),
                         _run(ours.experiment.protocol),
                         *_judged(gain, "+.1f", ours, theirs),
                         _finding(gain, "success"),
@@ -72,7 +72,10 @@ def tabulate_dast_claim(claim: DastClaim, sections: list[Section]) -> Annex:
 
 def _comparable(first: Record, second: Record) -> bool:
     ours, theirs = first.experiment.ingredients, second.experiment.ingredients
-    same = all(ours[role].checksum == theirs[role].checksum for role in ours.keys() & theirs.keys() - {"substitute"})
+    shared = ours.keys() & theirs.keys() - {"substitute"}
+    if first.experiment.protocol.images != second.experiment.protocol.images:
+        shared -= {"images"}  # The smaller run has the first of the other's, and they are paired by image.
+    same = all(ours[role].checksum == theirs[role].checksum for role in shared)
     return (
         same
         and first.experiment.protocol.seed == second.experiment.protocol.seed

@@ -6,6 +6,7 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from querybench.benchmark.reports.curve_labels import Corners, height_at, place_labels
 from querybench.benchmark.reports.markup import HTML, Markup
 
 Curve = tuple[Sequence[int], Sequence[float]]  # the corners of a staircase, from left to right
@@ -35,23 +36,26 @@ class Plot:
     across: str
     up: str
     budget: int
-    curves: dict[str, Curve]  # The first few are named, and the rest are grey.
+    curves: dict[str, Curve]  # Their names stand beside them. With no room for that, the first few get a legend.
     of_distances: bool = False  # Otherwise it is of percentages.
+    note: str = ""
 
     def svg(self, *titles: str) -> Markup:
         ticks = self._ticks()
         drawn = {name: self._corners(curve, ticks) for name, curve in self.curves.items()}
-        named = [
+        labels = place_labels(drawn, (LEFT, TOP, WIDTH, BOTTOM)) if len(drawn) <= len(STYLES) else None
+        lines = [
             (_shortened(name), _path(corners), _markers(corners, number, len(STYLES)), *style)
             for number, ((name, corners), style) in enumerate(zip(drawn.items(), STYLES, strict=False))
         ]
-        others = [_path(corners) for corners in list(drawn.values())[len(named) :]]
+        others = [_path(corners) for corners in list(drawn.values())[len(lines) :]]
         budgets = [10**power for power in range(len(str(self.budget))) if self._x(10**power) < RIGHT - 45]
         text = HTML.render(
             "curves",
             plot=self,
             titles=[line for title in titles for line in textwrap.wrap(title, TITLE_LETTERS, max_lines=3)],
-            named=named,
+            labels=labels,
+            lines=lines,
             others=others,
             across={self._x(budget): f"{budget:,}" for budget in (*budgets, self.budget)},
             up={self._y(tick, ticks): f"{tick:g}" for tick in ticks},
@@ -76,19 +80,20 @@ class Plot:
         low, at, high = scale(ticks[0]), scale(max(value, ticks[0])), scale(ticks[-1])
         return round(BOTTOM - (BOTTOM - TOP) * (at - low) / (high - low))
 
-    def _corners(self, curve: Curve, ticks: Sequence[float]) -> dict[int, int]:
-        return {self._x(across): self._y(up, ticks) for across, up in zip(*curve, strict=True) if up < math.inf}
+    def _corners(self, curve: Curve, ticks: Sequence[float]) -> Corners:
+        heights = {self._x(across): self._y(up, ticks) for across, up in zip(*curve, strict=True) if up < math.inf}
+        return list(heights.items())
 
 
-def _path(corners: dict[int, int]) -> str:
-    return "".join(f"H{x}V{y}" if number else f"M{x} {y}" for number, (x, y) in enumerate(corners.items()))
+def _path(corners: Corners) -> str:
+    return "".join(f"H{x}V{y}" if number else f"M{x} {y}" for number, (x, y) in enumerate(corners))
 
 
-def _markers(corners: dict[int, int], turn: int, turns: int) -> list[tuple[int, int]]:
+def _markers(corners: Corners, turn: int, turns: int) -> list[tuple[int, int]]:
     """The curves take turns, so that one that lies on another still shows."""
-    edges, gap = list(corners), (RIGHT - LEFT) / MARKERS
+    gap = (RIGHT - LEFT) / MARKERS
     places = [round(RIGHT - gap * (number + turn / turns)) for number in range(MARKERS)]
-    return [(x, corners[edges[passed - 1]]) for x in places if (passed := bisect_right(edges, x))]
+    return [(x, height_at(corners, x)) for x in places if corners and corners[0][0] <= x]
 
 
 def _shortened(name: str) -> str:

@@ -37,8 +37,9 @@ class Fragment:
 
     @property
     def headings(self) -> list[list[str]]:
-        width = LETTERS_PER_FIGURE * len(self.metrics)
-        return [textwrap.wrap(self.block.model(column), width, break_on_hyphens=False) for column in self.block.columns]
+        block, width = self.block, LETTERS_PER_FIGURE * len(self.metrics)
+        headings = ("; ".join([block.model(column), *block.column_remarks(column)]) for column in block.columns)
+        return [textwrap.wrap(each, width, break_on_hyphens=False) for each in headings]
 
     @property
     def caption(self) -> str:

@@ -1,31 +1,27 @@
 """A section's blocks, each of one dataset and one norm or goal: a row for each attack, and a column for each model."""
 
-from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeVar
 
+from querybench.benchmark.analysis.grouping import grouped
 from querybench.benchmark.papers.cell import Cell
+from querybench.benchmark.papers.dast import DAST
+from querybench.benchmark.papers.replay import ReplayCell
 from querybench.benchmark.papers.results import Result
 from querybench.benchmark.records.format import Grade, Ingredient, Record
 from querybench.benchmark.reports.figures import Metric, metrics_of
 from querybench.benchmark.reports.sections import Section
 
 STAND_IN_MARK = "†"
-
-T = TypeVar("T")
-KeyT = TypeVar("KeyT", bound=Hashable)
+WHOSE_TARGET = {
+    Grade.ORIGINAL: "the authors' own {}",
+    Grade.SAME_ARCHITECTURE: "the {} with other weights than the authors'",
+    Grade.STAND_IN: "a stand-in for the authors' target ({})",
+}
 
 
 def stand_in_mark(record: Record) -> str:
     return STAND_IN_MARK if record.experiment.grade is Grade.STAND_IN else ""
-
-
-def grouped(items: Iterable[T], key: Callable[[T], KeyT]) -> dict[KeyT, list[T]]:
-    groups: dict[KeyT, list[T]] = {}
-    for item in items:
-        groups.setdefault(key(item), []).append(item)
-    return groups
 
 
 def _marked(model: Ingredient) -> str:
@@ -50,11 +46,16 @@ class Block:
 
     @property
     def title(self) -> str:
-        title, results = ", ".join(self.cells[0].block), [self.section.results[cell] for cell in self.cells]
-        if self.cells[0].column_role == "target":
+        title = ", ".join(self.cells[0].block)
+        if self.cells[0].paper is not DAST:
             return title
-        targets = dict.fromkeys(_marked(result.record.experiment.ingredients["target"]) for result in results)
-        return f"{title}, against the {' or '.join(targets)}"
+        targets = (result.record.experiment.ingredients["target"] for result in self.results)
+        whose = dict.fromkeys(WHOSE_TARGET[target.grade].format(_marked(target)) for target in targets)
+        return f"{title}, against {' or '.join(whose)}"
+
+    @property
+    def results(self) -> list[Result]:
+        return [self.section.results[cell] for cell in self.cells]
 
     @property
     def metrics(self) -> tuple[Metric, ...]:
@@ -72,20 +73,39 @@ class Block:
     @cached_property
     def rows(self) -> dict[str, list[Cell | None]]:
         """With a place for each column."""
-        rows = grouped(self.cells, lambda cell: cell.attack_title)
+        rows = grouped(self.cells, self.row_title)
         return {
             title: [{cell.column: cell for cell in row}.get(column) for column in self.columns]
             for title, row in rows.items()
         }
 
+    def row_title(self, cell: Cell) -> str:
+        remarks = "; ".join(self._remarks([cell])) if cell.column_role == "target" else ""
+        return f"{cell.attack_title} ({remarks})" if remarks else cell.attack_title
+
     def model(self, column: str) -> str:
         return " or ".join(dict.fromkeys(model_title(self.section.results[cell]) for cell in self.columns[column]))
 
-    def in_place_of(self, column: str) -> str:
-        """The paper's name for a column, unless the model's title says it."""
-        if column not in (cell.column for cell in self.section.cells):
-            return "added"
-        return "" if column == self.model(column) else f"paper: {column}"
+    def subtitles(self, column: str) -> list[str]:
+        """The paper's name for a column, unless the model's title says it, and then its remarks."""
+        if column in (cell.column for cell in self.section.cells):
+            return [f"paper: {column}"] * (column != self.model(column)) + self.column_remarks(column)
+        return self.column_remarks(column) or ["added"]
+
+    def column_remarks(self, column: str) -> list[str]:
+        return self._remarks(self.columns[column]) if self.cells[0].column_role == "substitute" else []
+
+    def _remarks(self, cells: list[Cell]) -> list[str]:
+        """On the method of a row or a column: whose it is, what its substitute cost, and on how many images it ran."""
+        results = [self.section.results[cell] for cell in cells]
+        calls = " or ".join(dict.fromkeys(f"{each.history.calls:,}" for each in results if each.history))
+        images = " or ".join(dict.fromkeys(f"{each.figures.images:,}" for each in results))
+        remarks = {
+            "querybench's own method, not the paper's": isinstance(cells[0], ReplayCell),
+            f"stolen with {calls} calls": calls,
+            f"{images} images": len(self.section.sizes) > 1,
+        }
+        return [remark for remark, applies in remarks.items() if applies]
 
     def mark(self, cell: Cell) -> str:
         """For a figure with a stand-in that its column's heading does not show."""

@@ -13,6 +13,7 @@ import jinja2
 from tabulate import tabulate
 
 TERMINAL_WIDTH, NARROWEST_NAME = 80, 10
+PAGE_LETTERS = 200  # across a LaTeX page, in the type of its small tables
 LATEX_CHARACTERS = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
     | {
@@ -80,6 +81,14 @@ def _no_formula(value: object) -> object:
     return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
 
 
+def _latex_columns(rows: Sequence[Sequence[str]]) -> str:
+    """The widest columns wrap, if the table would not fit the page otherwise."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    most = max(each for each in range(PAGE_LETTERS) if sum(min(width, each) + 3 for width in widths) <= PAGE_LETTERS)
+    wrapped = rf">{{\raggedright\arraybackslash}}p{{{most / PAGE_LETTERS:.3f}\linewidth}}"
+    return "".join("l" if width <= most else wrapped for width in widths)
+
+
 @dataclass(frozen=True)
 class Format:
     suffix: str
@@ -110,8 +119,10 @@ class Format:
     def _table(self, headers: Sequence[str], rows: Sequence[Sequence[str]]) -> Markup:
         head, *body = [[self.escape(value) for value in row] for row in (headers, *rows)]
         text = tabulate(body, head, tablefmt=self.table_style, disable_numparse=True)
-        # tabulate's own longtable style would escape the values a second time.
-        return Markup(text.replace("{tabular}", "{longtable}") if text.startswith(r"\begin{tabular}") else text)
+        if self is LATEX:  # tabulate's own longtable style would escape the values a second time, and never wrap.
+            columns, lines = _latex_columns([headers, *rows]), text.splitlines()[1:-1]
+            text = "\n".join([rf"\begin{{longtable}}{{{columns}}}", *lines, r"\end{longtable}"])
+        return Markup(text)
 
 
 MARKDOWN = Format("md", escape_markdown, "github")

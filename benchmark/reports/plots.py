@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from querybench.benchmark.analysis.estimates import Figures, summarise
+from querybench.benchmark.analysis.grouping import grouped
 from querybench.benchmark.papers.added import RADIUS
 from querybench.benchmark.papers.cell import Cell
 from querybench.benchmark.reports.curves import Plot, success_by_budget
 from querybench.benchmark.reports.drawing import MOST_CURVES, PAGE_WIDTH, Drawing, add_legend, style
 from querybench.benchmark.reports.figures import MAXIMUM
-from querybench.benchmark.reports.layout import Block, grouped
+from querybench.benchmark.reports.layout import Block
 from querybench.benchmark.reports.sections import Section
 from querybench.benchmark.reports.sweeps import Row, sweep_plots
 from querybench.methods.vocabulary import PUBLISHED_EPSILON
@@ -84,9 +85,8 @@ def _draw_panels(section: Section, cells: list[Cell], figure: "Figure") -> None:
 
 
 def against_published(section: Section, blocks: list[Block]) -> Drawing:
-    return Drawing(
-        f"Ours against published\n{section.heading}", section.records, partial(_draw_against, section, blocks)
-    )
+    judged = section.judged_part
+    return Drawing(f"Ours against published\n{judged.heading}", judged.records, partial(_draw_against, judged, blocks))
 
 
 def _draw_against(section: Section, blocks: list[Block], figure: "Figure") -> None:

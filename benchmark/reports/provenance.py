@@ -1,7 +1,7 @@
 """What a section was run on."""
 
 from querybench.benchmark.papers.titles import TITLES
-from querybench.benchmark.records.format import Ingredient
+from querybench.benchmark.records.format import Grade, Ingredient
 from querybench.benchmark.reports.annex import Annex
 from querybench.benchmark.reports.figures import NOTHING
 from querybench.benchmark.reports.sections import Section
@@ -16,14 +16,17 @@ def ingredients(section: Section) -> Annex:
         target = cell.target_title
         roles = {"target": f"target, for {target}", "images": cell.images_title, "starts": f"starts for {target}"}
         for role, ingredient in result.record.experiment.ingredients.items():
-            rows.append((TITLES[cell.dataset], roles.get(role, role.replace("_", " ")), *_describe(ingredient)))
+            # The paper has no such network, which this one could be the same as.
+            ungraded = cell.is_extra and role == "substitute" and ingredient.grade is not Grade.STAND_IN
+            described = _describe(ingredient, NOTHING if ungraded else ingredient.grade.value)
+            rows.append((TITLES[cell.dataset], roles.get(role, role.replace("_", " ")), *described))
     rows = sorted(set(rows), key=lambda row: (row[0], row[1].startswith(("images", "starts")), row))
     return Annex("What was run", "", INGREDIENT_HEADERS, rows)
 
 
-def _describe(ingredient: Ingredient) -> tuple[str, ...]:
+def _describe(ingredient: Ingredient, grade: str) -> tuple[str, ...]:
     accuracy = NOTHING if ingredient.clean_accuracy is None else f"{ingredient.clean_accuracy:.2f}"
-    return ingredient.title, ingredient.name, ingredient.grade.value, accuracy, ingredient.checksum[:CHECKSUM_LENGTH]
+    return ingredient.title, ingredient.name, grade, accuracy, ingredient.checksum[:CHECKSUM_LENGTH]
 
 
 def notes(section: Section) -> list[str]:

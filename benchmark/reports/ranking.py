@@ -5,20 +5,20 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
-from querybench.benchmark.analysis.arenas import Arena, own_networks
+from querybench.benchmark.analysis.arenas import Arena, had_only_labels, own_networks
 from querybench.benchmark.analysis.distances import checkpoints, median_distance
 from querybench.benchmark.analysis.estimates import Estimate, mean, median, success_rate
 from querybench.benchmark.analysis.pairwise import cost_ratio, costs
-from querybench.benchmark.papers.claims import CONTROLS
 from querybench.benchmark.records.format import CHANGED, Experiment, Ingredient, Record
 from querybench.benchmark.reports.annex import Annex
-from querybench.benchmark.reports.curves import Curve, Plot, success_by_budget
+from querybench.benchmark.reports.curves import STYLES, Curve, Plot, success_by_budget
 from querybench.benchmark.reports.figures import NOTHING, count, describe_threat, length, percentage, with_interval
 from querybench.benchmark.reports.provenance import CHECKSUM_LENGTH
 
 COST_HEADERS = ("Success %", "Cost", "Dearer than the one above", "Avg.", "Median")
 CASCADE = "cascade"
-UNNAMED = (*CONTROLS, "simulator_random_init", "simulator_vanilla")  # They only take the Simulator Attack apart.
+# Of a crowded arena, a plot shows the leader, the user's own attacks, and the best known of each family.
+PLOTTED, LANDMARKS = 5, ("square", "simulator", "bandits", "nes", "hopskipjump", "rays", "adba", "boundary")
 DISTANCE_POINTS = 60  # of a curve
 LEGEND = (
     "Cost is the mean over all images, with the whole budget for each failure, so failing on hard images is no saving. "
@@ -69,8 +69,8 @@ class Ranking:
 
     @property
     def heading(self) -> str:
-        experiment = self.arena.experiment
-        return f"{describe_target(experiment.ingredients['target'])}: {describe_threat(experiment)}"
+        experiment, labels = self.arena.experiment, ", labels only" * had_only_labels(self.arena.records[-1])
+        return f"{describe_target(experiment.ingredients['target'])}{labels}: {describe_threat(experiment)}"
 
     @property
     def description(self) -> str:
@@ -140,11 +140,17 @@ class Ranking:
     @property
     def plot(self) -> Plot:
         whole = [(title, record) for title, record in self.entries.items() if self.arena.is_whole(record)]
-        named_first = sorted(enumerate(whole, 1), key=lambda each: each[1][1].experiment.attack in UNNAMED)
-        curves = {f"{rank}. {title}": self._curve(record) for rank, (title, record) in named_first}
+        by_prominence = sorted(enumerate(whole, 1), key=lambda each: _prominence(each[0], each[1][1]))
+        shown = sorted(by_prominence[:PLOTTED] if len(whole) > len(STYLES) else by_prominence)
+        curves = {
+            f"{rank}. {title}{'*' * bool(own_networks(record))}": self._curve(record) for rank, (title, record) in shown
+        }
+        notes = [f"Numbers are ranks among {len(whole)} attacks."] * (len(shown) < len(whole))
+        notes += ["* Has networks of its own."] * any(name.endswith("*") for name in curves)
         if self.has_radius:
-            return Plot(f"Budget, in {unit_of(self.arena.experiment)}", "Success %", self.budget, curves)
-        return Plot("Calls", "Median distance", self.budget, curves, of_distances=True)
+            across = f"Budget, in {unit_of(self.arena.experiment)}"
+            return Plot(across, "Success %", self.budget, curves, note=" ".join(notes))
+        return Plot("Calls", "Median distance", self.budget, curves, of_distances=True, note=" ".join(notes))
 
     def _price(self, record: Record) -> list[float]:
         if self.has_radius:
@@ -205,6 +211,11 @@ def describe_target(target: Ingredient) -> str:
 def settings_that_differ(experiments: list[Experiment]) -> list[str]:
     shared = [name for name in experiments[0].settings if all(name in each.settings for each in experiments)]
     return [name for name in shared if len({str(each.settings[name]) for each in experiments}) > 1]
+
+
+def _prominence(rank: int, record: Record) -> tuple[bool, bool, int]:
+    attack = record.experiment.attack
+    return rank > 1, "code" not in record.experiment.ingredients, [*LANDMARKS, attack].index(attack)
 
 
 def _told_apart(title: str, experiment: Experiment) -> str:

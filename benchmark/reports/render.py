@@ -10,6 +10,7 @@ from querybench.benchmark.papers.catalogue import is_ranked, tables
 from querybench.benchmark.papers.cell import SIMULATOR_PAPER
 from querybench.benchmark.papers.claims import DAST_CLAIMS, PUBLISHED_CLAIMS, SOURCES_OF_THE_SAVING
 from querybench.benchmark.papers.dast import DAST
+from querybench.benchmark.papers.replay import ReplayCell
 from querybench.benchmark.papers.titles import TITLES
 from querybench.benchmark.records.format import Record
 from querybench.benchmark.records.latest import Latest
@@ -35,6 +36,10 @@ from querybench.benchmark.reports.tally import account, answer, tally
 T = TypeVar("T")
 
 WIDEST_UNBROKEN = 4  # columns
+REPLAY_NOTE = (
+    " Replay is querybench's own way to steal a substitute with no real image, from scores (P) or labels (L). The "
+    "attacks on it are the paper's. It has nothing published, gets no verdict, and is in no count of cells."
+)
 LEGEND = (
     "Averages and medians of queries are over the successes. Queries follow the paper's rule, under which some success "
     "checks are free. Calls count every image that the target saw. Distances are mean ℓ₂ norms over all attempts.",
@@ -64,6 +69,7 @@ class Part:
             f"Each entry is {' / '.join(metric.title.lower() for metric in self.blocks[0].metrics)}."
             + pooled * (len(section.seeds) > 1)
             + f" {STAND_IN_MARK} marks a stand-in, whose figures need not match the paper's." * marked
+            + REPLAY_NOTE * any(isinstance(cell, ReplayCell) for cell in section.results)
         )
 
     @property

@@ -1,13 +1,15 @@
 """Sorts a table's records into sections, one for each protocol. Runs that differ only in their seed are pooled."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
 
+from querybench.benchmark.analysis.grouping import grouped
 from querybench.benchmark.papers.added import AddedCell
-from querybench.benchmark.papers.catalogue import recorded_cell
+from querybench.benchmark.papers.catalogue import cells_by_name, recorded_cell
 from querybench.benchmark.papers.cell import Cell
+from querybench.benchmark.papers.dast import DAST
 from querybench.benchmark.papers.results import Result
 from querybench.benchmark.papers.titles import TITLES
 from querybench.benchmark.records.format import Grade, Protocol, Record
@@ -15,7 +17,7 @@ from querybench.benchmark.records.format import Grade, Protocol, Record
 
 @dataclass(frozen=True)
 class Section:
-    protocol: Protocol  # but for the seed
+    protocol: Protocol  # but for the seed, and with the most images that a cell has
     cells: list[Cell]  # all of the paper's table
     runs: dict[Cell, list[Result]]  # by seed. The paper's cells come first and in its order, and then the added ones.
     superseded: int  # records of the same cells on other weights, images or settings
@@ -37,6 +39,15 @@ class Section:
     def judged(self) -> list[Result]:
         return [result for result in self.results.values() if result.is_judged]
 
+    @cached_property
+    def sizes(self) -> list[int]:
+        """The numbers of images that its cells were asked for."""
+        return sorted({record.experiment.protocol.images for record in self.records})
+
+    @property
+    def judged_part(self) -> "Section":
+        return replace(self, runs={result.cell: self.runs[result.cell] for result in self.judged})
+
     @property
     def heading(self) -> str:
         protocol, paper = self.protocol, self.cells[0].paper
@@ -45,20 +56,23 @@ class Section:
             "stand-ins": stand_ins == len(self.results),
             "some stand-ins": 0 < stand_ins < len(self.results),
             "not the authors' weights or images": any(result.verdict.indicative for result in self.results.values()),
-            "smaller sample": protocol.images < paper.images,
+            "smaller sample": self.sizes[-1] < paper.images,
+            "some smaller samples": self.sizes[0] < paper.images <= self.sizes[-1],
             "cut budget": protocol.budget < self.cells[0].full_budget,
             "raised budget": protocol.budget > (paper.budget or protocol.budget),
         }
         present = ", ".join(caveat for caveat, applies in caveats.items() if applies)
-        return f"{'Comparable' if self.judged else 'Not comparable'} with the paper{f' ({present})' if present else ''}"
+        extent = "Partly comparable" if len(self.judged) < len(self.results) else "Comparable"
+        return f"{extent if self.judged else 'Not comparable'} with the paper{f' ({present})' if present else ''}"
 
     @property
     def description(self) -> str:
         protocol, paper, seeds = self.protocol, self.cells[0].paper, self.seeds
         ours = f", with a budget of {protocol.budget:,} queries" if self.cells[0].full_budget > 1 else ""
         theirs = f" and {paper.budget:,} queries" if paper.budget else ""
+        fewer = "Where a figure has fewer, they are the first of the same images. " * (len(self.sizes) > 1)
         return (
-            f"Up to {protocol.images:,} images from the {protocol.image_source}{ours}. "
+            f"Up to {protocol.images:,} images from the {protocol.image_source}{ours}. {fewer}"
             f"The paper has {paper.images:,} images{theirs}. The {protocol.preset} preset on "
             f"{protocol.device_kind.upper()}, with seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))}."
         )
@@ -66,14 +80,14 @@ class Section:
 
 def sections_of(cells: list[Cell], records: list[Record]) -> list[Section]:
     """Sections with verdicts come first, and then those with more images and queries."""
-    known = {reading.name for cell in cells for reading in cell.readings}
+    known = {reading for cell in cells for reading in cell.readings}
     grown = {record.grown_from for record in records}
-    found: dict[Protocol, list[tuple[Cell, Record]]] = defaultdict(list)
-    for record in records:
-        experiment = record.experiment
-        belongs = experiment.added.table == cells[0].table if experiment.added else experiment.cell in known
-        if belongs and (cell := recorded_cell(record)):
-            found[experiment.protocol.model_copy(update={"seed": 0})].append((cell, record))
+    ours = [
+        (cell, record)
+        for record in records
+        if (cell := recorded_cell(record)) and (cell.table == cells[0].table if cell.is_extra else cell in known)
+    ]
+    found = _side_by_side(ours) if cells[0].paper is DAST else grouped(ours, lambda pair: _protocol(pair[1]))
     sections = []
     for protocol, pairs in found.items():
         largest = [(cell, record) for cell, record in pairs if record.experiment.key not in grown]
@@ -83,6 +97,21 @@ def sections_of(cells: list[Cell], records: list[Record]) -> list[Section]:
     return sorted(sections, key=_fullest_first)
 
 
+def _protocol(record: Record, **changes: int) -> Protocol:
+    return record.experiment.protocol.model_copy(update={"seed": 0, **changes})
+
+
+def _side_by_side(pairs: list[tuple[Cell, Record]]) -> dict[Protocol, list[tuple[Cell, Record]]]:
+    """DaST's columns differ widely in cost, so the largest run of each cell joins the largest of all."""
+    found: dict[Protocol, list[tuple[Cell, Record]]] = defaultdict(list)
+    for alike in grouped(pairs, lambda pair: _protocol(pair[1], images=0)).values():
+        alike.sort(key=lambda pair: pair[1].experiment.protocol.images)
+        largest = {cell: _protocol(record) for cell, record in alike}
+        for cell, record in alike:
+            found[_protocol(alike[-1][1] if _protocol(record) == largest[cell] else record)].append((cell, record))
+    return found
+
+
 def _section(protocol: Protocol, cells: list[Cell], pairs: list[tuple[Cell, Record]]) -> Section:
     best_last: dict[Cell, list[Record]] = defaultdict(list)
     for cell, record in sorted(pairs, key=lambda pair: _merit(pair[1])):
@@ -90,7 +119,7 @@ def _section(protocol: Protocol, cells: list[Cell], pairs: list[tuple[Cell, Reco
     added = sorted((cell for cell in best_last if isinstance(cell, AddedCell)), key=_place)
     runs = {
         cell: [Result.of(cell, record) for record in _by_seed(best_last[cell])]
-        for cell in (*(reading for cell in cells for reading in cell.readings), *added)
+        for cell in (*cells_by_name().values(), *added)
         if cell in best_last
     }
     return Section(protocol, cells, runs, superseded=len(pairs) - sum(map(len, runs.values())))

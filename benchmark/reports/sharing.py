@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from pydantic import JsonValue
 
+from querybench.benchmark.analysis.arenas import GIVES_LABELS, had_only_labels
 from querybench.benchmark.papers.added import AddedCell, as_word
 from querybench.benchmark.records.format import Addition, Experiment, Ingredient, Outcome, Record
 from querybench.benchmark.records.latest import Latest
@@ -16,6 +17,7 @@ from querybench.models.registry import all_models
 
 PRIVATE_IMAGES = "a private set"
 REMARK = "This is an export. File names, class names, pictures and the remarks of the run are left out."
+LABELS_REMARK = f"The model {GIVES_LABELS} its images, and no scores."
 FAILURE = "The reason is left out of this export."
 
 
@@ -47,7 +49,7 @@ def _anonymous(record: Record, keys: dict[str, str]) -> Record:
             "experiment": _experiment(record.experiment, keys),
             "outcomes": list(map(_outcome, record.outcomes)),
             "class_names": {},
-            "remarks": [REMARK],
+            "remarks": [REMARK, *[LABELS_REMARK] * had_only_labels(record)],
         }
     )
 

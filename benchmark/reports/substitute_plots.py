@@ -1,5 +1,6 @@
 """How the training of a DaST table's substitutes went, and pictures of the attacks."""
 
+import textwrap
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -14,11 +15,12 @@ from querybench.models.pictures import decode
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+LEGEND_LETTERS = 60
 CURVES = {
     "transfer": "BIM transfer % (test images)",
     "accuracy": "Accuracy % (test images)",
-    "agreement": "Agreement % (generated)",
-    "commonest": "Commonest label % (generated)",
+    "agreement": "Agreement % (own images)",
+    "commonest": "Commonest label % (own images)",
 }
 
 
@@ -36,20 +38,21 @@ def substitute_plots(section: Section) -> dict[str, Drawing]:
 
 
 def _plot_training(stolen: list[Stolen], figure: "Figure") -> None:
-    figure.set_size_inches(9, 3.4)
+    figure.set_size_inches(9, 3 + 0.2 * len(stolen))
     for axes, (name, label) in zip(figure.subplots(1, len(CURVES)), CURVES.items(), strict=True):
         for number, each in enumerate(stolen):
-            points = np.array([(period.queries / 1e3, getattr(period, name)) for period in each.history.periods], float)
-            axes.plot(*points.T, label=each.title, **style(number))
-        axes.set(xlabel="Training queries, thousands", ylabel=label, ylim=(-2, 102))
+            points = np.array([(period.queries, getattr(period, name)) for period in each.history.periods], float)
+            axes.plot(*points.T, label=textwrap.fill(each.title, LEGEND_LETTERS), **style(number))
+        axes.tick_params("x", which="minor", labelbottom=False)
+        axes.set(xlabel="Calls to the target", xscale="log", ylabel=label, ylim=(-2, 102))
     add_legend(figure, 2)
 
 
 def _plot_generated(stolen: list[Stolen], figure: "Figure") -> None:
-    figure.set_size_inches(7, 0.5 + 1.0 * len(stolen))
+    figure.set_size_inches(7, 0.5 + 1.2 * len(stolen))
     for axes, each in zip(figure.subplots(len(stolen), squeeze=False).flat, stolen, strict=True):
         axes.imshow(decode(each.history.generated), interpolation="nearest")
-        axes.set_title(f"{each.title}: an image from each branch", fontsize=9)
+        axes.set_title(f"{each.title}:\n{each.cell.asked_about}", parse_math=False, fontsize=9)
         axes.set_axis_off()
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from querybench.benchmark.analysis.estimates import Figures, summarise
+from querybench.benchmark.analysis.grouping import grouped
 from querybench.benchmark.papers.added import RADIUS, as_word
 from querybench.benchmark.papers.titles import describe_radius
 from querybench.benchmark.records.format import Record
@@ -16,7 +17,6 @@ from querybench.benchmark.records.written import Costly
 from querybench.benchmark.reports.annex import Annex
 from querybench.benchmark.reports.drawing import PAGE_WIDTH, Drawing, add_legend, style
 from querybench.benchmark.reports.figures import CALLS, MEAN, MEDIAN, SUCCESS, describe_threat
-from querybench.benchmark.reports.layout import grouped
 from querybench.benchmark.reports.markup import MARKDOWN
 from querybench.benchmark.reports.ranking import describe_budget, describe_target, settings_that_differ
 

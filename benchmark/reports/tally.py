@@ -7,6 +7,7 @@ from querybench.benchmark.papers.catalogue import tables
 from querybench.benchmark.papers.cell import Cell
 from querybench.benchmark.papers.results import Result
 from querybench.benchmark.papers.titles import TITLES
+from querybench.benchmark.records.format import Grade
 from querybench.benchmark.reports.annex import Annex
 from querybench.benchmark.reports.figures import NOTHING, verdict_text
 from querybench.benchmark.reports.layout import model_title
@@ -63,6 +64,8 @@ def answer(table: str, sections: list[Section]) -> tuple[str, str]:
         count = f"Another {len(others)}" if judged else f"{len(others)} of its {len(cells)} cells"
         which = f"All {len(cells)} cells" if len(others) == len(cells) else count + _which(others, cells)
         rest.append(f"{which} ran {_obstacles(others)}. That neither confirms nor refutes the published figures.")
+        if all(each.record.experiment.ingredients["target"].grade is Grade.ORIGINAL for each in others):
+            rest.append("Their targets are the authors' own.")
     if len(results) < len(cells):
         rest.append(f"Not run: {len(cells) - len(results)}.")
     return headline, " ".join(rest)

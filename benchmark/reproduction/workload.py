@@ -34,7 +34,7 @@ class Work:
 
 def expected_work(cell: Cell, budget: int) -> Work:
     attack, published = attack_of(cell), cell.published
-    if published and not published.mean_queries:
+    if "substitute" in attack.traits.networks:
         return Work(1, 1, BACKWARD * CRAFTING_STEPS)
     if isinstance(attack, SimulatorSchedule):
         budget = min(budget, PROBES * attack.max_steps // attack.interval)

@@ -9,6 +9,8 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
+from querybench import attack
+from querybench.benchmark import cli
 from querybench.benchmark.analysis.assessment import Assessment
 from querybench.benchmark.analysis.comparison import Pairing
 from querybench.benchmark.analysis.distances import median_distance
@@ -19,6 +21,7 @@ from querybench.benchmark.reports.attack_pages import attack_files
 from querybench.benchmark.reports.comparison_page import inequalities
 from querybench.benchmark.reports.curves import BOTTOM, LEFT, RIGHT, TOP, Plot
 from querybench.models.pictures import encode_row
+from querybench.models.registry import get_model
 from tests.doubles import make_record
 
 # Of the first ten images two are wrong, so the ten that are attacked reach beyond them.
@@ -235,3 +238,30 @@ def test_a_comparison_says_where_the_two_attacks_were_not_the_same():
     networks, itself = caveats(record("cascade", {}, surrogate=True), record("cascade", {}, name="other"))
     assert "other networks" in networks
     assert "had net among its networks" in itself
+
+
+def test_names_stand_at_their_curves_unless_two_curves_lie_on_each_other():
+    early, late = ([1, 10, 100], [0, 70, 100]), ([1, 30, 100], [0, 40, 50])
+    svg = ElementTree.fromstring(Plot("Budget", "Success", 100, {"early": early, "late": late}).svg())
+    dots = {each.get("fill"): (each.get("cx"), each.get("cy")) for each in svg.iter() if each.tag.endswith("circle")}
+    named = {each.text: dots[each.get("fill")] for each in svg.iter() if each.text in ("early", "late")}
+    assert named == {"early": ("254", "82"), "late": ("450", "130")}
+    assert "stroke-dasharray" in Plot("Budget", "Success", 100, {"one": early, "other": early}).svg()
+
+
+def test_a_crowded_arena_plots_its_leader_and_the_best_known():
+    names = ("mine", "gfcs", "square", "signhunter", "prgf", "simulator", "bandits", "rgf", "nes")
+    pages, _ = render(*(record(name, dict.fromkeys(ATTACKED, 2**rank)) for rank, name in enumerate(names)))
+    (svg,) = (page for name, page in pages.items() if name.startswith("figures/ranking"))
+    assert sorted(re.findall(r">(\d\. \w+)<", svg)) == ["1. mine", "3. square", "6. simulator", "7. bandits", "9. nes"]
+    assert "among 9 attacks" in svg
+
+
+def test_a_target_that_gives_only_labels_has_a_board_of_its_own_that_says_so(tmp_path):
+    network = get_model("resnet8_cifar10.bundled").load().classifier
+    for model in (lambda pixels: network(pixels), lambda pixels: network(pixels).argmax(1)):
+        attack(model, "cifar10", "rays", images=2, max_queries=5, device="cpu", runtime="torch", out=tmp_path / "own")
+    assert cli.main(["report", f"--reports={tmp_path / 'own'}", f"--export={tmp_path / 'shared'}"]) == 0
+    for folder in ("own", "shared"):
+        boards = re.findall("^## .*untargeted", (tmp_path / folder / "leaderboard.md").read_text("utf-8"), re.M)
+        assert sorted(", labels only: " in board for board in boards) == [False, True]

@@ -21,6 +21,7 @@ from tests.doubles import make_record, outcomes_of
 
 CELLS = {cell.name: cell for cell in simulator_cells()}
 CELL = CELLS["table3-cifar10-l2-untargeted-bandits-wrn28"]
+needs_latex = pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
 AWKWARD = "a|b *c* <i>d</i> $e$ 50% \\input{f} #g_ &\n[h] 日本"
 
 
@@ -222,12 +223,15 @@ def crowded():
     return pages(records + [make_record(own, outcomes, title=AWKWARD, seed=seed) for seed in range(3)])
 
 
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
+@needs_latex
 @pytest.mark.parametrize("name", ["table2", "table3", "table5", "dast6", "summary", "fragments"])
 def test_latex_compiles_and_fits_the_page(name, crowded, tmp_path):
     fragments = "".join(text for path, text in crowded.items() if path.startswith("fragments/"))
     article = r"\documentclass[twocolumn]{article}\usepackage{booktabs,graphicx}\begin{document}Text."
-    text = crowded.get(f"{name}.tex", f"{article}\n{fragments}\\end{{document}}")
+    compile_latex(crowded.get(f"{name}.tex", f"{article}\n{fragments}\\end{{document}}"), tmp_path)
+
+
+def compile_latex(text, tmp_path):
     (tmp_path / "page.tex").write_text(text, encoding="utf-8")
     command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "page"]
     compiled = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
