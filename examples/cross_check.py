@@ -1,4 +1,4 @@
-"""Attacks a public ResNet-20 from Python. docs/attacks.md compares the figures with another implementation's.
+"""Attacks a public ResNet-20 from Python. docs/checks.md compares the figures with another implementation's.
 
 python examples/cross_check.py bandits linf [targeted]
 """

@@ -1,4 +1,4 @@
-"""Runs RayS and ADBA on the MNIST network that RayS's authors published. docs/attacks.md compares the counts.
+"""Runs RayS and ADBA on the MNIST network that RayS's authors published. docs/checks.md compares the counts.
 
 python examples/label_only_check.py
 """

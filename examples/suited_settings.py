@@ -1,4 +1,4 @@
-"""Compares the published settings of each attack with those that a user's model gets. docs/attacks.md has the figures.
+"""Compares the published settings of each attack with those that a user's model gets. docs/checks.md has the figures.
 
 python examples/suited_settings.py
 """

@@ -1,4 +1,4 @@
-"""How a cell stands to the published figures. `docs/reports.md` states the tests.
+"""How a cell stands to the published figures. `docs/method.md` states the tests.
 
 A published figure is one run on a sample, so each interval and test allows for its noise as well as ours.
 """
