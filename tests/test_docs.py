@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+import tomllib
 from configparser import ConfigParser
 from pathlib import Path
 
@@ -16,6 +17,10 @@ from tests.own_model.user import write_images
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("reports/reference/[Rf]*.md"))]
+
+
+def read(*patterns):
+    return "\n".join(path.read_text(encoding="utf-8") for pattern in patterns for path in ROOT.glob(pattern))
 
 
 def run_command(line):
@@ -34,7 +39,7 @@ def run_command(line):
         elif "benchmark_options" in options:
             assert collect_cells(options.benchmark_options, studies=options.studies)[0]
         elif "model" in options:
-            assert "://" in options.model or get_model(options.model)
+            assert "://" in options.model or options.model.endswith(".onnx") or get_model(options.model)
     elif program in ("python", "bash"):
         assert (ROOT / arguments[0]).exists()
     else:
@@ -69,3 +74,30 @@ def test_links_lead_somewhere(page):
         assert target.exists()
         headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.M) if anchor else [""]
         assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_the_readme_lists_every_page_and_the_source_names_only_pages_that_exist():
+    pages, named = {path.name for path in ROOT.glob("docs/*.md")}, re.compile(r"docs/([\w-]+\.md)")
+    assert set(named.findall(read("README.md"))) == pages
+    source = read("benchmark/**/*.py", "methods/**/*.py", "models/**/*.py", "examples/*.py")
+    assert set(named.findall(source)) <= pages
+
+
+@pytest.mark.parametrize("command", ["attack", "compare", "reproduce", "submit", "train", "report"])
+def test_the_manual_names_every_option(command, capsys):
+    with pytest.raises(SystemExit):
+        cli._parse([command, "--help"])
+    option = re.compile(r"--[a-z][a-z-]+")
+    usage = capsys.readouterr().out.partition("\n\n")[0]
+    assert set() < set(option.findall(usage)) <= set(option.findall(read("docs/*.md")))
+
+
+def test_the_page_of_attacks_names_every_built_in_one():
+    built_in = {name for name, kind in registry.all_attacks().items() if registry.is_built_in(kind)}
+    assert {"cascade"} < built_in <= set(re.findall(r"`(\w+)`", read("docs/attacks.md")))
+
+
+def test_the_version_is_the_same_everywhere():
+    version = tomllib.loads(read("pyproject.toml"))["project"]["version"]
+    assert re.search(r"^version: (.*)", read("CITATION.cff"), re.M)[1] == version
+    assert re.search(r"^## (\d\S*)", read("CHANGELOG.md"), re.M)[1] == version
