@@ -14,8 +14,22 @@ def per_image(values: Tensor) -> Tensor:
     return values[..., None, None, None]
 
 
+def weight_of(mask: Tensor) -> Tensor:
+    """For `lerp`, which is several times as fast as `where` on images."""
+    return per_image(mask.float())
+
+
 def pixel_count(images: Tensor) -> int:
     return math.prod(images.shape[-3:])
+
+
+def in_unit_range(images: Tensor) -> Tensor:
+    return (images.amin(PIXELS) >= 0) & (images.amax(PIXELS) <= 1)
+
+
+def resampled(images: Tensor, down: Tensor, across: Tensor) -> Tensor:
+    """Each image as made of its own rows `down` (batch, height) and columns `across` (batch, width)."""
+    return images.take_along_dim(down[:, None, :, None], 2).take_along_dim(across[:, None, None], 3)
 
 
 def length(images: Tensor) -> Tensor:
@@ -23,16 +37,18 @@ def length(images: Tensor) -> Tensor:
     return lengths
 
 
+def _divided(images: Tensor, sizes: Tensor) -> Tensor:
+    return images / per_image(sizes.where(sizes > 0, 1))
+
+
 def unit(images: Tensor) -> Tensor:
     """Scale each image to an ℓ₂ length of 1. Zero stays zero."""
-    lengths = length(images)
-    return images / per_image(lengths.where(lengths > 0, 1))
+    return _divided(images, length(images))
 
 
 def peaked(images: Tensor) -> Tensor:
     """Scale each image's largest pixel to a size of 1. The squares of a confident network's gradient underflow."""
-    largest = images.abs().amax(PIXELS)
-    return images / per_image(largest.where(largest > 0, 1))
+    return _divided(images, images.abs().amax(PIXELS))
 
 
 def unit_rms(images: Tensor) -> Tensor:
@@ -42,8 +58,7 @@ def unit_rms(images: Tensor) -> Tensor:
 
 def standardised(images: Tensor) -> Tensor:
     """Divide each image by the standard deviation of its pixels. Zero stays zero."""
-    deviations = images.std(PIXELS, correction=0)
-    return images / per_image(deviations.where(deviations > 0, 1))
+    return _divided(images, images.std(PIXELS, correction=0))
 
 
 def unit_logits(logits: Tensor) -> Tensor:

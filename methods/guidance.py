@@ -1,7 +1,6 @@
 """Gradients of surrogates that carry over to another network better than their exact ones do.
 
-- ReLU's derivative is softened in the backward pass, as in Zhang et al., "Backpropagating Smoothly Improves
-  Transferability of Adversarial Examples" (2021). Here it follows each layer's scale.
+- In the backward pass, ReLU's derivative is softened to a logistic curve that follows each layer's scale.
 - Each gradient is taken at a shifted, and for colour images perhaps mirrored, copy of the image.
 """
 
@@ -13,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from querybench.methods.geometry import peaked, unit
+from querybench.methods.geometry import peaked, resampled, unit
 from querybench.methods.targets.target import usual_pass_size
 
 RELUS = {functional.relu, torch.relu, torch.relu_, Tensor.relu, Tensor.relu_}
@@ -76,4 +75,4 @@ def _viewed(images: Tensor, lots: Tensor) -> Tensor:
     across = (torch.arange(width, device=images.device) + shifts[:, 1:]) % width
     if channels == 3 and reach:  # Grey images may be digits or letters, which a mirror changes.
         across = across.where(lots[:, 2:] < 0.5, width - 1 - across)
-    return images.take_along_dim(down[:, None, :, None], 2).take_along_dim(across[:, None, None], 3)
+    return resampled(images, down, across)

@@ -3,11 +3,10 @@
 import math
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 from querybench.methods.attack import Batch, State
-from querybench.methods.geometry import per_image, pixel_count
+from querybench.methods.geometry import per_image
 
 ROUNDING = 1e-7  # by which a point that is put on the ball's surface can miss it in float32
 PUSH = 1.001  # A point on the boundary itself can change its label with the batch that it is in.
@@ -42,14 +41,3 @@ class Search(State):
             holds = pushing & batch.is_adversarial(batch.oracle.labels(pushed, where=pushing))
             self.current = pushed.where(per_image(holds), self.current)
         return done
-
-
-def flipped(signs: Tensor, first: Tensor, end: Tensor) -> Tensor:
-    """Negate each image's signs from position `first` up to `end`, in the order channel, height, width."""
-    # As floats, because PyTorch handles masks of this size several times more slowly.
-    positions = torch.arange(0.5, pixel_count(signs), device=signs.device).view(signs.shape[1:])
-    return signs.copysign((positions - per_image(first)).mul_(positions - per_image(end)).mul_(signs))
-
-
-def along(clean: Tensor, signs: Tensor, radius: Tensor) -> Tensor:
-    return clean.addcmul(signs, per_image(radius.float())).clamp_(0, 1)

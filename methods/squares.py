@@ -17,9 +17,9 @@ PLANE = (-2, -1)
 FIRST_AREA: dict[Norm, float] = {"linf": 0.05, "l2": 0.1}  # p₀, as a share of the image
 
 
-def first_change(batch: Batch) -> Tensor:
-    """For a radius of 1."""
-    return _stripes(batch).expand_as(batch.clean) if batch.threat.norm == "linf" else unit(_dipole_grid(batch))
+def first_point(batch: Batch) -> Tensor:
+    change = _stripes(batch) if batch.threat.norm == "linf" else unit(_dipole_grid(batch))
+    return (batch.clean + batch.threat.epsilon * change).clamp(0, 1)
 
 
 def with_a_square_changed(

@@ -61,10 +61,19 @@ class Threat:
         """Of meeting the goal, if a class were drawn by the softmax."""
         return self._lead(logits, classes, torch.logsumexp)
 
+    def gain(self, logits: Tensor, classes: Tensor) -> Tensor:
+        """What a search raises: the margin, or if targeted the log-odds, which rank as the class's probability does."""
+        return self.log_odds(logits, classes) if self.targeted else self.margin(logits, classes)
+
     def _lead(self, logits: Tensor, classes: Tensor, pool: Callable[[Tensor, int], Tensor]) -> Tensor:
         index = _class_index(logits, classes)
         lead = logits.gather(-1, index).squeeze(-1) - pool(logits.scatter(-1, index, -torch.inf), -1)
         return lead if self.targeted else -lead
+
+
+def rivals_of(logits: Tensor, classes: Tensor) -> Tensor:
+    """For each logit vector, the best class but its own."""
+    return logits.scatter(-1, _class_index(logits, classes), -torch.inf).argmax(-1)
 
 
 def cross_entropy(logits: Tensor, classes: Tensor) -> Tensor:

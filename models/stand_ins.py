@@ -17,11 +17,9 @@ QUICK_STAND_INS = {
         for goal in ("untargeted", "targeted")
     },
     "simulator_linf_untargeted_no_resnet": "small_simulator_linf_no_resnet",
-    **{network: f"small_{network}" for network in ("random_simulator", "vanilla_simulator", "comdefend", "pcl")},
-    **{
-        network: f"small_{network}"
-        for network in ("feature_distillation", "adv_train", "autoencoder", "autoencoder_no_resnet")
-    },
+    **{name: f"small_{name}" for name in ("random_simulator", "vanilla_simulator")},
+    **{name: f"small_{name}" for name in ("autoencoder", "autoencoder_no_resnet")},
+    **{name: f"small_{name}" for name in ("comdefend", "pcl", "feature_distillation", "adv_train")},
     **{f"dast_{network}": f"quick_{network}" for network in ("medium", "large", "azure")},
     "dast_vgg16": "vgg5",
     "dast_resnet50": "resnet8",

@@ -39,7 +39,10 @@ class Bench:
         self.folded = folded(self.plain_target)
         self.target = fastest(self.folded, torch.zeros(1, 3, 32, 32, device=device))
         self.test_set = DATASETS["cifar10"].load("test")
-        self.images = first_correct(Local(self.target, pass_size=100), self.test_set, self.count, device)
+        self.images = self.sample(self.count)
+
+    def sample(self, count):
+        return first_correct(Local(self.target), self.test_set, count, self.device)
 
     def job(self, name, norm="linf", *, count=None, epsilon=None, **changes):
         threat = Threat(norm, "untargeted", epsilon or PUBLISHED_EPSILON[norm])
@@ -81,6 +84,16 @@ class Bench:
         network = deepcopy(self.plain_target).to(memory_format=torch.contiguous_format)
         network.layout = torch.contiguous_format
         return torch.nn.Sequential(network).eval()
+
+
+class Counted(torch.nn.Module):
+    def __init__(self, network):
+        super().__init__()
+        self.network, self.seen = network, 0
+
+    def forward(self, pixels):
+        self.seen += len(pixels)
+        return self.network(pixels)
 
 
 class Stopwatch:

@@ -7,13 +7,10 @@ import pytest
 import torch
 
 from querybench import attack
-from querybench.benchmark.engine.screening import first_correct
 from querybench.benchmark.records.store import RecordStore
 from querybench.methods.targets.precision import true_float32
-from querybench.methods.targets.target import Local
 from querybench.methods.threat import Threat
-from speed.bench import Stopwatch
-from speed.test_peers import Counted
+from speed.bench import Counted, Stopwatch
 
 IMAGES = 20
 ITERATIONS = 6  # of Foolbox's, which has no budget. Ours gets as many calls as those took, and then half.
@@ -23,7 +20,7 @@ ITERATIONS = 6  # of Foolbox's, which has no budget. Ours gets as many calls as 
 def test_hopskipjump(norm, bench, once, note, tmp_path):
     foolbox = pytest.importorskip("foolbox")
     module, watch, threat = bench.plain_module(), Stopwatch(bench), Threat(norm, "untargeted")
-    images = first_correct(Local(bench.target), bench.test_set, IMAGES, bench.device)
+    images = bench.sample(IMAGES)
     clean, labels = images.pixels.to(bench.device) / 255, images.labels.to(bench.device)
     model = foolbox.PyTorchModel(counted := Counted(module).eval(), (0, 1), bench.device)
     theirs = foolbox.attacks.HopSkipJumpAttack(steps=ITERATIONS, constraint=norm)

@@ -8,27 +8,16 @@ import pytest
 import torch
 
 from querybench import attack
-from querybench.benchmark.engine.screening import first_correct
 from querybench.benchmark.engine.verification import judge
 from querybench.methods.targets.precision import true_float32
 from querybench.methods.targets.target import Local
 from querybench.methods.threat import Threat
-from speed.bench import Stopwatch
+from speed.bench import Counted, Stopwatch
 
 BUDGET = 1_000
 LINF = Threat("linf", "untargeted", 8 / 255)
 # Foolbox cannot stop at a radius, so ours gets one that it never reaches, and walks on for the whole budget too.
 UNREACHED = Threat("l2", "untargeted", 1e-3)
-
-
-class Counted(torch.nn.Module):
-    def __init__(self, network):
-        super().__init__()
-        self.network, self.seen = network, 0
-
-    def forward(self, pixels):
-        self.seen += len(pixels)
-        return self.network(pixels)
 
 
 def torchattacks_square(model, clean, labels):
@@ -66,9 +55,8 @@ def foolbox_boundary(model, clean, labels):
 )
 def test_peer(peer, name, threat, count, bench, once, note, tmp_path):
     module, watch = bench.plain_module(), Stopwatch(bench)
-    images = first_correct(Local(bench.target), bench.test_set, count, bench.device)
-    clean = images.pixels.to(bench.device) / 255
-    labels = images.labels.to(bench.device)
+    images = bench.sample(count)
+    clean, labels = images.pixels.to(bench.device) / 255, images.labels.to(bench.device)
     counted = Counted(module).eval()
     theirs = peer(counted, clean, labels)
     options = {"images": count, "max_queries": BUDGET, "device": str(bench.device), "out": tmp_path, "force": True}

@@ -54,7 +54,7 @@ def test_it_fools_a_linear_model_wherever_a_third_of_the_radius_would_do(form: F
     job = make_job(*form, classifier=model, count=60, counting="strict", knows_the_target=True, suited=suited)
     normal = (model.weight[0] - model.weight[1]).norm(2 if job.threat.norm == "l2" else 1)
     easy = (model(job.images.pixels).diff()[:, 0].abs() / normal <= job.threat.epsilon / 3).nonzero().flatten()[:20]
-    job = replace(job, images=job.images[easy], starts=None if job.starts is None else job.starts[easy], budget=2_000)
+    job = replace(job.on(easy), budget=2_000)
     assert sum(outcome.success for outcome in run_attack(job)) >= 19, "It should fool at least 19 of these 20 images."
 
 

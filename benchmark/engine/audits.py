@@ -8,7 +8,7 @@ from torch import Tensor
 from querybench.benchmark.engine.devices import explaining_memory
 from querybench.benchmark.engine.job import Job
 from querybench.benchmark.records.format import Audit, Outcome
-from querybench.methods.randomness import Noise, Streams
+from querybench.methods.randomness import Noise
 from querybench.methods.targets.precision import true_float32
 from querybench.methods.white_box import pgd_iterates
 from querybench.models.datasets.images import to_unit_range
@@ -30,13 +30,9 @@ def audit(job: Job, outcomes: Sequence[Outcome]) -> Audit:
     return Audit(white_box_successes=white_box, resends=checks, resend_successes=by_luck)
 
 
-def _streams(job: Job, purpose: str) -> Streams:
-    return Streams(job.seed, purpose, job.images.ids, job.device)
-
-
 def resend_successes(job: Job, checks: int) -> Tensor:
     """Which clean images get at least one wrong answer when they are sent `checks` times."""
-    target, images = job.target.asking(_streams(job, "resend"), job.batching.pass_size), job.images.to(job.device)
+    target, images = job.target.asking(job.streams("resend"), job.batching.pass_size), job.images.to(job.device)
     clean, fallen = to_unit_range(images.pixels), torch.zeros_like(images.labels, dtype=torch.bool)
     for _ in range(checks):
         if len(rows := (~fallen).nonzero().flatten()):
@@ -51,21 +47,20 @@ def white_box_successes(job: Job) -> Tensor:
 
 
 def random_starts(job: Job, rows: Tensor) -> Tensor:
-    clean = to_unit_range(job.images.pixels[rows].to(job.device))
-    noise = Noise(_streams(job, "start").of(rows), clean.shape[1:])
+    clean = job.clean(rows)
+    noise = Noise(job.streams("start").of(rows), clean.shape[1:])
     return job.threat.project(clean + job.threat.epsilon * (2 * noise.uniform() - 1), clean)
 
 
 def _white_box_batch(job: Job, rows: Tensor) -> Tensor:
-    generators, images = _streams(job, "white box").of(rows), job.images[rows].to(job.device)
-    clean, threat = to_unit_range(images.pixels), job.threat
+    generators, labels = job.streams("white box").of(rows), job.images.labels[rows].to(job.device)
     iterates = pgd_iterates(
         lambda pixels: job.target.answer(pixels, generators),
-        threat,
-        clean,
-        images.labels,
+        job.threat,
+        job.clean(rows),
+        labels,
         start=random_starts(job, rows),
         steps=PGD_STEPS,
-        step_size=PGD_STEP_SHARE * threat.epsilon,
+        step_size=PGD_STEP_SHARE * job.threat.epsilon,
     )
-    return torch.stack([job.target(iterate, generators).argmax(-1) != images.labels for iterate in iterates]).any(0)
+    return torch.stack([job.target(iterate, generators).argmax(-1) != labels for iterate in iterates]).any(0)

@@ -10,10 +10,11 @@ from torch import Tensor, nn
 
 from querybench.benchmark.engine.batching import Batching, usual_at_once
 from querybench.methods.attack import Attack
-from querybench.methods.targets.target import Target, usual_pass_size
+from querybench.methods.randomness import Streams
+from querybench.methods.targets.target import Target
 from querybench.methods.threat import Threat
 from querybench.methods.vocabulary import Counting
-from querybench.models.datasets.images import Images
+from querybench.models.datasets.images import Images, to_unit_range
 
 
 def wanted_classes(labels: Tensor, classes: int) -> Tensor:
@@ -43,6 +44,12 @@ class Job:
         starts, wanted = (None if each is None else each[rows] for each in (self.starts, self.wanted))
         return replace(self, images=self.images[rows], starts=starts, wanted=wanted)
 
+    def clean(self, rows: Tensor) -> Tensor:
+        return to_unit_range(self.images.pixels[rows].to(self.device))
+
+    def streams(self, purpose: str) -> Streams:
+        return Streams(self.seed, purpose, self.images.ids, self.device)
+
     @property
     def goal_classes(self) -> Tensor:
         """Each image's true class if untargeted, and its wanted class if targeted."""
@@ -53,10 +60,7 @@ class Job:
     @property
     def batching(self) -> Batching:
         shape = self.images.pixels.shape[1:]
-        pass_size = self.batch_size or self.target.pass_size or usual_pass_size(self.device, shape)
+        pass_size = self.batch_size or self.target.pass_size_for(self.device, shape)
         filling = math.ceil((self.target.pass_size or 1) / self.attack.probes)  # so that all requests are in flight
         at_once = self.batch_size or max(filling, usual_at_once(self.device, shape, self.attack.probes))
-        return Batching(
-            at_once=min(at_once, self.attack.capacity(self.networks)),
-            pass_size=pass_size,
-        )
+        return Batching(min(at_once, self.attack.capacity(self.networks)), pass_size)

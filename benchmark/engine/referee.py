@@ -8,7 +8,6 @@ from querybench.benchmark.engine.repetition import shares_that_hold
 from querybench.benchmark.engine.verification import is_allowed, rounded_into_ball
 from querybench.benchmark.engine.witness import Witness
 from querybench.methods.oracle import Ledger
-from querybench.methods.randomness import Streams
 from querybench.models.datasets.images import to_unit_range
 
 HAIR = 1e-6  # of a logit; a few units in the last place
@@ -20,13 +19,13 @@ class Referee:
     pass_size: int | None = None
 
     def __init__(self, job: Job, ledger: Ledger) -> None:
-        self._job, self._ledger, self.images = job, ledger, job.images.to(job.device)
+        self._job, self._ledger, self._pixels = job, ledger, job.images.pixels.to(job.device)
         self.classes = job.goal_classes.to(job.device)
-        self.streams, self.witness = Streams(job.seed, "target", job.images.ids, job.device), Witness()
+        self.streams, self.witness = job.streams("target"), Witness()
         self._repeats = job.sound and job.target.randomised
 
     def clean(self, rows: Tensor) -> Tensor:
-        return to_unit_range(self.images.pixels[rows])
+        return to_unit_range(self._pixels[rows])
 
     def as_sent(self, points: Tensor, rows: Tensor) -> Tensor:
         if not self._job.target.takes_8_bits:

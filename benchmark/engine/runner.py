@@ -18,7 +18,7 @@ from querybench.benchmark.engine.witness import Witness
 from querybench.benchmark.records.format import Outcome
 from querybench.methods.attack import Batch, State
 from querybench.methods.oracle import Counts, Flags, Ledger, Oracle
-from querybench.methods.randomness import Noise, Streams
+from querybench.methods.randomness import Noise
 from querybench.methods.targets.precision import true_float32
 from querybench.models.errors import QuerybenchError
 
@@ -46,7 +46,7 @@ class Run:
         starts = job.starts if job.threat.goal in job.attack.traits.starts_adversarial else None
         self._starts = None if starts is None else starts.to(job.device)
         self._steps, self._free_steps = np.zeros((2, len(job.images)), np.int64)
-        self._noise = Streams(job.seed, "attack", job.images.ids, job.device)
+        self._noise = job.streams("attack")
         self._seated: tuple[Tensor, Counts, Batch] | None = None  # the last rows, on both sides, and their batch
 
     @property

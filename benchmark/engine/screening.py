@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from querybench.methods.randomness import Streams, seeded_generator
-from querybench.methods.targets.target import Target, usual_pass_size
+from querybench.methods.targets.target import Target
 from querybench.models.datasets.images import Images, to_unit_range
 from querybench.models.errors import QuerybenchError
 from querybench.models.user.outputs import NO_ANSWER, labels_of
@@ -51,10 +51,6 @@ def first_of_the_best(logits: Tensor) -> Tensor:
     return logits.argmax(-1)
 
 
-def _pass_size(target: Target, candidates: Candidates, device: torch.device) -> int:
-    return target.pass_size or usual_pass_size(device, candidates.shape)
-
-
 def _labels(target: Target, pixels: Tensor, ids: Tensor, seed: int, decide: Decide = labels_of) -> Tensor:
     ask = target.asking(Streams(seed, "screening", ids, pixels.device))
     return decide(ask(pixels, torch.arange(len(ids)))).cpu()
@@ -71,7 +67,7 @@ def predict(
     return torch.cat(
         [
             _labels(target, feed(to_unit_range(candidates.read(part).to(device))), candidates.ids[part], seed)
-            for part in rows.split(_pass_size(target, candidates, device))
+            for part in rows.split(target.pass_size_for(device, candidates.shape))
         ]
     )
 
@@ -96,7 +92,7 @@ def screen(
     tries no more than it must, but at least the `fewest`, and does not ask again for the `known` first predictions.
     `check` sees the predictions so far after each pass, and may raise.
     """
-    labels, size = candidates.labels, _pass_size(target, candidates, device)
+    labels, size = candidates.labels, target.pass_size_for(device, candidates.shape)
     predicted, chosen, kept = torch.zeros(0, dtype=torch.long), torch.zeros(0, dtype=torch.long), []
     known = predicted if known is None else known
     while (lacking := max(count - len(chosen), max(fewest, len(known)) - len(predicted))) > 0:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import asdict
 from fractions import Fraction
 from itertools import product
 from typing import Any
@@ -17,7 +18,7 @@ def values_of(given: object) -> list[Any]:
 
 
 def check_sweep(sweep: Sweep, attacks: Collection[Attack[Any]]) -> None:
-    known = list(dict.fromkeys(name for attack in attacks for name in vars(attack)))
+    known = list(dict.fromkeys(name for attack in attacks for name in asdict(attack)))
     if unknown := [name for name in sweep if name not in known]:
         owners = " and ".join(dict.fromkeys(attack.name for attack in attacks))
         raise unknown_name("setting", unknown[0], known, f"Those of {owners} are: {', '.join(known) or 'none'}.")
@@ -27,7 +28,7 @@ def check_sweep(sweep: Sweep, attacks: Collection[Attack[Any]]) -> None:
 
 def combinations(sweep: Sweep, attack: Attack[Any]) -> list[dict[str, Any]]:
     """Of the settings that this attack has. If it has none of them, there is one combination, which is empty."""
-    usual = vars(attack)
+    usual = asdict(attack)
     values = {
         name: dict.fromkeys(_like(usual[name], name, each) for each in values_of(sweep[name]))
         for name in usual

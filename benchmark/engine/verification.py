@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from querybench.methods.geometry import PIXELS, per_image
+from querybench.methods.geometry import PIXELS, in_unit_range, per_image
 from querybench.methods.targets.target import Target
-from querybench.methods.threat import Threat
+from querybench.methods.threat import Threat, rivals_of
 
 # A projection in float32 can miss the ball by a few units in the last place.
 RELATIVE_SLACK, ABSOLUTE_SLACK = 1e-5, 2e-7
@@ -61,11 +61,7 @@ def outer_radius(threat: Threat) -> float:
 
 
 def is_allowed(points: Tensor, clean: Tensor, threat: Threat) -> Tensor:
-    return _in_range(points) & (threat.distance(points, clean) <= outer_radius(threat))
-
-
-def _in_range(points: Tensor) -> Tensor:
-    return (points.amin(PIXELS) >= 0) & (points.amax(PIXELS) <= 1)
+    return in_unit_range(points) & (threat.distance(points, clean) <= outer_radius(threat))
 
 
 def rounded_into_ball(points: Tensor, clean: Tensor, threat: Threat) -> Tensor:
@@ -91,7 +87,7 @@ def judge(
 ) -> list[Judgement]:
     """`witnessed` has the share of its answers in the search with which each of the very points fooled the target."""
     shares = claimed.new_zeros(len(claimed)) if witnessed is None else witnessed
-    in_range, fooled_before = _in_range(claimed), shares > 0
+    in_range, fooled_before = in_unit_range(claimed), shares > 0
     claimed = claimed.nan_to_num().clamp(0, 1)  # Those rejected above must not upset the target.
     levels, limit = rounded_into_ball(claimed, clean, threat), outer_radius(threat)
     distances, rounded = threat.distance(claimed, clean), levels / 255
@@ -121,7 +117,7 @@ def judge(
     else:
         faults["it does not fool the target when asked again"] = ~fools
     by_rounded = survives & (in_8_bits | ~fools) & (threat.margin(rounded_logits, classes) > 0)
-    rivals = rounded_logits.where(by_rounded[:, None], logits).scatter(1, classes[:, None], -torch.inf).argmax(1)
+    rivals = rivals_of(rounded_logits.where(by_rounded[:, None], logits), classes)
     answers = classes if threat.targeted else rivals.where(fools | by_rounded, -1)
     columns = torch.stack([*faults.values(), survives, in_8_bits], 1).tolist(), distances.tolist(), answers.tolist()
     return [

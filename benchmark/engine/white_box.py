@@ -17,7 +17,6 @@ from querybench.methods.geometry import peaked
 from querybench.methods.randomness import seeded_generator
 from querybench.methods.targets.meter import CapReachedError
 from querybench.methods.targets.target import Generators
-from querybench.models.datasets.images import to_unit_range
 from querybench.models.errors import QuerybenchError
 from querybench.models.storage import staged
 
@@ -67,7 +66,7 @@ def broken_by_pgd(job: Job, save: Path) -> list[int] | None:
 
 def _has_gradients(job: Job) -> bool:
     meter, rows = job.target.meter, torch.tensor([0])
-    calls, pixels = meter.calls, to_unit_range(job.images.pixels[rows].to(job.device))
+    calls, pixels = meter.calls, job.clean(rows)
     try:
         gradient = _gradient(job, pixels, rows, [seeded_generator(job.seed, "white box", -1, job.device)])[1]
     except CapReachedError:
@@ -102,5 +101,5 @@ def _step(job: Job, descent: Descent, rows: Tensor) -> None:
 
         fooled[hits] = shares_that_hold(fools, calls.to(job.device)[hits] + 1) > 0
     moved = current + PGD_STEP_SHARE * threat.epsilon * threat.steepest(gradient)
-    descent.current[rows] = threat.project(moved, to_unit_range(job.images.pixels[rows].to(job.device))).cpu()
+    descent.current[rows] = threat.project(moved, job.clean(rows)).cpu()
     descent.broken[rows], descent.calls[rows] = fooled.cpu(), calls + 1

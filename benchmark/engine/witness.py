@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from querybench.methods.geometry import PIXELS
+from querybench.methods.geometry import in_unit_range
 from querybench.methods.oracle import Counts
 from querybench.methods.targets.journal import digests
 
@@ -21,7 +21,7 @@ class Witness:
     tries: dict[int, int] = field(default_factory=dict)  # how many points were put to the test of repetition
 
     def measure(self, points: Tensor, rows: Tensor, distances: Tensor, calls: Counts) -> None:
-        distances = distances.where((points.amin(PIXELS) >= 0) & (points.amax(PIXELS) <= 1), torch.inf)
+        distances = distances.where(in_unit_range(points), torch.inf)
         for distance, row in sorted(zip(distances.tolist(), rows.tolist(), strict=True)):
             curve = self.curves.get(row, [])
             if distance < (curve[-1][1] if curve else torch.inf):

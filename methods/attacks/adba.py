@@ -15,8 +15,9 @@ from torch import Tensor
 
 from querybench.methods.attack import Attack, Batch, Traits
 from querybench.methods.geometry import per_image, pixel_count
-from querybench.methods.label_search import Search, along, flipped
+from querybench.methods.label_search import Search
 from querybench.methods.registry import register_attack
+from querybench.methods.signs import along, flipped
 
 ROUNDS = 8  # of one comparison, at most
 PATIENT_ROUNDS = 5  # From this one on, a narrow interval ends it.

@@ -21,6 +21,7 @@ from torch.nn import functional
 from querybench.methods.attack import GRADIENT_PROBES, Attack, Batch, State, Traits
 from querybench.methods.geometry import length, peaked, per_image, unit
 from querybench.methods.registry import register_attack
+from querybench.methods.threat import rivals_of
 from querybench.models.ensemble import members_of
 
 
@@ -45,11 +46,11 @@ class GFCS(Attack[GFCSState]):
         return GRADIENT_PROBES
 
     def start(self, batch: Batch) -> GFCSState:
-        gain, rival = _read(batch, batch.oracle.scores(batch.origin))
+        logits = batch.oracle.scores(batch.origin)
         return GFCSState(
             current=batch.origin,
-            gain=gain,
-            rival=rival,
+            gain=batch.threat.gain(logits, batch.classes),
+            rival=rivals_of(logits, batch.classes),
             untried=batch.full(True, len(members_of(batch.networks["surrogate"])), dtype=torch.bool),
             direction=torch.zeros_like(batch.clean),
             retreating=batch.full(False, dtype=torch.bool),
@@ -66,7 +67,7 @@ class GFCS(Attack[GFCSState]):
         logits = batch.oracle.scores(candidate, where=asks)
         answered = asks & ~batch.oracle.exhausted
         found = answered & batch.is_adversarial(logits.argmax(-1))
-        gain, rival = _read(batch, logits)
+        gain, rival = batch.threat.gain(logits, batch.classes), rivals_of(logits, batch.classes)
         risen = found | (answered & (gain > state.gain))
         state.current = candidate.where(per_image(risen), state.current)
         state.gain, state.rival = gain.where(risen, state.gain), rival.where(risen, state.rival)
@@ -94,9 +95,3 @@ class GFCS(Attack[GFCSState]):
                     total = aim.where(guided[rows], (mixtures[rows] * logits).sum(1, keepdim=True)).sum()
                 gradients[rows] = torch.autograd.grad(total, images)[0]
         return unit(peaked(gradients))
-
-
-def _read(batch: Batch, logits: Tensor) -> tuple[Tensor, Tensor]:
-    """What the attack raises, and the best class but the image's own. The log-odds rank as the probability does."""
-    measure = batch.threat.log_odds if batch.threat.targeted else batch.threat.margin
-    return measure(logits, batch.classes), logits.scatter(1, batch.classes[:, None], -torch.inf).argmax(1)

@@ -59,7 +59,7 @@ class LocalSearch(Mendable[LocalSearchState]):
         grown = self.growth * (state.current - 0.5)
         wrapped = (grown - grown.sign() * (grown.abs() > 0.5) + 0.5).clamp(0, 1)
         tried = wrapped if self.mended else 0.5 + self.probe_size * (state.current - 0.5).sign()
-        scores = self._probe(batch, state.current, tried, positions, real.sum(1))
+        scores = self._probe(batch, state.current, tried, positions, real)
         best = (scores if self.highest else -scores).masked_fill(~real, -torch.inf).topk(self.changed).indices
         chosen = torch.zeros_like(state.neighbourhood).scatter(1, positions.gather(1, best), True)
         chosen = chosen.view(-1, 1, *state.current.shape[2:])
@@ -80,14 +80,10 @@ class LocalSearch(Mendable[LocalSearchState]):
         lots = batch.noise.uniform()[:, 0].flatten(1).masked_fill(~allowed, -1)
         return lots.topk(min(count, self.candidates, allowed.shape[1])).indices
 
-    def _probe(self, batch: Batch, images: Tensor, tried: Tensor, positions: Tensor, counts: Tensor) -> Tensor:
-        """The true class's probability, or if mended the loss, with `tried` at each of the first `counts` positions."""
+    def _probe(self, batch: Batch, images: Tensor, tried: Tensor, positions: Tensor, where: Tensor) -> Tensor:
+        """The true class's probability, or if mended the loss, with `tried` at each of the `positions` in turn."""
         masks = functional.one_hot(positions, images[0, 0].numel()).bool().unflatten(2, (1, *images.shape[2:]))
-        probes = tried[:, None].where(masks, images[:, None])
-        scores = batch.full(0, positions.shape[1], dtype=torch.float64)
-        # A request has the same number of probes for each of its images.
-        for count in counts.unique().tolist():
-            logits = batch.oracle.scores(probes[:, :count], where=counts == count).double()
-            own_class = logits.softmax(-1).gather(2, batch.classes.view(-1, 1, 1).expand(-1, count, 1)).squeeze(2)
-            scores[counts == count, :count] = (self.loss(batch, logits) if self.mended else own_class)[counts == count]
-        return scores
+        logits = batch.oracle.scores(tried[:, None].where(masks, images[:, None]), where=where).double()
+        if self.mended:
+            return self.loss(batch, logits)
+        return logits.softmax(-1).take_along_dim(batch.classes[:, None, None], 2).squeeze(2)

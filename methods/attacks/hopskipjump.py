@@ -19,7 +19,7 @@ import torch
 from torch import Tensor
 
 from querybench.methods.attack import Attack, Batch, Traits
-from querybench.methods.geometry import PIXELS, length, per_image, pixel_count
+from querybench.methods.geometry import PIXELS, length, per_image, pixel_count, resampled
 from querybench.methods.label_search import Search
 from querybench.methods.registry import register_attack
 from querybench.methods.threat import Threat
@@ -90,9 +90,8 @@ class HopSkipJump(Attack[HopSkipJumpState]):
         drawing = where & ((state.tries > 0) | (state.boundary == batch.clean).all(PIXELS))
         noise = batch.noise.uniform(where=drawing)
         height, width = noise.shape[-2:]
-        grain = per_image(state.tries % max(height, width).bit_length())
-        rows, columns = (torch.arange(side, device=noise.device) for side in (height, width))
-        noise = noise.take_along_dim(rows[:, None] >> grain, -2).take_along_dim(columns >> grain, -1)
+        grain = state.tries[:, None] % max(height, width).bit_length()
+        noise = resampled(noise, *(torch.arange(side, device=noise.device) >> grain for side in (height, width)))
         state.boundary, state.tries = noise.where(per_image(drawing), state.boundary), state.tries + where
         return state.ask(batch, state.boundary, where)
 

@@ -17,8 +17,9 @@ from torch import Tensor
 
 from querybench.methods.attack import Attack, Batch, Traits
 from querybench.methods.geometry import per_image, pixel_count
-from querybench.methods.label_search import Search, along, flipped
+from querybench.methods.label_search import Search
 from querybench.methods.registry import register_attack
+from querybench.methods.signs import along, block_size, flipped
 
 
 @dataclass(kw_only=True)
@@ -53,7 +54,7 @@ class RayS(Attack[RaySState]):
 
     def step(self, batch: Batch, state: RaySState) -> Tensor:
         pixels = pixel_count(batch.clean)
-        block = ((pixels - 1) >> state.level) + 1
+        block = block_size(pixels, state.level)
         end = state.first + block
         signs = flipped(state.signs, state.first, end)
         radius = ((state.low + state.high) / 2).where(state.high.isfinite(), state.radius.clamp(max=1))

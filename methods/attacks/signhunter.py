@@ -11,14 +11,14 @@ Where this departs from their code:
 
 import math
 from dataclasses import dataclass
-from functools import cache
 
 import torch
 from torch import Tensor
 
 from querybench.methods.attack import Attack, Batch, State
-from querybench.methods.geometry import per_image, pixel_count
+from querybench.methods.geometry import per_image, pixel_count, weight_of
 from querybench.methods.registry import register_attack
+from querybench.methods.signs import block_size, flipped
 
 
 @dataclass(kw_only=True)
@@ -45,32 +45,21 @@ class SignHunter(Attack[SignHunterState]):
 
     def step(self, batch: Batch, state: SignHunterState) -> Tensor:
         threat, pixels, opening = batch.threat, pixel_count(batch.clean), state.level < 0
-        positions = _positions(*batch.clean.shape[1:], opening.device)
-        end = state.first + ((pixels - 1) >> state.level.clamp(min=0)) + 1
-        # As floats, because PyTorch handles masks of this size several times more slowly.
-        middle = per_image((state.first + end - 1).to(positions) / 2)
-        half = per_image(((end - state.first) * ~opening).to(positions) - 0.5) / 2
-        signs = (positions - middle).abs_().sub_(half).sign_().float().mul_(state.signs)
+        end = state.first + block_size(pixels, state.level.clamp(min=0))
+        signs = flipped(state.signs, state.first, state.first.where(opening, end), channels_last=True)
         size = threat.epsilon / (1 if threat.norm == "linf" else math.sqrt(pixels))
         candidate = threat.project(state.anchor.add(signs, alpha=size), batch.clean)
 
         logits = batch.oracle.scores(candidate)
         gain, found = threat.log_odds(logits, batch.classes), batch.is_adversarial(logits.argmax(-1))
         kept = (opening | (gain >= state.gain) | found) & ~batch.oracle.exhausted
-        state.current, state.gain = state.current.lerp(candidate, per_image(kept.float())), gain.where(kept, state.gain)
+        state.current, state.gain = state.current.lerp(candidate, weight_of(kept)), gain.where(kept, state.gain)
 
         state.level, state.first = state.level + (end >= pixels), end.masked_fill(end >= pixels, 0)
         swept = state.level > math.ceil(math.log2(pixels))
         state.level = state.level.masked_fill(swept, -1)
-        state.signs = state.signs.lerp(signs, per_image(kept.float()))
+        state.signs = state.signs.lerp(signs, weight_of(kept))
         if swept.any():
             state.anchor = state.current.where(per_image(swept), state.anchor)
             state.signs.masked_fill_(per_image(swept), 1)
         return found
-
-
-@cache
-def _positions(channels: int, height: int, width: int, device: torch.device) -> Tensor:
-    count = channels * height * width
-    order = torch.arange(count, device=device, dtype=torch.float32 if count < 2**21 else torch.float64)  # for quarters
-    return order.view(height, width, channels).permute(2, 0, 1).contiguous()

@@ -18,16 +18,9 @@ import torch
 from torch import Tensor
 
 from querybench.methods.attack import Attack, Batch, State
-from querybench.methods.geometry import per_image
+from querybench.methods.geometry import weight_of
 from querybench.methods.registry import register_attack
-from querybench.methods.squares import (
-    FIRST_AREA,
-    first_change,
-    next_lots,
-    sides_at,
-    unused_lots,
-    with_a_square_changed,
-)
+from querybench.methods.squares import FIRST_AREA, first_point, next_lots, sides_at, unused_lots, with_a_square_changed
 from querybench.methods.threat import Threat, cross_entropy
 
 
@@ -47,23 +40,19 @@ class Square(Attack[SquareState]):
         return cls(first_area=FIRST_AREA[threat.norm])
 
     def start(self, batch: Batch) -> SquareState:
-        return SquareState(
-            current=(batch.clean + batch.threat.epsilon * first_change(batch)).clamp(0, 1),
-            loss=batch.full(torch.inf),
-            lots=unused_lots(batch),
-        )
+        return SquareState(current=first_point(batch), loss=batch.full(torch.inf), lots=unused_lots(batch))
 
     def step(self, batch: Batch, state: SquareState) -> Tensor:
         lots, state.lots = next_lots(batch, state.lots)
         sides = sides_at(batch.steps, self.first_area, batch.threat.norm, batch.clean)
         proposal = with_a_square_changed(batch, state.current, batch.threat.epsilon, sides, lots)
-        candidate = state.current.lerp(proposal, per_image((batch.steps > 0).float()))
+        candidate = state.current.lerp(proposal, weight_of(batch.steps > 0))
 
         logits = batch.oracle.scores(candidate)
         threat, classes = batch.threat, batch.classes
         loss = cross_entropy(logits, classes) if threat.targeted else -threat.margin(logits, classes)
         found = batch.is_adversarial(logits.argmax(-1))
         better = ((loss < state.loss) | found) & ~batch.oracle.exhausted
-        state.current = state.current.lerp(candidate, per_image(better.float()))
+        state.current = state.current.lerp(candidate, weight_of(better))
         state.loss = loss.where(better, state.loss)
         return found

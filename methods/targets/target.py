@@ -45,9 +45,12 @@ class Target(ABC):
     def answer(self, pixels: Tensor, generators: Generators = None) -> Tensor:
         """The logits of one pass of images in [0, 1]. All that the model sees for it goes on the meter."""
 
+    def pass_size_for(self, device: torch.device, shape: Sequence[int]) -> int:
+        return self.pass_size or usual_pass_size(device, shape)
+
     def __call__(self, pixels: Tensor, generators: Generators = None, pass_size: int | None = None) -> Tensor:
         """Any number of images, without gradients."""
-        size = pass_size or self.pass_size or usual_pass_size(pixels.device, pixels.shape[1:])
+        size = pass_size or self.pass_size_for(pixels.device, pixels.shape[1:])
         with torch.no_grad():
             if len(pixels) <= size:
                 logits = self.answer(pixels, generators or None)

@@ -78,12 +78,8 @@ class Dataset(ABC):
             by_hand = f"unpack it yourself as {self.folder} (QUERYBENCH_DATA names the parent folder)"
             paths = {url: data_folder() / url.rsplit("/", 1)[1] for url in self.archives}
             for url, path in paths.items():
-                download(
-                    [url, *(f"{mirror}/{path.name}" for mirror in self.mirrors)],
-                    path,
-                    self.archives[url],
-                    by_hand=by_hand,
-                )
+                sources = [url, *(f"{mirror}/{path.name}" for mirror in self.mirrors)]
+                download(sources, path, self.archives[url], by_hand=by_hand)
             with staged(self.folder) as draft:
                 draft.mkdir()
                 for path in paths.values():

@@ -38,7 +38,7 @@ def hard_but_possible(attack, norm="linf", goal="untargeted", **changes):
     share = MODEL(job.images.pixels).diff()[:, 0].abs() / normal / job.threat.epsilon
     rows = ((share > 0.4) & (share < 0.6)).nonzero().flatten()[:8]
     assert len(rows) == 8
-    return replace(job, images=job.images[rows], starts=None if job.starts is None else job.starts[rows])
+    return job.on(rows)
 
 
 @pytest.mark.parametrize("norm", ["linf", "l2"])

@@ -21,24 +21,13 @@ from torch import Tensor
 
 from querybench.methods.attack import Attack, Batch, Traits
 from querybench.methods.attacks.cascade.averaging import averaging_point, take_answers
-from querybench.methods.attacks.cascade.searches import PATIENCE, keep_better_scores, keep_fooling, squared
-from querybench.methods.attacks.cascade.state import (
-    AVERAGING,
-    LABELS,
-    REPEAT,
-    SCORES,
-    STAGES,
-    TRANSFER,
-    CascadeState,
-    weight_of,
-)
+from querybench.methods.attacks.cascade.review import review
+from querybench.methods.attacks.cascade.searches import PATIENCE, keep_better_scores, keep_fooling, with_next_square
+from querybench.methods.attacks.cascade.state import AVERAGING, LABELS, REPEAT, SCORES, STAGES, TRANSFER, CascadeState
 from querybench.methods.attacks.cascade.transfer import surrogates_of, transfer_is_due, transferred
-from querybench.methods.geometry import length, per_image, pixel_count
+from querybench.methods.geometry import per_image, pixel_count, weight_of
 from querybench.methods.registry import register_attack
-from querybench.methods.squares import first_change, next_lots, unused_lots
-
-FIRST_REVIEW = 128  # From here on, a search is judged by what it gains in each doubling of the steps.
-ROUNDING = 1e-3  # of a gain. A repeated answer that differs by more is noisy.
+from querybench.methods.squares import first_point, next_lots, unused_lots
 
 
 @register_attack("cascade")
@@ -53,8 +42,7 @@ class Cascade(Attack[CascadeState]):
         return 5  # It keeps so many images.
 
     def start(self, batch: Batch) -> CascadeState:
-        threat, surrogates = batch.threat, surrogates_of(batch)
-        first = (batch.clean + threat.epsilon * first_change(batch)).clamp(0, 1)
+        threat, surrogates, first = batch.threat, surrogates_of(batch), first_point(batch)
         distance = threat.distance(batch.origin, batch.clean)
         return CascadeState(
             current=batch.clean if surrogates else first,
@@ -80,43 +68,14 @@ class Cascade(Attack[CascadeState]):
         )
 
     def step(self, batch: Batch, state: CascadeState) -> Tensor:
-        threat, search = batch.threat, state.search
-        on_scores, on_labels, averaging = search == SCORES, search == LABELS, search == AVERAGING
-        lots, state.lots = next_lots(batch, state.lots)
-        base = state.current.lerp(state.outer, weight_of(on_labels))
-        radius = state.radius.where(on_labels, threat.epsilon)
-        point, share = squared(batch, state, base, per_image(radius), lots)
-        # After a hand-over the best point has no score, and any transfer would replace it.
-        unscored = (search == REPEAT) | (~on_labels & state.gain.isinf() & (batch.steps > 0))
-        transferring = transfer_is_due(batch.steps) & ~unscored & bool(surrogates_of(batch))
-        averaging &= ~transferring
-        if any_averaging := bool(averaging.any()):
-            probes, looking = averaging_point(batch, state, averaging, lots)
-            point = point.lerp(probes, weight_of(averaging))
-            radius = radius.masked_fill(averaging & ~looking, torch.inf)
-        if len(rows := transferring.nonzero().flatten()):
-            # A transfer may gain much at once, so in the label search it tries a far smaller ball.
-            radius[rows] *= ((threat.epsilon / radius) ** (2 * lots[:, 0]).clamp(max=1))[rows]
-            point[rows], chosen = transferred(batch, state, transferring, base[rows], radius[rows])
-
-        logits = batch.oracle.scores(point)
-        fooled = batch.is_adversarial(logits.argmax(-1))
-        gain = (threat.log_odds if threat.targeted else threat.margin)(logits, batch.classes)
-        answered, flat = ~batch.oracle.exhausted, on_scores & ~transferring & (gain == state.gain)
-        # Under noise one answer says little, but a transfer that beats the running mean is most likely better.
-        better = keep_better_scores(state, point, logits, gain, answered & ~on_labels & (on_scores | transferring))
-        if on_labels.any():
-            keep_fooling(batch, state, point, radius, share, fooled & on_labels, on_labels & ~transferring)
-        if any_averaging:
-            take_answers(state, gain, averaging)
-        if len(rows):
-            state.trust[rows, chosen] += fooled.where(on_labels, better)[rows].float() - 0.5
-        state.stage = search.masked_fill(transferring & ~on_labels, TRANSFER)
-        counted = on_scores | averaging | (on_labels & (state.streak >= 0))
-        state.turns = state.turns.scatter_add(1, search[:, None], counted.long()[:, None])
-        _review(batch, state, gain, flat)
-        success = fooled & (radius <= threat.epsilon * (1 + 1e-6))
-        state.current = state.current.lerp(point, weight_of(success))
+        query = _next_query(batch, state)
+        logits = batch.oracle.scores(query.point)
+        fooled, gain = batch.is_adversarial(logits.argmax(-1)), batch.threat.gain(logits, batch.classes)
+        flat = (state.search == SCORES) & ~query.transferring & (gain == state.gain)
+        _learn(batch, state, query, logits, gain, fooled)
+        review(batch, state, gain, flat)
+        success = fooled & (query.radius <= batch.threat.epsilon * (1 + 1e-6))
+        state.current = state.current.lerp(query.point, weight_of(success))
         return success
 
 
@@ -127,29 +86,51 @@ class CascadeAlone(Cascade):
     traits: ClassVar[Traits] = replace(Cascade.traits, optional=())
 
 
-def _review(batch: Batch, state: CascadeState, gain: Tensor, flat: Tensor) -> None:
-    """Hand over where the score search is out of patience, or where twice a search's pace would not reach the goal."""
-    steps, search = batch.steps + 1, state.search
-    due, repeated = (steps >= FIRST_REVIEW) & (steps & (steps - 1) == 0), search == REPEAT
-    stalled = (search == SCORES) & (state.patience <= 0)
-    if not (due | stalled | repeated).any():
-        return
-    progress = torch.where(search == LABELS, (batch.threat.epsilon / state.radius).log(), state.gain)
-    doubt = 2 * state.scatter * (search == AVERAGING)
-    doublings = (1 + batch.oracle.remaining / steps).log2()
-    switching = stalled | repeated | (due & (progress + doubt + 2 * doublings * (progress - state.mark) <= 0))
-    difference = (gain - state.gain).abs()
-    noisy = repeated & (difference > ROUNDING * gain.abs().clamp(min=1))
-    state.unreliable = state.unreliable | noisy | (stalled & flat)
-    state.scatter = (difference / 2).where(noisy, state.scatter)
+@dataclass(frozen=True)
+class Query:
+    """What the images ask in one step."""
 
-    after_labels = torch.where(state.unreliable, AVERAGING, SCORES)
-    following = torch.where(search == SCORES, REPEAT, after_labels.where(noisy | (search == LABELS), LABELS))
-    state.search = following.where(switching, search)
-    state.mark = progress.where(due, state.mark).masked_fill(switching, -torch.inf)
-    state.patience = state.patience.masked_fill(switching, PATIENCE)
-    state.gain = state.gain.masked_fill(switching & (state.search != REPEAT), -torch.inf)  # A lucky score is forgotten.
-    # The surrogates' direction is a better start than the first pattern, and no false score has bent it.
-    seeded = switching & (state.streak < 0) & (length(state.guide) > 0)
-    ahead = (batch.clean + per_image(state.radius) * batch.threat.steepest(state.guide)).clamp(0, 1)
-    state.outer = state.outer.lerp(ahead, weight_of(seeded))
+    point: Tensor
+    radius: Tensor  # of the ball that it lies in; infinite for a probe of averaging
+    share: Tensor  # the size of the square's change, beside one to the whole image
+    averaging: Tensor
+    transferring: Tensor
+    surrogate: Tensor | None  # for each image that is transferring, if any is
+
+
+def _next_query(batch: Batch, state: CascadeState) -> Query:
+    epsilon, on_labels, surrogate = batch.threat.epsilon, state.search == LABELS, None
+    # After a hand-over the best point has no score, and any transfer would replace it.
+    unscored = (state.search == REPEAT) | (~on_labels & state.gain.isinf() & (batch.steps > 0))
+    transferring = transfer_is_due(batch.steps) & ~unscored & bool(surrogates_of(batch))
+    averaging = (state.search == AVERAGING) & ~transferring
+
+    lots, state.lots = next_lots(batch, state.lots)
+    base, radius = state.current.lerp(state.outer, weight_of(on_labels)), state.radius.where(on_labels, epsilon)
+    point, share = with_next_square(batch, state, ~(averaging | transferring), base, per_image(radius), lots)
+    if averaging.any():
+        probes, looking = averaging_point(batch, state, averaging, lots)
+        point, radius = point.lerp(probes, weight_of(averaging)), radius.masked_fill(averaging & ~looking, torch.inf)
+    if len(rows := transferring.nonzero().flatten()):
+        # A transfer may gain much at once, so in the label search it tries a far smaller ball.
+        radius[rows] *= ((epsilon / radius) ** (2 * lots[:, 0]).clamp(max=1))[rows]
+        point[rows], surrogate = transferred(batch, state, transferring, base[rows], radius[rows])
+    return Query(point, radius, share, averaging, transferring, surrogate)
+
+
+def _learn(batch: Batch, state: CascadeState, query: Query, logits: Tensor, gain: Tensor, fooled: Tensor) -> None:
+    search, transferring = state.search, query.transferring
+    on_scores, on_labels = search == SCORES, search == LABELS
+    # Under noise one answer says little, but a transfer that beats the running mean is most likely better.
+    compared = ~batch.oracle.exhausted & ~on_labels & (on_scores | transferring)
+    better = keep_better_scores(state, query.point, logits, gain, compared)
+    if on_labels.any():
+        hit, counted = fooled & on_labels, on_labels & ~transferring
+        keep_fooling(batch, state, query.point, query.radius, query.share, hit, counted)
+    if query.averaging.any():
+        take_answers(state, gain, query.averaging)
+    if query.surrogate is not None:
+        state.trust[transferring, query.surrogate] += fooled.where(on_labels, better)[transferring].float() - 0.5
+    state.stage = search.masked_fill(transferring & ~on_labels, TRANSFER)
+    had_a_turn = on_scores | query.averaging | (on_labels & (state.streak >= 0))
+    state.turns = state.turns.scatter_add(1, search[:, None], had_a_turn.long()[:, None])

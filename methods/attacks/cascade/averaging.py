@@ -1,7 +1,7 @@
 """The search for noisy scores, which compares no two points. It adds up many pairs of probes into a slope.
 
-As Qin et al. show ("Random Noise Defense Against Query-Based Black-Box Attacks", NeurIPS 2021), noise hides only probes
-that are smaller than itself. So the probes grow until their answers stand out.
+How well noise defends depends on its size beside that of the probes (Qin et al., "Random Noise Defense Against
+Query-Based Black-Box Attacks", NeurIPS 2021). So the probes grow until their answers stand out.
 """
 
 import math
@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from querybench.methods.attack import Batch
-from querybench.methods.attacks.cascade.state import AVERAGING, CascadeState, weight_of
-from querybench.methods.geometry import per_image
+from querybench.methods.attacks.cascade.state import AVERAGING, CascadeState
+from querybench.methods.geometry import per_image, resampled, weight_of
 
 ROUND = 9  # steps: four pairs of probes, and a look at the point that they lead to
 STEP_SHARE = 0.4  # of the radius, in each round
@@ -54,5 +54,4 @@ def _blocks(batch: Batch, lots: Tensor, where: Tensor) -> Tensor:
         (torch.arange(size, device=lots.device) + (cells * lots[:, axis, None]).long()) // cells
         for axis, size in ((1, height), (2, width))
     )
-    signs = (batch.noise.uniform(where=where) - 0.5).sign()
-    return signs.take_along_dim(down[:, None, :, None], 2).take_along_dim(across[:, None, None], 3)
+    return resampled((batch.noise.uniform(where=where) - 0.5).sign(), down, across)

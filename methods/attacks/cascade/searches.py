@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from querybench.methods.attack import Batch
-from querybench.methods.attacks.cascade.state import LABELS, REPEAT, CascadeState, weight_of
+from querybench.methods.attacks.cascade.state import LABELS, REPEAT, CascadeState
 from querybench.methods.attacks.cascade.transfer import surrogates_of
-from querybench.methods.geometry import per_image, pixel_count, unit, unit_rms
+from querybench.methods.geometry import per_image, pixel_count, unit, unit_rms, weight_of
 from querybench.methods.squares import FIRST_AREA, sides_at, with_a_square_changed
 
 WHOLE_SQUARES = 64  # After so many steps, a change in ℓ₂ may be a part of one.
@@ -19,16 +19,16 @@ SHRINKING, GROWTH, FIRST_GROWTH, MOST_SHRINKING = 0.12, 0.02, 0.15, 0.3
 HASTE = 1.5  # Each success in a row shrinks it so many times as much as the last.
 
 
-def squared(batch: Batch, state: CascadeState, base: Tensor, radius: Tensor, lots: Tensor) -> tuple[Tensor, Tensor]:
-    """`base` with a square changed, and the size of that change as a share of one to the whole image."""
+def with_next_square(
+    batch: Batch, state: CascadeState, where: Tensor, base: Tensor, radius: Tensor, lots: Tensor
+) -> tuple[Tensor, Tensor]:
+    """`base` with a square changed in the rows of `where`, and that change as a share of one to the whole image."""
     norm, turns = batch.threat.norm, state.turns.gather(1, state.search[:, None])[:, 0]
-    sides = sides_at(turns, FIRST_AREA[norm], norm, base)
-    # Only every second square leans, as the others must be free to undo what the surrogates got wrong.
-    lean = unit_rms(state.guide) * weight_of(batch.steps % 2) if surrogates_of(batch) else None
-    point = base.lerp(
-        with_a_square_changed(batch, base, radius, sides, lots, lean),
-        weight_of((batch.steps > 0) & (state.search != REPEAT)),
-    )
+    point, sides = base, sides_at(turns, FIRST_AREA[norm], norm, base)
+    if (changing := where & (batch.steps > 0) & (state.search != REPEAT)).any():
+        # Only every second square leans, as the others must be free to undo what the surrogates got wrong.
+        lean = unit_rms(state.guide) * weight_of(batch.steps % 2) if surrogates_of(batch) else None
+        point = base.lerp(with_a_square_changed(batch, base, radius, sides, lots, lean), weight_of(changing))
     share = sides / math.sqrt(base[0, 0].numel())
     if norm == "linf" or not (late := (batch.steps >= WHOLE_SQUARES) & (state.search != REPEAT)).any():
         return point, share

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from querybench.methods.attack import State
-from querybench.methods.geometry import per_image
 
 # What an image is doing. A repeat asks about the score search's best point again, to see whether the scores are noisy.
 SCORES, LABELS, AVERAGING, REPEAT, TRANSFER = range(5)
@@ -40,8 +39,3 @@ class CascadeState(State):
 
     def ended_in(self, row: int) -> str:
         return STAGES[int(self.stage[row])]
-
-
-def weight_of(mask: Tensor) -> Tensor:
-    """For `lerp`, which is several times as fast as `where` on images."""
-    return per_image(mask.float())
