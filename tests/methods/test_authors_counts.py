@@ -10,7 +10,7 @@ from querybench.models.datasets import DATASETS
 from querybench.models.datasets.samples import bundled_sample
 
 example = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[2] / "examples/authors_counts.py")))
-# The noise is not theirs, and rounding differs by machine. Sound code then fails some row on under 1 % of machines.
+# High, as there are seven rows, and another machine's rounding sends each search another way.
 CONFIDENCE = 0.999
 
 
