@@ -5,14 +5,14 @@ import re
 import sys
 from collections.abc import Sequence
 
-from querybench.benchmark.commands import attack, cells, compare, listings, prepare, report, train
+from querybench.benchmark.commands import attack, cells, check, compare, listings, prepare, report, train
 from querybench.benchmark.engine.tuning import tune_process
 from querybench.models.errors import USER_ERRORS, explain
 
 COMMANDS = {
-    "attack": (attack.configure_attack, "attack your own model, and write a report and the adversarial images"),
+    "attack": (attack.configure, "attack your own model, and write a report and the adversarial images"),
     "compare": (compare.configure, "attack two models on the same images, and say whether the new one is more robust"),
-    "check": (attack.configure_check, "run the conformance tests on an attack"),
+    "check": (check.configure, "run the conformance tests on an attack"),
     "run": (cells.configure_run, "run cells of the published tables from any folder, as `pytest benchmark` does"),
     "submit": (cells.configure_submit, "send cells to Slurm"),
     "prepare": (prepare.configure, "download, import or train what some cells need"),

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from querybench.methods.services.faults import ServiceError
 from querybench.methods.services.scoring import ScoringService
-from querybench.methods.services.transport import ServiceError
 from querybench.methods.targets.target import Generators, Target
 from querybench.methods.vocabulary import Access
 from querybench.models.user.outputs import Reading, are_probabilities

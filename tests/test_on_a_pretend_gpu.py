@@ -14,7 +14,7 @@ from querybench.benchmark.conformance.running import forms_of
 from querybench.benchmark.conformance.toys import Linear, by_image, make_job
 from querybench.benchmark.engine import canaries, recording
 from querybench.benchmark.engine.runner import run_attack
-from querybench.benchmark.own_model import campaign
+from querybench.benchmark.own_model import campaign, sweeping
 from querybench.benchmark.papers.catalogue import cells_by_name
 from querybench.benchmark.records.store import RecordStore
 from querybench.benchmark.reproduction.options import RunOptions
@@ -143,7 +143,7 @@ def labels_only():
 @pytest.fixture
 def attack(tmp_path, monkeypatch):
     """Run `api.attack` without drawing, save after every step, and return the record."""
-    monkeypatch.setattr(api, "render_run", lambda store, *_: store.reports)
+    monkeypatch.setattr(sweeping, "render_run", lambda store, *_: store.reports)
     monkeypatch.setattr(recording, "SAVE_SECONDS", 0)
     monkeypatch.setattr(recording, "SAVE_SHARE", 1e9)
     monkeypatch.setattr(canaries, "CALLS_BETWEEN_CHECKS", 1)

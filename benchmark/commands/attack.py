@@ -1,4 +1,4 @@
-"""`querybench attack` and `querybench check`."""
+"""`querybench attack`."""
 
 import json
 import sys
@@ -31,7 +31,7 @@ def _role_and_model(text: str) -> tuple[str, str]:
     return role.strip().lower(), model
 
 
-def configure_attack(parser: ArgumentParser) -> None:
+def configure(parser: ArgumentParser) -> None:
     parser.add_argument("--model", required=True, help=MODELS)
     add_options(parser)
     add = partial(parser.add_argument, default=SUPPRESS)
@@ -104,13 +104,13 @@ def keywords_of(options: Namespace) -> dict[str, Any]:
 
 
 def _attack(options: Namespace) -> int:
-    from querybench.benchmark.api import assess
-    from querybench.benchmark.own_model.summary import PARTIAL
-    from querybench.benchmark.own_model.sweeping import SweptSummaries
+    from querybench.benchmark.own_model.gate import PARTIAL
+    from querybench.benchmark.own_model.summary import SweptSummaries
+    from querybench.benchmark.own_model.sweeping import assess_all
     from querybench.benchmark.reports.markup import as_text
 
     with redirect_stdout(sys.stderr):  # A user's model may print.
-        summaries, failure = assess(**keywords_of(options))
+        summaries, failure = assess_all(**keywords_of(options))
     rows = [asdict(summary) for summary in summaries]
     if options.json:
         print(json.dumps(asdict(summaries.cost) if summaries.cost else rows, indent=2))
@@ -128,14 +128,3 @@ def _table(rows: list[dict[str, Any]], partial: bool) -> str:
 
     cells = [[value for name, value in row.items() if name != "images"] for row in rows]
     return tabulate(cells, ("(partial)\nAttack" if partial else "\nAttack", *HEADERS), floatfmt=".1f", missingval="-")
-
-
-def configure_check(parser: ArgumentParser) -> None:
-    parser.add_argument("attacks", nargs="+", metavar="ATTACK", help="a name from `querybench list`, or file.py:Class")
-    parser.set_defaults(run=_check)
-
-
-def _check(options: Namespace) -> int:
-    from querybench.benchmark.conformance.running import check_attacks
-
-    return check_attacks(options.attacks)

@@ -1,70 +1,58 @@
 """From a user's model, data and options to the records of the attacks."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from functools import partial
 
 from querybench.benchmark.engine.devices import explaining_memory
 from querybench.benchmark.engine.plan import Plan, Setup
-from querybench.benchmark.own_model.campaign import Campaign, campaign_on
-from querybench.benchmark.own_model.choices import AttackSpec, check_labels_suffice
+from querybench.benchmark.own_model.campaign import Campaign
+from querybench.benchmark.own_model.choices import check_labels_suffice
 from querybench.benchmark.own_model.cost import ask_if_costly, explaining_the_cap
-from querybench.benchmark.own_model.leftovers import Leftovers
+from querybench.benchmark.own_model.leftovers import Assessed
 from querybench.benchmark.own_model.networks import Networks
-from querybench.benchmark.own_model.options import ModelSpec, Options
+from querybench.benchmark.own_model.options import ModelSpec
 from querybench.benchmark.own_model.plans import own_ingredient
 from querybench.benchmark.own_model.request import Request
 from querybench.benchmark.own_model.sample import choose_starts
 from querybench.benchmark.own_model.subject import Subject, choose_subject
-from querybench.benchmark.records.format import Record
-from querybench.benchmark.records.store import RecordStore
+from querybench.benchmark.own_model.watch import watching
 from querybench.methods.targets.precision import true_float32
 from querybench.methods.targets.target import Target
-from querybench.models.errors import QuerybenchError
-from querybench.models.user.sources import Data
 
 
-@contextmanager
-def assessing(
-    model: ModelSpec,
-    data: Data,
-    attacks: AttackSpec | Sequence[AttackSpec],
-    norm: str,
-    eps: float | str | None,
-    options: Options,
-    store: RecordStore,
-    finish: Callable[[Leftovers], None] = Leftovers.discard,
-) -> Iterator[list[Record]]:
-    """Until the block has succeeded with records that are not partial, doing this again costs no attack."""
-    if options.dry_run:
-        raise QuerybenchError("--dry-run gives the cost for one model. Use it with `querybench attack`, for each.")
-    request = Request.read(data, attacks, norm, eps, options, store.notify)
+def assess(spec: ModelSpec, request: Request, unlike: str | None = None) -> Assessed:
+    """Until its drafts are discarded, doing this again costs no attack.
+
+    `unlike` is the checksum of another model, for which this one is not taken even if it answers the test questions
+    alike. A defence may well leave those alone.
+    """
     with ExitStack() as cleanup, true_float32(request.device), explaining_memory():
-        target = request.open(model, cleanup)
-        ask_if_costly(request, target)
-        campaign = cleanup.enter_context(campaign_on(target, store, request.identity, options.max_calls, finish))
-        with explaining_the_cap(request, target):
-            campaign.watch.examine(request.offer)
-            if target.reading.kind == "labels":
+        model = request.open(spec, cleanup)
+        ask_if_costly(request, model)
+        watch = cleanup.enter_context(watching(model, request))
+        campaign = Campaign(watch, request.store)
+        with explaining_the_cap(request, model):
+            watch.examine(request.offer, unlike)
+            if model.reading.kind == "labels":
                 request.named.usable(check_labels_suffice)
-            subject, plans = campaign.watch.preparing(partial(_prepare, campaign, request, cleanup))
-        for plan in plans[: -1 if request.for_the_gate else None]:
+            subject, plans = watch.preparing(partial(_prepare, campaign, request, cleanup))
+        for plan in plans[: -1 if request.following else None]:
             campaign.run(plan, subject)
-        if request.for_the_gate:
+        if request.following:
             campaign.run_on_the_rest(plans[-1], subject)
-        yield campaign.records
+    return Assessed(campaign.records, model.ingredient.checksum, watch.folder)
 
 
-def _prepare(campaign: Campaign, request: Request, cleanup: ExitStack, screened: Target) -> tuple[Subject, list[Plan]]:
+def _prepare(campaign: Campaign, request: Request, cleanup: ExitStack, journal: Target) -> tuple[Subject, list[Plan]]:
     """All attacks at once, so that none is paid for in a command that cannot finish."""
     model, options = campaign.watch.model, request.options
     with campaign.watch.booking("screening"):
-        subject = choose_subject(model, screened, request.offer, options)
+        subject = choose_subject(model, journal, request.offer, options)
     images = subject.sample.images
     networks = Networks(model=model, threat=request.threat, images=images, options=options, cleanup=cleanup)
-    attacks = request.variants(attack for choice in request.choices for attack in choice.fitted(networks))
+    attacks = request.attacks(networks)
     for remark in subject.remarks:
-        campaign.store.notify(remark)
+        request.store.notify(remark)
     chosen = own_ingredient(request.protocol.image_source, f"{len(images):,} images", images.checksum)
     setup = Setup(
         protocol=request.protocol,
@@ -73,7 +61,7 @@ def _prepare(campaign: Campaign, request: Request, cleanup: ExitStack, screened:
         classes=model.reading.classes,
         sample=subject.sample,
         ingredients={"target": model.ingredient, "images": chosen},
-        find_starts=partial(choose_starts, screened, subject.candidates, images, options.seed, request.device),
+        find_starts=partial(choose_starts, journal, subject.candidates, images, options.seed, request.device),
         device=request.device,
         wanted=subject.wanted,
         pictured=True,

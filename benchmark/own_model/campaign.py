@@ -1,13 +1,7 @@
-"""Runs the attacks of one command on a user's model, into their records.
+"""Runs the attacks of one command on a user's model, into their records."""
 
-Their drafts stay until the whole command has ended. So one that is stopped goes on without paying again, and one that
-has finished asks the model afresh when it is repeated, as a gate must.
-"""
-
-import hashlib
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -22,37 +16,19 @@ from querybench.benchmark.engine.job import Job
 from querybench.benchmark.engine.plan import Plan, Setup, describe_attack
 from querybench.benchmark.engine.recording import make_record
 from querybench.benchmark.engine.white_box import broken_by_pgd
-from querybench.benchmark.own_model.leftovers import Leftovers
 from querybench.benchmark.own_model.networks import Networks
+from querybench.benchmark.own_model.opened import short, text_checksum
 from querybench.benchmark.own_model.plans import plan_of
 from querybench.benchmark.own_model.saving import publish, save_adversarial
 from querybench.benchmark.own_model.subject import Subject
-from querybench.benchmark.own_model.target import OwnModel
 from querybench.benchmark.own_model.terms import in_users_terms
 from querybench.benchmark.own_model.watch import Watch
 from querybench.benchmark.records.format import Outcome, Record
 from querybench.benchmark.records.store import RecordStore
 from querybench.methods.attack import Attack
 from querybench.methods.registry import is_built_in
-from querybench.methods.targets.meter import CapReachedError, booked
+from querybench.methods.targets.meter import CapReachedError
 from querybench.models.user.code import blaming
-
-
-@contextmanager
-def campaign_on(
-    model: OwnModel, store: RecordStore, identity: str, cap: int | None, finish: Callable[[Leftovers], None]
-) -> Iterator["Campaign"]:
-    """`finish` is called only if the block succeeds. `cap` is for all the command's tries together."""
-    key, meter = f"command-{_short(f'{model.ingredient.checksum} {identity}')}", model.meter
-    with store.open(key, partial(store.notify, "waiting for another process, which runs the same command")) as draft:
-        # A comparison of two functions holds the same lock twice, and each has a cap of its own.
-        account = draft.folder / f"all-{store.lock(key).lock_counter}.calls"
-        campaign = Campaign(Watch(model, store, draft.folder), store)
-        with meter.booking(account), meter.allowing(cap and cap - booked(account)):
-            yield campaign
-        if not any(record.is_partial for record in campaign.records):
-            account.unlink(missing_ok=True)
-            finish(Leftovers(store, campaign.watch.folder, [record.experiment.key for record in campaign.records]))
 
 
 @dataclass
@@ -124,12 +100,8 @@ class Campaign:
 
 
 def _preparation_of(attack: Attack[Any]) -> str:
-    return f"preparing-{_short(str(describe_attack(attack)))}"
+    return f"preparing-{short(text_checksum(str(describe_attack(attack))))}"
 
 
 def _with_more_calls(record: Record, calls: int) -> Record:
     return record.model_copy(update={"total_calls": (record.total_calls or 0) + calls})
-
-
-def _short(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()[:16]

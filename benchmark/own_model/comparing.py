@@ -2,25 +2,29 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import cache
-from numbers import Real
-from pathlib import Path
-from typing import Any
+from functools import partial
+from typing import Any, get_args
+
+from torch import nn
 
 from querybench.benchmark.analysis.assessment import Assessment
 from querybench.benchmark.analysis.comparison import Pairing, Word
-from querybench.benchmark.own_model.assessing import assessing
-from querybench.benchmark.own_model.choices import AttackSpec, read_threat
-from querybench.benchmark.own_model.options import ModelSpec, Options
-from querybench.benchmark.own_model.request import DEFAULT_ATTACK
-from querybench.benchmark.own_model.summary import PARTIAL, GateError, Summaries, Summary, why_it_fails
+from querybench.benchmark.own_model.assessing import assess
+from querybench.benchmark.own_model.gate import PARTIAL, GateError, why_it_fails
+from querybench.benchmark.own_model.leftovers import discard_drafts
+from querybench.benchmark.own_model.options import DEFAULT_ATTACK, AttackSpec, ModelSpec, Options, Radius, is_percentage
+from querybench.benchmark.own_model.request import Request, Side, read_threat
+from querybench.benchmark.own_model.summary import Summaries, Summary
 from querybench.benchmark.records.store import RecordStore
 from querybench.benchmark.reports.comparison_page import comparison_gate, comparison_object
 from querybench.benchmark.reports.folder import render_comparison
 from querybench.models.errors import QuerybenchError
-from querybench.models.user.offer import Offer, mixed_order, natural_key
+from querybench.models.user.borrowing import borrowed
+from querybench.models.user.offer import Offer, mixed_order
 from querybench.models.user.sources import Data, open_data
+from querybench.models.user.text import natural_key
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,38 +57,36 @@ def compare(
     data: Data,
     attack: AttackSpec | Sequence[AttackSpec] = DEFAULT_ATTACK,
     norm: str = "linf",
-    eps: float | str | None = None,
+    eps: Radius = None,
     *,
     no_worse: float | None = None,
-    **options: Any,
+    **keywords: Any,
 ) -> Comparison:
     """Attack both models on the same images, write the pages to `out`, and return the verdict on the new one.
 
     `no_worse` is the gate's margin in points. The other keywords are those of `attack`, whose gate is on the new model.
     """
-    chosen = Options.of(options)
-    if no_worse is not None and (
-        isinstance(no_worse, bool) or not (isinstance(no_worse, Real) and 0 <= no_worse <= 100)
-    ):
-        raise QuerybenchError(f"no_worse cannot be {no_worse!r}. Give the loss that you accept, from 0 to 100 points.")
-    if math.isinf(read_threat(norm, eps, targeted=False, force=True).epsilon):
-        raise QuerybenchError("A comparison is of robust accuracies, which need a radius. Give one with --eps.")
-    offer = _in_one_order(open_data(data, chosen.images))
-    store = RecordStore(Path(chosen.out).expanduser().absolute())
-    # The old model's run stays open until the end, so that a stop does not lose it. The two may need the same locks.
-    store.lock = cache(store.lock)  # type: ignore[method-assign]
-    # A gate brings in the attack that cannot be blinded, without which a model that hides its scores would win.
     barred = tuple(spec.strip() for spec in (old, new) if isinstance(spec, str))
-    shared = replace(chosen, fail_above=100, barred=barred)
-    with (
-        assessing(old, offer, attack, norm, eps, shared, store) as before,
-        assessing(new, offer, attack, norm, eps, shared, store) as after,
-    ):
-        pairing = Pairing(Assessment.of_command(before), Assessment.of_command(after), no_worse, chosen.fail_above)
-        lenient = 100 if pairing.has_gate else None
-        threshold = lenient if chosen.fail_above is None else chosen.fail_above
-        failure = why_it_fails(after, threshold, store.notify) or why_it_fails(before, lenient, store.notify)
-        store.notify(f"wrote {render_comparison(store, pairing, failure)}")
+    options = Options.of(keywords | {"attack": attack, "norm": norm, "eps": eps, "barred": barred})
+    if no_worse is not None and not is_percentage(no_worse):
+        raise QuerybenchError(f"no_worse cannot be {no_worse!r}. Give the loss that you accept, from 0 to 100 points.")
+    if math.isinf(read_threat(options).epsilon):
+        raise QuerybenchError("A comparison is of robust accuracies, which need a radius. Give one with --eps.")
+    if options.dry_run:
+        raise QuerybenchError("--dry-run gives the cost for one model. Use it with `querybench attack`, for each.")
+    offer, store = _in_one_order(open_data(data, options.images)), RecordStore(options.reports)
+    requests = [Request.read(offer, options, store, side) for side in get_args(Side)]
+    with ExitStack() as cleanup:
+        for module in (spec for spec in (old, new) if isinstance(spec, nn.Module)):  # The other model may call it.
+            cleanup.enter_context(borrowed(module, requests[0].device))
+        first = assess(old, requests[0])
+        second = assess(new, requests[1], unlike=None if new == old else first.checksum)
+    before, after = first.records, second.records
+    pairing = Pairing(Assessment.of_command(before), Assessment.of_command(after), no_worse, options.fail_above)
+    why = partial(why_it_fails, notify=store.notify, gated=pairing.has_gate)
+    failure = why(after, options.fail_above) or why(before, None)
+    store.notify(f"wrote {render_comparison(store, pairing, failure)}")
+    discard_drafts(store, [first, second])
     gate = comparison_gate(pairing, failure)
     comparison = Comparison(**comparison_object(pairing, gate))
     for caveat in comparison.caveats:

@@ -17,17 +17,17 @@ from querybench.models.user.outputs import labels_of
 CHECKED_IMAGES = 16
 
 
-def compiled_form(model: OwnModel, screened: Images) -> Target:
+def compiled_form(model: OwnModel, images: Images) -> Target:
     """Or else the model as it is."""
     opened, module = model.opened, model.opened.call
     if not isinstance(module, nn.Module) or model.device.type != "cpu" or opened.dtype != torch.float32:
         return model
     if opened.registered:
-        compiled = fastest(module, model.examined[0], opened.ingredient.checksum)
+        compiled = fastest(module, model.examined.questions, opened.ingredient.checksum)
         return model if compiled is module else _running(compiled, model)
     if not (traced := _traced(module, model)):
         return model
-    faster, checked = _running(traced, model), screened[:CHECKED_IMAGES]
+    faster, checked = _running(traced, model), images[:CHECKED_IMAGES]
     return faster if torch.equal(labels_of(faster(to_unit_range(checked.pixels))), checked.labels) else model
 
 
@@ -39,7 +39,7 @@ def _running(compiled: nn.Module, model: OwnModel) -> OwnModel:
 
 def _traced(module: nn.Module, model: OwnModel) -> nn.Module | None:
     """A trace is made on two images, so it is not for a model that must have another number."""
-    opened, meter, (questions, answers) = model.opened, model.meter, model.examined
+    opened, meter, (questions, answers, _) = model.opened, model.meter, model.examined
     most = min(len(questions), model.pass_size or len(questions), opened.largest_batch or len(questions))
     if model.randomised or model.feels_the_batch or most < 2 or opened.fixed_batch > 1:
         return None

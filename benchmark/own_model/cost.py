@@ -11,6 +11,7 @@ from querybench.benchmark.engine.canaries import CALLS_BETWEEN_CHECKS, CANARIES
 from querybench.benchmark.engine.starts import BLEND_ROUNDS, BLENDS_PER_ROUND
 from querybench.benchmark.engine.verification import Rules
 from querybench.benchmark.engine.white_box import MOST_CALLS
+from querybench.benchmark.own_model.examination import examine
 from querybench.benchmark.own_model.learning import STOLEN
 from querybench.benchmark.own_model.options import ModelSpec, Options
 from querybench.benchmark.own_model.request import Request
@@ -59,8 +60,7 @@ class Cost:
 
 def most_calls(request: Request, model: OwnModel, classes: int | None = None) -> dict[str, int]:
     """By purpose. A service's retries come on top, and so does repetition where a randomised model is checked."""
-    options, offered = request.options, len(request.offer)
-    attacks = request.variants(attack for choice in request.choices for attack in choice.usable(lambda _: None))
+    options, offered, attacks = request.options, len(request.offer), request.attacks()
     images, for_a_query = min(options.images, offered), CALLS_FOR_A_QUERY if options.counting == "paper" else 1
 
     def for_an_image(attack: Attack[Any]) -> int:
@@ -116,21 +116,22 @@ def ask_if_costly(request: Request, model: OwnModel) -> None:
             raise DeclinedError(f"{estimate} Pass --yes to allow that, or set a cap with --max-calls.")
 
 
-def dry_run(model: ModelSpec, request: Request) -> Cost:
+def dry_run(spec: ModelSpec, request: Request) -> Cost:
     options = request.options
     with ExitStack() as cleanup, true_float32(request.device):
-        target = request.open(model, cleanup)
-        cleanup.enter_context(target.meter.allowing(options.max_calls))
-        cleanup.enter_context(explaining_the_cap(request, target))
-        before, (questions, _) = target.meter.calls, target.examine(request.offer)
-        began = time.perf_counter()
-        target(questions)  # once more, as the first answers include loading and warming up
+        model = request.open(spec, cleanup)
+        cleanup.enter_context(model.meter.allowing(options.max_calls))
+        cleanup.enter_context(explaining_the_cap(request, model))
+        before = model.meter.calls
+        examine(model, request.offer)
+        questions, began = model.examined.questions, time.perf_counter()
+        model(questions)  # once more, as the first answers include loading and warming up
         seconds = (time.perf_counter() - began) / len(questions)
-    if service := target.opened.service:
+    if service := model.opened.service:
         requests = math.ceil(len(questions) / service.batch_size)
         seconds *= min(1, requests / service.concurrency)
         seconds = max(seconds, 1 / (service.rate * min(service.batch_size, options.images)) if service.rate else 0)
-    parts = most_calls(request, target, target.reading.classes)
+    parts = most_calls(request, model, model.reading.classes)
     both = parts, likely_calls(options, parts)
     most, likely = (min(sum(each.values()), options.max_calls or sum(each.values())) for each in both)
-    return Cost(most, most * seconds, likely, likely * seconds, target.meter.calls - before, parts)
+    return Cost(most, most * seconds, likely, likely * seconds, model.meter.calls - before, parts)

@@ -11,6 +11,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
 
+from querybench.benchmark.own_model.opened import short
 from querybench.benchmark.own_model.target import OwnModel
 from querybench.benchmark.records.store import RecordStore
 from querybench.methods.geometry import per_image
@@ -54,14 +55,13 @@ class Fingerprint:
         )
 
 
-def recognise(
-    model: OwnModel, questions: Tensor, logits: Tensor, store: RecordStore, is_unfinished: Callable[[str], bool]
-) -> str:
+def recognise(model: OwnModel, store: RecordStore, is_unfinished: Callable[[str], bool]) -> str:
     """The checksum under which the folder knows the model, or else a new one."""
     identity, tolerance = model.ingredient.checksum, max(TOLERANCE, 2 * model.rounding)
     if model.opened.registered:
         return identity
-    ours, folder = _take(model, questions, logits), store.folder / "fingerprints" / identity[-16:]
+    questions, _, logits = model.examined
+    ours, folder = _take(model, questions, logits), store.folder / "fingerprints" / short(identity)
     telling = ours.telling or (model.opened.has_weights and not ours.scatters.any())
     with store.lock("fingerprints"):
         for path in sorted(folder.glob("[!.]*.safetensors")):

@@ -1,35 +1,41 @@
-"""What a finished run keeps until its whole command has ended, so that a stop does not make it pay again."""
+"""The drafts of finished runs, which stay until their whole command has ended.
 
-from collections.abc import Iterable
+So a command that is stopped goes on without paying again, and one that has ended asks the model afresh when it is
+repeated, as a gate must.
+"""
+
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import Timeout
 
+from querybench.benchmark.own_model.watch import ALL_CALLS
+from querybench.benchmark.records.format import Record
 from querybench.benchmark.records.store import RecordStore
 from querybench.models.storage import remove_folder
 
 
 @dataclass(frozen=True)
-class Leftovers:
+class Assessed:
     """It holds no model, as a sweep gathers one for each of its runs."""
 
-    store: RecordStore
-    folder: Path  # the model's, inside the draft of the run
-    keys: list[str]  # of the attacks' drafts
-
-    def discard(self) -> None:
-        """The caller holds the draft of the run."""
-        for key in self.keys:
-            with suppress(Timeout), self.store.open(key, on_wait=None) as draft:  # Whoever holds it will do this.
-                draft.discard()
-        remove_folder(self.folder)
-        with suppress(OSError):
-            self.folder.parent.rmdir()
+    records: list[Record]
+    checksum: str  # the model's
+    folder: Path  # likewise, inside the draft of the command
 
 
-def discard_all(runs: Iterable[Leftovers]) -> None:
+def discard_drafts(store: RecordStore, runs: Sequence[Assessed]) -> None:
+    """Unless the cap has cut one of the runs short. A draft that another process holds is left to that one."""
+    if any(record.is_partial for run in runs for record in run.records):
+        return
     for run in runs:
-        with suppress(Timeout), run.store.open(run.folder.parent.name, on_wait=None):
-            run.discard()
+        with suppress(Timeout), store.open(run.folder.parent.name, on_wait=None) as command:
+            (command.folder / ALL_CALLS).unlink(missing_ok=True)
+            for record in run.records:
+                with suppress(Timeout), store.open(record.experiment.key, on_wait=None) as draft:
+                    draft.discard()
+            remove_folder(run.folder)
+            with suppress(OSError):  # Another model of the same name may be unfinished.
+                command.folder.rmdir()

@@ -4,29 +4,23 @@ import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-import torch
 from PIL.Image import Image
 from torch import Tensor
 
 from querybench.benchmark.records.format import Grade, Ingredient
 from querybench.methods.services.scoring import ScoringService
 from querybench.models.classifier import Classifier, Preprocessing
+from querybench.models.user.declared import Input
 
 
 @dataclass(frozen=True, kw_only=True)
-class Opened:
+class Opened(Input):
     call: Callable[[Tensor], object]  # takes a batch of images, as `dtype`
     ingredient: Ingredient
-    dtype: torch.dtype = torch.float32
-    channels: int | None = None  # this and the size are None where the model does not say
-    size: tuple[int, int] | None = None
-    classes: int | None = None  # likewise
-    channels_last: bool | None = None  # likewise
-    preprocessing: Preprocessing | None = None  # how to bring a photograph to that size, if the model says
+    classes: int | None = None  # if the model says
+    preprocessing: Preprocessing | None = None  # how to bring a photograph to its size, if the model says
     pipeline: Callable[[Image], Tensor] | None = None  # or its own code for that, which every image goes through
     has_weights: bool = False  # Its checksum covers them.
-    fixed_batch: int = 1  # It is shown a multiple of this many images.
-    largest_batch: int | None = None
     class_names: Sequence[str] = ()  # in the order of its scores, if the model says
     service: ScoringService | None = None  # which counts for itself, as it may send an image again
 
@@ -37,5 +31,13 @@ class Opened:
 
 
 def describe_opened(name: str, source: str, *identity: str) -> Ingredient:
-    checksum = hashlib.sha256(" ".join(identity).encode(errors="surrogateescape")).hexdigest()
-    return Ingredient(name=name, title=name, source=source, grade=Grade.STAND_IN, checksum=f"sha256:{checksum}")
+    return Ingredient(name=name, title=name, source=source, grade=Grade.STAND_IN, checksum=text_checksum(*identity))
+
+
+def text_checksum(*words: str) -> str:
+    return f"sha256:{hashlib.sha256(' '.join(words).encode(errors='surrogateescape')).hexdigest()}"
+
+
+def short(checksum: str) -> str:
+    """For the name of a file."""
+    return checksum[-16:]

@@ -5,15 +5,21 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from numbers import Integral, Real
+from pathlib import Path
 from typing import Any, get_args
 
 import torch
 from torch import Tensor
 
+from querybench.methods.attack import Attack
 from querybench.methods.vocabulary import Counting, Runtime
 from querybench.models.errors import QuerybenchError, unknown_name
 
 ModelSpec = str | os.PathLike[str] | Callable[[Tensor], object]
+AttackSpec = str | type[Attack[Any]] | Attack[Any]
+Radius = float | str | None
+
+DEFAULT_ATTACK = "cascade"  # No way of answering blinds it.
 
 
 def _is(*kinds: type) -> Callable[[object], bool]:
@@ -24,13 +30,17 @@ def _is_count(value: Any) -> bool:
     return _is(int)(value) and bool(1 <= value < 2**62)
 
 
+def is_percentage(value: Any) -> bool:
+    return _is(Real)(value) and bool(0 <= value <= 100)
+
+
 RULES: tuple[tuple[str, Callable[[Any], bool], str], ...] = (
     ("images max_queries batch_size concurrency max_calls", _is_count, "Give a whole number of 1 or more."),
     ("seed", _is(Integral), "Give a whole number."),
     ("targeted", _is(bool), "Give True or False. To aim at one class, use target."),
     ("force bgr channels_last dry_run yes", _is(bool), "Give True or False."),
     ("train", lambda value: _is(bool)(value) or _is_count(value), "Give True, False or a number of steps."),
-    ("fail_above", lambda value: _is(Real)(value) and 0 <= value <= 100, "Give a percentage from 0 to 100."),
+    ("fail_above", is_percentage, "Give a percentage from 0 to 100."),
     ("rate", lambda value: _is(Real)(value) and 0 < value < math.inf, "Give a positive number of requests a second."),
     ("counting", lambda value: value in get_args(Counting), f"Use {' or '.join(get_args(Counting))}."),
     ("runtime", lambda value: value in get_args(Runtime), f"Use {' or '.join(get_args(Runtime))}."),
@@ -49,6 +59,9 @@ RULES: tuple[tuple[str, Callable[[Any], bool], str], ...] = (
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
+    attack: AttackSpec | Sequence[AttackSpec] = DEFAULT_ATTACK
+    norm: str = "linf"
+    eps: Radius = None
     images: int = 100
     max_queries: int = 10_000
     targeted: bool = False
@@ -72,7 +85,7 @@ class Options:
     classes: int | str | os.PathLike[str] | Sequence[str] | None = None
     abstain: int | str | None = None
     # The attacks' own networks
-    surrogate: ModelSpec | list[ModelSpec] | None = None
+    surrogate: ModelSpec | Sequence[ModelSpec] | None = None
     networks: Mapping[str, ModelSpec] | None = None
     train: bool | int = False
     barred: tuple[str, ...] = ()  # registry names that are no default surrogate; `compare` gives its two models
@@ -99,6 +112,10 @@ class Options:
         return cls(**keywords)
 
     @property
+    def reports(self) -> Path:
+        return Path(self.out).expanduser().absolute()
+
+    @property
     def deciding(self) -> dict[str, object]:
         """Those that change what the model is asked, or how its answers are read."""
         names = "size", "mean", "std", "input_range", "bgr", "channels_last", "classes", "abstain", "target", "dialect"
@@ -106,6 +123,6 @@ class Options:
 
     @property
     def surrogates(self) -> list[ModelSpec]:
-        return (
-            self.surrogate if isinstance(self.surrogate, list) else [] if self.surrogate is None else [self.surrogate]
-        )
+        if isinstance(self.surrogate, Sequence) and not isinstance(self.surrogate, str):
+            return list(self.surrogate)
+        return [] if self.surrogate is None else [self.surrogate]

@@ -4,8 +4,8 @@ from querybench.benchmark.engine.screening import Sample
 from querybench.benchmark.own_model.options import Options
 from querybench.benchmark.own_model.sample import OwnCandidates
 from querybench.benchmark.own_model.target import OwnModel
-from querybench.models.user.offer import storable
 from querybench.models.user.outputs import NO_ANSWER
+from querybench.models.user.text import storable
 
 
 def remarks_on(

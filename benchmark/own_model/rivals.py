@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import torch
+from scipy import special
 from torch import Tensor
 
 from querybench.benchmark.engine.screening import Candidates, predict
+from querybench.benchmark.own_model.examination import EXAMINED
 from querybench.benchmark.own_model.feeding import Feeding, rivals_of
-from querybench.benchmark.own_model.target import EXAMINED, OwnModel
+from querybench.benchmark.own_model.target import OwnModel
 from querybench.methods.targets.meter import CapReachedError
 from querybench.methods.targets.target import Target
 from querybench.models.errors import QuerybenchError
@@ -31,17 +33,13 @@ NUMB, NUMB_FOR_FEW, NUMB_FOR_SEVERAL = 0.3, 0.1, 0.01
 def clearly_better(rival: Tensor, ours: Tensor, chance: float = CHANCE) -> bool:
     """By the sign test, from which of the same images each gets right."""
     gained, lost = int((rival & ~ours).sum()), int((ours & ~rival).sum())
-    ways, tail = 1, 1
-    for losses in range(1, lost + 1):  # By hand, as importing SciPy takes longer than the whole race.
-        ways = ways * (gained + lost - losses + 1) // losses
-        tail += ways
-    return gained > lost and tail / (1 << (gained + lost)) <= chance
+    return gained > lost and bool(special.bdtr(lost, gained + lost, 0.5) <= chance)
 
 
 @dataclass
 class Race:
     model: OwnModel
-    screened: Target  # the same, behind a journal
+    journal: Target  # keeps the model's answers
     candidates: Candidates
     seed: int
     _answers: dict[Feeding, dict[int, int]] = field(default_factory=dict)
@@ -99,7 +97,7 @@ class Race:
         """
         model = self.model
         only, *others = given = (set(predicted.tolist()) - {NO_ANSWER}) or {NO_ANSWER}
-        logits, few = model.reading.logits(model.examined[1]), len(predicted) < EXAMINED
+        logits, few = model.examined.logits, len(predicted) < EXAMINED
         blind = not others and set(labels_of(logits).tolist()) <= {only, NO_ANSWER}
         if few:
             suspect = blind and _are_numb(logits, NUMB_FOR_FEW) and model.reading.kind != "labels"
@@ -164,7 +162,7 @@ class Race:
         # The journal knows an answer by its question, so it must see the pixels as they are fed.
         with self.model.already_fed():
             feed = rival or self.model.feeding
-            return predict(self.screened, self.candidates, rows, self.model.device, self.seed, feed)
+            return predict(self.journal, self.candidates, rows, self.model.device, self.seed, feed)
 
 
 def _is_as_foreign(rival: Feeding, refused: Feeding, ours: Feeding) -> bool:

@@ -16,8 +16,9 @@ from querybench.benchmark.own_model.target import OwnModel
 from querybench.methods.targets.target import Target
 from querybench.models.datasets.images import Images
 from querybench.models.errors import QuerybenchError
-from querybench.models.user.offer import Offer, mixed_order, storable
+from querybench.models.user.offer import Offer, mixed_order
 from querybench.models.user.outputs import labels_of
+from querybench.models.user.text import storable
 
 FEWEST_SCREENED = 50  # so that the accuracy says something
 SCREENED_BEFORE_GIVING_UP = 200
@@ -65,7 +66,7 @@ def near_chance(predicted: Sequence[int], labels: Sequence[int], classes: int) -
 
 def choose_sample(
     model: OwnModel,
-    screened: Target,
+    journal: Target,
     candidates: Candidates,
     options: Options,
     known: Tensor,
@@ -74,7 +75,7 @@ def choose_sample(
     """`known` are the predictions for the first candidates, and `wanted` has a class for each candidate."""
     if min(options.images, len(candidates.ids)) * math.prod(candidates.shape) > MAX_VALUES:
         raise QuerybenchError(f"So many images would take more than {MAX_VALUES // 2**30} GiB. Lower --images.")
-    labels, race, tried = candidates.labels, Race(model, screened, candidates, options.seed), 0
+    labels, race, tried = candidates.labels, Race(model, journal, candidates, options.seed), 0
 
     def check(predicted: Tensor, finished: bool) -> None:
         nonlocal tried
@@ -92,7 +93,7 @@ def choose_sample(
             )
 
     return screen(
-        screened,
+        journal,
         candidates,
         options.images,
         model.device,

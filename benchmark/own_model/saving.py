@@ -12,7 +12,7 @@ from querybench.benchmark.records.store import RecordStore
 from querybench.benchmark.records.written import writing
 from querybench.benchmark.reports.markup import as_csv
 from querybench.models.datasets.images import to_unit_range
-from querybench.models.user.photographs import to_picture
+from querybench.models.user.pixels import to_picture
 
 OUTCOMES = "images.csv"
 COLUMNS = ("file", "label", "wanted", "success", "queries", "calls", "distance", "saved", "answer", "stop")

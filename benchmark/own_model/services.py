@@ -17,7 +17,7 @@ from querybench.methods.services.labels import Labels
 from querybench.methods.services.scoring import ScoringService
 from querybench.methods.services.transport import CONCURRENCY
 from querybench.models.errors import QuerybenchError
-from querybench.models.user.classes import read_classes
+from querybench.models.user.class_list import read_classes
 
 BATCH_SIZE = 64
 HEADERS_VARIABLE = "QUERYBENCH_HEADERS"

@@ -12,7 +12,7 @@ from querybench.benchmark.own_model.opened import Opened
 from querybench.models.classifier import NO_PREPROCESSING
 from querybench.models.errors import QuerybenchError
 from querybench.models.user.offer import Offer
-from querybench.models.user.photographs import resized
+from querybench.models.user.pixels import resized, to_8_bits
 
 MAX_SIDE = 2_048  # of a model's input
 MAX_STRETCH = 100  # Scaling a thin strip until it covers the input would take gigabytes.
@@ -38,9 +38,7 @@ class Sizing:
             )
         if max(height, width) > MAX_STRETCH * min(height, width):
             raise QuerybenchError(f"Image {name} is a strip of {height}×{width} pixels. Crop it, or move it away.")
-        if self.always and pixels.is_floating_point():  # A model's own pipeline takes 8-bit pictures.
-            pixels = (255 * pixels).round().byte()
-        return resized(pixels, self.scaling)
+        return resized(to_8_bits(pixels) if self.always else pixels, self.scaling)  # A pipeline takes only 8 bits.
 
 
 def _grey(pixels: Tensor) -> Tensor:
@@ -48,13 +46,13 @@ def _grey(pixels: Tensor) -> Tensor:
     return grey.round().byte() if pixels.dtype == torch.uint8 else grey.clamp(0, 1)
 
 
-def sizings_to_try(model: Opened, offer: Offer, positions: list[int], asked: str | None) -> list[Sizing]:
+def sizings_to_try(opened: Opened, offer: Offer, positions: range, asked: str | None) -> list[Sizing]:
     """The likelier first. There are two where nothing says whether the model takes colour or grey."""
     channels, size = _parse(asked) if asked else (None, None)
-    if size and model.size and (size != model.size or channels not in (None, model.channels)):
-        raise QuerybenchError(f"The model takes {model.size[0]}×{model.size[1]} images. Leave out --size.")
-    channels, size = channels or model.channels, size or model.size
-    scaling = (model.pipeline or (model.preprocessing or replace(NO_PREPROCESSING, size=size)).resize) if size else None
+    if size and opened.size and (size != opened.size or channels not in (None, opened.channels)):
+        raise QuerybenchError(f"The model takes {opened.size[0]}×{opened.size[1]} images. Leave out --size.")
+    channels, size = channels or opened.channels, size or opened.size
+    scaling = size and (opened.pipeline or (opened.preprocessing or replace(NO_PREPROCESSING, size=size)).resize)
     shapes = [offer.read(position).shape for position in ([] if channels and size else positions)]
     height, width = size or shapes[0][1:]
     if max(height, width) > MAX_SIDE or channels not in (None, 1, 3):
@@ -63,9 +61,9 @@ def sizings_to_try(model: Opened, offer: Offer, positions: list[int], asked: str
             "channels. Give the size that the model works at, as in --size 224x224."
         )
     # A colour model may take one channel too, by broadcasting. A service that wants grey should not be sent colour.
-    grey_first = not isinstance(model.call, torch.nn.Module) and all(shape[0] == 1 for shape in shapes)
+    grey_first = not isinstance(opened.call, torch.nn.Module) and all(shape[0] == 1 for shape in shapes)
     choices = [channels] if channels else [1, 3] if grey_first else [3, 1]
-    return [Sizing((choice, height, width), scaling, bool(model.pipeline)) for choice in choices]
+    return [Sizing((choice, height, width), scaling, bool(opened.pipeline)) for choice in choices]
 
 
 def _parse(size: str) -> tuple[int | None, tuple[int, int]]:

@@ -69,13 +69,10 @@ def _knows_the_classes(network: nn.Module, model: OwnModel, images: Images) -> b
 @torch.no_grad()
 def _answers_alike(network: nn.Module, model: OwnModel) -> bool:
     """The same weights may have come as a file, a module or a service."""
-    questions, answers = model.examined
+    questions, answers, logits = model.examined
     if model.reading.kind == "labels" or (answers == 0).any():  # The scores are missing, rounded or cut short.
-        return _decides_alike(network(questions), model.reading.logits(answers))
-    ours, theirs = (
-        (each - each.mean(1, keepdim=True)).flatten()
-        for each in (network(questions[-4:]), model.reading.logits(answers[-4:]))
-    )
+        return _decides_alike(network(questions), logits)
+    ours, theirs = ((each - each.mean(1, keepdim=True)).flatten() for each in (network(questions[-4:]), logits[-4:]))
     return bool(torch.cosine_similarity(ours, theirs, 0) > SAME_ANSWERS)
 
 

@@ -16,7 +16,7 @@ from querybench.benchmark.own_model.target import OwnModel
 from querybench.benchmark.own_model.wanted import check_targets, chosen_targets, is_random, named_targets
 from querybench.methods.targets.target import Target
 from querybench.models.errors import QuerybenchError
-from querybench.models.user.classes import Numbering, numberings_of
+from querybench.models.user.numbering import Numbering, numberings_of
 from querybench.models.user.offer import Offer
 
 CHANCE_OF_NUMBERING = 0.07  # Four images decide, as a wrong numbering gets next to none of its own right.
@@ -32,20 +32,20 @@ class Subject:
     wanted: Tensor | None = None  # a class for each image of the sample, if the attack is targeted
 
 
-def choose_subject(model: OwnModel, screened: Target, offer: Offer, options: Options) -> Subject:
-    """`model` has been examined. `screened` is the same, behind a journal."""
+def choose_subject(model: OwnModel, journal: Target, offer: Offer, options: Options) -> Subject:
+    """`model` has been examined. `journal` stands before it, and keeps its answers."""
     columns = model.opened.service.labels.columns() if model.opened.service else ()
     numberings = numberings_of(offer, model.reading.classes, model.class_names, columns)
     candidates = candidates_of(offer, model, numberings[0].labels)
     known = torch.zeros(0, dtype=torch.long)
     if len(numberings) > 1:
         rows = torch.arange(min(len(offer), max(FEWEST_SCREENED, options.images)))  # Screening needs them anyway.
-        known = predict(screened, candidates, rows, model.device, options.seed)
+        known = predict(journal, candidates, rows, model.device, options.seed)
         numberings.sort(key=lambda each: -int(_right(each, candidates, known).sum()))
         candidates = replace(candidates, labels=_labels(numberings[0], candidates))
     numbering, target = numberings[0], options.target
     named = None if target is None or is_random(target) else named_targets(target, model, candidates, numbering)
-    sample = choose_sample(model, screened, candidates, options, known, named)
+    sample = choose_sample(model, journal, candidates, options, known, named)
     _check_decided(numberings, candidates, sample.predicted)
     if offer.is_part and len(sample.images) < options.images and not options.force:
         raise QuerybenchError(

@@ -2,7 +2,7 @@
 
 from querybench.benchmark.own_model.subject import Subject
 from querybench.benchmark.records.format import FixedSet, Record
-from querybench.models.user.offer import storable
+from querybench.models.user.text import storable
 
 
 def in_users_terms(record: Record, subject: Subject) -> Record:

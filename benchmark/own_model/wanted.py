@@ -8,12 +8,13 @@ from torch import Tensor
 
 from querybench.benchmark.engine.screening import Sample
 from querybench.benchmark.own_model.sample import OwnCandidates
-from querybench.benchmark.own_model.target import OwnModel, class_named
+from querybench.benchmark.own_model.target import OwnModel
 from querybench.methods.randomness import seeded_generator
 from querybench.models.errors import QuerybenchError, unknown_name
-from querybench.models.user.classes import IMAGENET_CLASSES, ClassIndex, Numbering
-from querybench.models.user.offer import Label, as_label, plain
+from querybench.models.user.classes import IMAGENET_CLASSES, ClassIndex
+from querybench.models.user.numbering import Numbering
 from querybench.models.user.outputs import NO_ANSWER, labels_of
+from querybench.models.user.text import Label, as_label, plain
 
 RANDOM = "random"
 BACKGROUND = re.compile(r"[\W_]*(background|bg|dummy|unused|n/a)[\W_]*", re.IGNORECASE)
@@ -32,7 +33,7 @@ def named_targets(target: int | str, model: OwnModel, candidates: OwnCandidates,
     def number(label: Label) -> int:
         # A column is written as the labels are, which may count from 1.
         found = numbering.class_of(label) if column else None
-        found = class_named(label, index) if found is None else found
+        found = index.find(label) if found is None else found
         if found is None and len(shared := index.all(label)) > 1:
             raise QuerybenchError(f"The classes {shared} share the name {label!r}. Give the target by its number.")
         if found is None:
@@ -85,7 +86,7 @@ def _seen(candidates: OwnCandidates, sample: Sample) -> set[int]:
 def _backgrounds(model: OwnModel, names: Sequence[str]) -> set[int]:
     """By name, by a score that is fixed below all the others, or as the first of ImageNet's classes and one more."""
     named = {number for number, name in enumerate(names) if BACKGROUND.fullmatch(name)}
-    logits = model.reading.logits(model.examined[1])
+    logits = model.examined.logits
     lowest = labels_of(-logits).unique()
     if model.reading.kind == "logits" and len(lowest) == 1 and logits[:, lowest].unique().numel() == 1:
         named |= {int(lowest)} - {NO_ANSWER}
@@ -94,7 +95,7 @@ def _backgrounds(model: OwnModel, names: Sequence[str]) -> set[int]:
 
 def _always_lowest(model: OwnModel, seen: set[int]) -> set[int]:
     """In the answers to the test questions. Where most classes were seen, all others may be the padding of a head."""
-    logits, classes = model.reading.logits(model.examined[1]), model.reading.classes
+    logits, classes = model.examined.logits, model.reading.classes
     unseen = len(set(range(classes)) - seen)
     limits = logits.kthvalue(max(1, int(LOWEST * classes), unseen if 2 * unseen <= classes else 0), keepdim=True).values
     return set((logits <= limits).all(0).nonzero().flatten().tolist())

@@ -1,14 +1,18 @@
 """Keeps watch on a user's model during one command: which model it is, whether it is well, and what it has cost."""
 
 import uuid
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from querybench.benchmark.engine.canaries import BreakdownError, Canaries
 from querybench.benchmark.engine.plan import Plan
+from querybench.benchmark.own_model.examination import examine
 from querybench.benchmark.own_model.fingerprint import recognise
+from querybench.benchmark.own_model.opened import short, text_checksum
+from querybench.benchmark.own_model.request import Request
 from querybench.benchmark.own_model.subject import Subject
 from querybench.benchmark.own_model.target import OwnModel
 from querybench.benchmark.records.store import RecordStore
@@ -17,6 +21,21 @@ from querybench.methods.targets.meter import CapReachedError, booked
 from querybench.methods.targets.target import Target
 from querybench.models.errors import QuerybenchError
 from querybench.models.user.offer import Offer
+
+ALL_CALLS = "all.calls"
+
+
+@contextmanager
+def watching(model: OwnModel, request: Request) -> Iterator["Watch"]:
+    """Holds the command's draft, and keeps all its tries together under the cap."""
+    store, cap = request.store, request.options.max_calls
+    key = f"command-{short(text_checksum(model.ingredient.checksum, request.identity))}"
+    with (
+        store.open(key, partial(store.notify, "waiting for another process, which runs the same command")) as draft,
+        model.meter.booking(account := draft.folder / ALL_CALLS),
+        model.meter.allowing(cap and cap - booked(account)),
+    ):
+        yield Watch(model, store, draft.folder)
 
 
 @dataclass
@@ -28,18 +47,17 @@ class Watch:
 
     @property
     def folder(self) -> Path:
-        return self._command / self.model.ingredient.checksum[-16:]
+        return self._command / short(self.model.ingredient.checksum)
 
-    def examine(self, offer: Offer) -> None:
+    def examine(self, offer: Offer, unlike: str | None) -> None:
         """This alone is asked at every try, as it shows that the model is still the same."""
         model, account = self.model, self._command / "examination.calls"
         with model.meter.booking(account):
-            questions, logits = model.examine(offer)
-            checksum = recognise(
-                model, questions, logits, self.store, lambda known: (self._command / known[-16:]).exists()
-            )
+            examine(model, offer)
+            checksum = recognise(model, self.store, lambda known: (self._command / short(known)).exists())
             if not model.opened.registered:
-                self.canaries = Canaries(model, questions, logits)
+                checksum = text_checksum(checksum) if checksum == unlike else checksum
+                self.canaries = Canaries(model, model.examined.questions, model.examined.logits)
         title = model.ingredient.title + (", in half precision" if model.coarse else "")
         model.ingredient = model.ingredient.model_copy(update={"title": title, "checksum": checksum})
         self.folder.mkdir(exist_ok=True)

@@ -15,7 +15,7 @@ from querybench.methods import services
 from querybench.methods.services.signature import Layout, Signature
 from querybench.methods.services.tables import entries_in
 from querybench.models.errors import unknown_name
-from querybench.models.user.photographs import to_picture
+from querybench.models.user.pixels import to_picture
 
 DEFAULT = "azure"
 

@@ -9,10 +9,9 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from querybench.models.user.classes import IMAGENET_CLASSES, WORDNET_ID, ClassIndex
-from querybench.models.user.offer import plain
-
-NO_CLASS = -1
+from querybench.models.user.classes import IMAGENET_CLASSES, WORDNET_ID, ClassIndex, without_wordnet_id
+from querybench.models.user.outputs import NO_ANSWER
+from querybench.models.user.text import plain
 
 
 class UnknownLabelError(LookupError):
@@ -34,7 +33,7 @@ class Labels:
         except UnknownLabelError:
             if str(label) != self._abstain:
                 raise
-            return int(str(label)) if re.fullmatch(r"-?\d+", str(label)) else NO_CLASS
+            return int(str(label)) if re.fullmatch(r"-?\d+", str(label)) else NO_ANSWER
 
     def row(self, scores: Sequence[tuple[object, float]]) -> NDArray[np.float64]:
         """A class that is left out gets exactly 0. Classes that share a name share the first one's column."""
@@ -54,7 +53,7 @@ class Labels:
         written = [label for label in self._found if self._index.all(label)]
         if not written or any(re.match(WORDNET_ID, label) for label in written):
             return ()
-        names = [re.sub(rf"^{WORDNET_ID}\W+", "", name) for name in self.known_names]
+        names = map(without_wordnet_id, self.known_names)
         spell = str if any("," in label for label in written) else _first_word
         return [self._find(spell(name) or name) for name in names]
 

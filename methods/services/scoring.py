@@ -17,22 +17,16 @@ from torch import Tensor
 from querybench.methods.services.azure import Azure
 from querybench.methods.services.dialect import Dialect
 from querybench.methods.services.exchange import Reply, Request
+from querybench.methods.services.faults import MISSHAPEN, TOO_LARGE, ServiceError, explanation, rejection, status_of
 from querybench.methods.services.labels import Labels, UnknownLabelError
 from querybench.methods.services.signature import Signature
 from querybench.methods.services.tables import row_of
-from querybench.methods.services.transport import ServiceError, Transport, explanation, rejection, status_of
+from querybench.methods.services.transport import Transport
 from querybench.models.errors import QuerybenchError
+from querybench.models.user.pixels import to_8_bits
 
 MAX_REQUEST_VALUES = 2**20  # about 20 MB of JSON
 SHORTEST_PASS = 64  # images. A pass ends with its slowest request, so it should hold many.
-TOO_LARGE, MISSHAPEN = 413, (400, 415, 422)
-HINTS = {
-    **dict.fromkeys(range(300, 400), ", a redirect, which is not followed as it would take your keys along"),
-    **dict.fromkeys(MISSHAPEN, ", perhaps because it wants another --size, --batch-size or --dialect"),
-    **dict.fromkeys((401, 403), ", so it wants a key, or another one, in QUERYBENCH_HEADERS"),
-    **dict.fromkeys((404, 405), ", so the URL's path may be wrong"),
-    TOO_LARGE: " to its smallest request, so it wants a smaller --size",
-}
 MALFORMED = (ValueError, TypeError, LookupError, AttributeError, OverflowError)
 
 
@@ -77,7 +71,7 @@ class ScoringService(Transport):
         """
         images, earlier, self._arrived = pixels.detach().cpu(), self._arrived, {}
         if self.takes_8_bits:
-            images = (255 * images).round().clamp(0, 255).byte()
+            images = to_8_bits(images.clamp(0, 1))
         found = (earlier.get(_key(image)) for image in (images if earlier else ()))
         rows = {position: row for position, row in enumerate(found) if row is not None}
         try:
@@ -125,7 +119,7 @@ class ScoringService(Transport):
                 waiting.clear()
                 return waiting.extend(_split(unsent, self.batch_size))
             if status != 200:
-                raise ServiceError(rejection(reply, HINTS.get(status, "")), status=status)
+                raise ServiceError(rejection(reply), status=status)
             self._signatures = [signature]
             return rows.update(zip(part, self._read(reply, signature.batch or len(part)), strict=False))
 

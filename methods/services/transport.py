@@ -10,14 +10,10 @@ import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 import requests
-from pydantic_core import from_json
-from urllib3.exceptions import InvalidHeader
-from urllib3.util import Retry
 
 from querybench.methods.services.exchange import (
     MAX_CONNECTIONS,
@@ -29,51 +25,23 @@ from querybench.methods.services.exchange import (
     hang_up,
     new_session,
 )
+from querybench.methods.services.faults import (
+    PASSING_FAULTS,
+    RATE_LIMIT,
+    ServiceError,
+    may_have_been_seen,
+    rejection,
+    retry_after,
+    status_of,
+)
 from querybench.methods.services.pace import Pace
 from querybench.methods.targets.meter import Meter
 from querybench.models.errors import QuerybenchError
 
 CONCURRENCY = 16
-RATE_LIMIT = 429
-PASSING_FAULTS = (408, RATE_LIMIT, 500, 502, 503, 504)
-SHORTEST_WAIT, LONGEST_GUESS, ANNOUNCED_WAIT = 0.1, 30, 10  # seconds
-# Azure ML answers 424 for any error of the model's container, and gives that one's status and reason in headers.
-MODEL_ERROR, MODEL_STATUS, MODEL_REASON = 424, "ms-azureml-model-error-statuscode", "ms-azureml-model-error-reason"
-EXPLANATIONS = ("error", "message", "detail", "errorMessage")
+LONGEST_GUESS, ANNOUNCED_WAIT = 30, 10  # seconds
 
 Part = TypeVar("Part")
-
-
-class ServiceError(QuerybenchError):
-    """It names no URL and has no cause, as either may hold a key."""
-
-    def __init__(self, fault: str, fix: str = "Check it", status: int | None = None) -> None:
-        super().__init__(f"The scoring service {fault}. {fix}, and run the command again to go on.")
-        self.status = status
-
-
-def status_of(reply: Reply) -> int:
-    if (status := reply.status) != MODEL_ERROR:
-        return status
-    own = reply.headers.get(MODEL_STATUS, "")
-    return int(own) if len(own) == 3 and own.isdecimal() and own >= "400" else 500
-
-
-def explanation(reply: Reply) -> str:
-    """What the service said, to be appended to a fault."""
-    said = text = reply.body.decode(errors="replace")
-    with suppress(ValueError, TypeError):
-        said = from_json(from_json(text) if text.startswith('"{') else text)
-    while isinstance(said, dict) and (key := next((key for key in EXPLANATIONS if said.get(key)), None)):
-        said = said[key]
-    text = said if isinstance(said, str) else text
-    text = "" if text.lstrip().startswith("<") else text  # A web page would fill the quote with its markup.
-    quoted = reply.quote(f"{reply.headers.get(MODEL_REASON, '')} {text}")
-    return f" (“{quoted}”)" if quoted else ""
-
-
-def rejection(reply: Reply, hint: str = "") -> str:
-    return f"answered with status {reply.status}{hint}{explanation(reply)}"
 
 
 @dataclass(frozen=True)
@@ -151,7 +119,7 @@ class Transport:
         result = (
             future.result() if future.done() else Failure(f"did not finish its reply within {2 * self.timeout:g} s")
         )
-        if not _may_have_been_seen(result):
+        if not may_have_been_seen(result):
             self.meter.add(-flight.images)
         if isinstance(result, Failure) and not result.passing:
             raise ServiceError(result.what)
@@ -163,7 +131,7 @@ class Transport:
 
     def _back_off(self, result: Reply | Failure, news: bool) -> None:
         """A fault is no news if its request was already in flight at the last one."""
-        pace, asked = self._pace, _retry_after(result)
+        pace, asked = self._pace, retry_after(result)
         fault = result.what if isinstance(result, Failure) else rejection(result)
         limited = isinstance(result, Reply) and status_of(result) == RATE_LIMIT
         seconds = asked or min(LONGEST_GUESS, self.first_wait * 2 ** min(pace.faults + pace.limits, 20)) * news
@@ -181,15 +149,3 @@ class Transport:
         if news and seconds >= ANNOUNCED_WAIT:
             logging.getLogger(__name__).warning("querybench: waiting %.0f s, as the service %s", seconds, fault)
         pace.pause(seconds)
-
-
-def _may_have_been_seen(result: Reply | Failure) -> bool:
-    """Otherwise it was turned away before any model saw it. Azure ML's 408 says that the model took too long."""
-    return result.sent if isinstance(result, Failure) else status_of(result) in (200, 408) or status_of(result) >= 500
-
-
-def _retry_after(result: Reply | Failure) -> float | None:
-    if isinstance(result, Reply):
-        with suppress(KeyError, InvalidHeader, ValueError, OverflowError):
-            return max(SHORTEST_WAIT, Retry().parse_retry_after(result.headers["Retry-After"]))
-    return None

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from querybench.models.errors import QuerybenchError
-from querybench.models.user.offer import Label, Offer, as_label, plain, spellings_in
-from querybench.models.user.photographs import KEEP_THREE, ROUNDING, as_pixels
+from querybench.models.user.offer import Offer
+from querybench.models.user.pixels import KEEP_THREE, ROUNDING, as_pixels
+from querybench.models.user.text import Label, as_label, plain, spellings_in
 
 MAX_BYTES = 2**32  # unpacked
 CHANNELS = (1, 3, 4)

@@ -5,13 +5,14 @@ import csv
 import json
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from numbers import Integral
 from pathlib import Path
 
 from querybench.models.errors import QuerybenchError
-from querybench.models.user.label_file import read_text
-from querybench.models.user.offer import Label, as_label, bare
+from querybench.models.user.outputs import MAX_CLASSES
+from querybench.models.user.text import Label, as_label, bare, read_text
 
 NAME_HEADING = re.compile(r"(class|label|category|display)?names?|class(es)?|labels?|categor(y|ies)")
 NUMBER_HEADING = re.compile(r"(class|label|category)?(id|idx|index|no|number)|class|label")
@@ -29,7 +30,23 @@ SPACED = (rf"{NUMBER}\s+(?P<name>.+)", rf"(?P<name>.+?)\s+{NUMBER}")
 ONE_TO_A_LINE = "Write the names in the order of the model's classes, one to a line."
 
 
-def read_class_list(given: object) -> list[str]:
+def read_classes(given: int | str | os.PathLike[str] | Sequence[str] | None) -> tuple[int | None, Sequence[str]]:
+    """How many classes the user says there are, and their names."""
+    if given is None:
+        return None, ()
+    if isinstance(given, Integral | str) and re.fullmatch(r"-?\d+", str(given)):
+        count, names = int(given), []
+    else:
+        names = _names(given)
+        count = len(names)
+    if not 2 <= count <= MAX_CLASSES:
+        raise QuerybenchError(
+            f"Give --classes a number from 2 to {MAX_CLASSES:,}, or a file with their names in order, one to a line."
+        )
+    return count, names
+
+
+def _names(given: object) -> list[str]:
     """From a file, from names with commas between them, or from a list or a dict."""
     if not isinstance(given, str | os.PathLike):
         return _from_value(given, "--classes")

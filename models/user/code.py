@@ -19,12 +19,16 @@ def names_code(text: str) -> bool:
     return text.lower().endswith(".py") or text.rpartition(":")[0].lower().endswith(".py")
 
 
+def existing_file(text: str) -> Path:
+    if not (path := Path(text).expanduser()).is_file():
+        raise QuerybenchError(f"There is no file {text}. Check the path, which is relative to the current folder.")
+    return path
+
+
 def load_named(text: str) -> tuple[Path, object]:
     """The file and the object of `file.py:name`. The file is run anew, as what it loads may have changed."""
     file, _, name = (text, "", "") if text.lower().endswith(".py") else text.rpartition(":")
-    path = Path(file).expanduser().resolve()
-    if not path.is_file():
-        raise QuerybenchError(f"There is no file {file}. Check the path, which is relative to the current folder.")
+    path = existing_file(file).resolve()
     if not name:
         raise QuerybenchError(f"Say what to take from {file}, as in {file}:NAME.")
     module = _run(path)

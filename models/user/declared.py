@@ -10,23 +10,30 @@ from torch import Tensor, nn
 from querybench.models.classifier import Preprocessing
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Input:
-    """None stands for what the file leaves open."""
+    """None stands for what the model leaves open."""
 
-    dtype: torch.dtype
-    batch: int | None
-    channels: int | None
-    size: tuple[int, int] | None
-    channels_last: bool | None
+    dtype: torch.dtype = torch.float32
+    channels: int | None = None
+    size: tuple[int, int] | None = None
+    channels_last: bool | None = None
+    fixed_batch: int = 1  # It is shown a multiple of this many images.
     largest_batch: int | None = None
 
-    @classmethod
-    def of(cls, dtype: torch.dtype, shape: Sequence[int | None], largest_batch: int | None = None) -> "Input":
+    @staticmethod
+    def of(dtype: torch.dtype, shape: Sequence[int | None], largest_batch: int | None = None) -> "Input":
         batch, *sizes = shape
         last = False if sizes[0] in (1, 3) else True if sizes[2] in (1, 3) else None
         channels, height, width = (sizes[2], *sizes[:2]) if last else sizes
-        return cls(dtype, batch, channels, (height, width) if height and width else None, last, largest_batch)
+        return Input(
+            dtype=dtype,
+            channels=channels,
+            size=(height, width) if height and width else None,
+            channels_last=last,
+            fixed_batch=batch or 1,
+            largest_batch=batch or largest_batch,
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

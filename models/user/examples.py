@@ -12,25 +12,17 @@ from torch import Tensor
 
 from querybench.models.errors import QuerybenchError
 from querybench.models.user.arrays import as_array, as_labels, channels_first, full_scale
-from querybench.models.user.offer import Label, Offer, bare
-from querybench.models.user.photographs import as_pixels, from_picture, read_photograph
+from querybench.models.user.offer import Offer, spread
+from querybench.models.user.photographs import from_picture, read_photograph
+from querybench.models.user.pixels import as_pixels
+from querybench.models.user.text import Label
 
-IMAGE_HEADINGS = ("image", "images", "img", "imgs", "pixelvalues", "pixels", "jpg", "png", "x", "input", "inputs")
 UNLABELLED = (None, -1)
-PROBED = 8  # images, to see whether pixels run to 1 or to 255
-
-
-def image_heading(headings: Sequence[str]) -> str | None:
-    return next((heading for known in IMAGE_HEADINGS for heading in headings if bare(heading) == known), None)
+PROBED = 8  # images, to see whether pixels run to 1 or to 255, and whether listed labels are right
 
 
 def is_array(image: object) -> bool:
     return not isinstance(image, Image.Image | Mapping | bytes | str | os.PathLike | None)
-
-
-def spread(count: int) -> range:
-    """A few positions from all over."""
-    return range(0, count, max(1, count // PROBED))[:PROBED]
 
 
 def offer_examples(
@@ -62,7 +54,7 @@ def offer_examples(
 
     @cache
     def probed() -> list[NDArray[Any]]:
-        return [planes(image) for position in spread(len(rows)) if is_array(image := image_at(rows[position]))]
+        return [planes(image) for position in spread(len(rows), PROBED) if is_array(image := image_at(rows[position]))]
 
     def read(position: int) -> Tensor:
         image, name = image_at(rows[position]), f"Image {names[rows[position]]} of {title}"

@@ -8,8 +8,9 @@ from pathlib import Path, PurePosixPath
 
 from querybench.models.errors import QuerybenchError
 from querybench.models.user.label_file import NOT_LABELS, Files, LabelTable, OtherListError
-from querybench.models.user.offer import Offer, as_label, natural_key, plain, spellings_in
+from querybench.models.user.offer import Offer
 from querybench.models.user.photographs import SUFFIXES, read_photograph
+from querybench.models.user.text import as_label, natural_key, plain, spellings_in
 
 MAX_FILES = 2_000_000
 TABLES = (".csv", ".tsv", ".txt")

@@ -4,24 +4,16 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
-from charset_normalizer import from_bytes
-
 from querybench.models.errors import QuerybenchError
-from querybench.models.user.offer import as_label, bare, plain
+from querybench.models.user.headings import SURE_HEADINGS, label_heading
 from querybench.models.user.photographs import SUFFIXES
+from querybench.models.user.text import as_label, bare, plain, read_text
 
-MAX_BYTES = 2**28
 SEPARATORS = ",;\t| "
 SNIFFED_LINES = 200
-# Headings, the surest first. Those of the second kind may as well head something else, such as the classes to aim at.
-SURE_HEADINGS = (
-    *("label", "labels", "truelabel", "trueclass", "groundtruth", "gt", "finelabel", "labelid", "labelname"),
-    *("classid", "classindex", "classidx", "class", "classname"),
-)
-LIKELY_HEADINGS = ("target", "category", "categoryid", "cls", "species", "breed", "diagnosis", "digit", "y")
 FILE_HEADING = re.compile(r"(image|img|file|photo|f)?(id|name|path|filename)?")
 # What else is listed for each image, as a word of a heading or of a table's name.
 NOT_LABELS = re.compile(
@@ -31,24 +23,6 @@ NOT_LABELS = re.compile(
 )
 
 Row = tuple[int, list[str]]  # with its line number
-
-
-def read_text(path: Path) -> str:
-    if path.stat().st_size > MAX_BYTES:
-        raise QuerybenchError(f"{path} is larger than {MAX_BYTES // 2**20} MiB. List only the images to attack.")
-    if not (text := from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"]).best()):
-        raise QuerybenchError(f"{path} is not text. Save it as CSV in UTF-8.")
-    return str(text)
-
-
-def label_heading(headings: Iterable[str]) -> str | None:
-    """The one that heads the labels, if any says so."""
-    named = {heading: bare(heading) for heading in headings}
-    for known in (*SURE_HEADINGS, *LIKELY_HEADINGS):
-        is_coordinate = known == "y" and "x" in named.values()
-        if len(found := [heading for heading in named if named[heading] == known]) == 1 and not is_coordinate:
-            return found[0]
-    return None
 
 
 class Files:

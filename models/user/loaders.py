@@ -14,16 +14,16 @@ from PIL import Image
 from torch.utils import data
 
 from querybench.models.errors import QuerybenchError
-from querybench.models.user.arrays import MAX_BYTES, as_array, as_labels
+from querybench.models.user.arrays import MAX_BYTES, as_array
 from querybench.models.user.code import blaming
-from querybench.models.user.examples import image_heading, is_array, offer_examples, spread
-from querybench.models.user.label_file import label_heading
-from querybench.models.user.offer import Label, Offer
+from querybench.models.user.examples import PROBED, is_array, offer_examples
+from querybench.models.user.headings import label_heading
+from querybench.models.user.items import TITLE, Example, examples_in
+from querybench.models.user.offer import Offer, spread
+from querybench.models.user.text import Label
 
 MAX_STREAMED = 100_000  # examples, in search of the other classes
-TITLE = "the dataset"
 
-Example = tuple[Any, Label | None]  # an image and its label
 Collate = Callable[[Any], Any]
 
 
@@ -79,13 +79,13 @@ def _positions(dataset: Any, loader: data.DataLoader[Any] | None) -> Sequence[in
 def _offer_indexed(dataset: Any, positions: Sequence[int], collate: Collate, pool: int) -> Offer:
     def example_at(position: int) -> Example:
         with _reading(position):
-            examples = _examples_in(collate(dataset[position]))
+            examples = examples_in(collate(dataset[position]))
         if len(examples) != 1:
             raise QuerybenchError(f"Item {position} of {TITLE} holds {len(examples)} images. Make it give one.")
         return examples[0]
 
     remarks, listed = [], _listed_labels(dataset)
-    probed = {positions[row]: example_at(positions[row])[1] for row in spread(len(positions))}
+    probed = {positions[row]: example_at(positions[row])[1] for row in spread(len(positions), PROBED)}
     if all(label is None for label in probed.values()):
         labels: list[Any] = [None] * len(positions)
     elif listed is not None and all(listed[position] == label for position, label in probed.items()):
@@ -148,7 +148,7 @@ def _offer_stream(stream: Any, collate: Collate, pool: int) -> Offer:
     """The first examples. While those come class by class, it reads on, and keeps as many of each class."""
     kept = defaultdict[Label | None, list[tuple[int, Any, int]]](list)  # a position, an image and its bytes
     count, size, last, by_class, read, remarks = 0, 0, None, True, 0, []
-    for read, (image, label) in enumerate(chain.from_iterable(_examples_in(collate(item)) for item in stream), 1):
+    for read, (image, label) in enumerate(chain.from_iterable(examples_in(collate(item)) for item in stream), 1):
         by_class, last = by_class and label is not None and (label == last or label not in kept), label
         members, is_full = kept[label], count >= pool or size > MAX_BYTES
         if is_full and len(largest := max(kept.values(), key=len)) > len(members) + 1:
@@ -179,44 +179,3 @@ def _bytes_of(image: Any) -> int:
         return 4 * image.width * image.height
     stored = image.get("bytes") if isinstance(image, Mapping) else image
     return len(stored) if isinstance(stored, bytes) else getattr(image, "nbytes", 0)
-
-
-def _examples_in(item: Any) -> list[Example]:
-    """Of one example, or of a batch."""
-    image, label = item, None
-    if isinstance(item, Mapping):
-        keys = {str(key): key for key in item}
-        if not (heading := image_heading(list(keys))):
-            raise QuerybenchError(f"The items of {TITLE} have the keys {', '.join(keys)}. Call one of them `image`.")
-        image, labelled = item[keys.pop(heading)], label_heading(keys)
-        if keys and not labelled:
-            raise QuerybenchError(
-                f"Beside the image, the items of {TITLE} have the keys {', '.join(keys)}. Call one of them `label`, "
-                "or give the images alone."
-            )
-        label = item[keys[labelled]] if labelled else None
-    elif isinstance(item, tuple | list) and item:
-        if isinstance(item[0], tuple | Mapping):  # a batch that was not collated
-            return [example for each in item for example in _examples_in(each)]
-        image, label = (*item, None)[:2]
-    if not _is_batch(image):
-        return [(image, _label(label))]
-    if label is not None and (
-        not hasattr(label, "__len__") or getattr(label, "ndim", 1) == 0 or len(label) != len(image)
-    ):
-        raise QuerybenchError(f"An item of {TITLE} has {len(image)} images, but not as many labels. Give each one.")
-    return [(each, None if label is None else _label(label[row])) for row, each in enumerate(image)]
-
-
-def _is_batch(image: Any) -> bool:
-    if isinstance(image, list | tuple) and image and not isinstance(image[0], list | int | float):
-        return True
-    return is_array(image) and as_array(image).ndim == 4
-
-
-def _label(value: Any) -> Label | None:
-    if value is None or isinstance(value, str):
-        return value
-    if (array := as_array(value)).dtype.kind == "O" or array.ndim > 1:
-        raise QuerybenchError(f"A label of {TITLE} is a {type(value).__name__}, and no class. Give a number or a name.")
-    return as_labels(array[None], 1, TITLE)[0][0]

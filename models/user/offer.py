@@ -1,16 +1,13 @@
 """The images that a user offers for attack, which are read only when their turn comes."""
 
-import re
-import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import zip_longest
 
 import numpy as np
 from torch import Tensor
 
-Label = int | str  # a class's number or its name
+from querybench.models.user.text import Label
 
 BY_CLASS = "one from each class in turn, with the classes in a fixed shuffled order"
 SHUFFLED = "in a fixed shuffled order"
@@ -43,42 +40,11 @@ def mixed_order(count: int, labels: Sequence[int] | None) -> tuple[list[int], st
     members = defaultdict(list)
     for position, label in enumerate(labels):
         members[label].append(position)
-    rounds = _in_turn([members[label] for label in random.permutation(sorted(members)).tolist()])
-    return rounds, BY_CLASS
+    groups = [members[label] for label in random.permutation(sorted(members)).tolist()]
+    placed = [(turn, number, each) for number, group in enumerate(groups) for turn, each in enumerate(group)]
+    return [position for _, _, position in sorted(placed)], BY_CLASS
 
 
-def _in_turn(groups: list[list[int]]) -> list[int]:
-    placed = [(turn, number, item) for number, group in enumerate(groups) for turn, item in enumerate(group)]
-    return [item for _, _, item in sorted(placed)]
-
-
-def natural_key(name: str) -> list[tuple[str, int]]:
-    """Sorts 2.png before 10.png."""
-    parts = re.split(r"([0-9]{1,18})", name)
-    return [(text, int(number)) for text, number in zip_longest(parts[::2], parts[1::2], fillvalue="-1")]
-
-
-def as_label(text: str) -> Label:
-    """Spreadsheets and NumPy write the number 3 as 3.0, 3,00 or 3.000e+00 too."""
-    number = re.fullmatch(r"'?([+-]?\d{1,15}(?:\.\d*)?(?:e[+-]0?\d)?)(?:,00?)?", text.strip(), re.IGNORECASE)
-    return int(float(number[1])) if number and float(number[1]).is_integer() else text.strip()
-
-
-def spellings_in(texts: Iterable[str]) -> list[str]:
-    """One for each label, as 3 and 3.0 are the same."""
-    return list({as_label(text): text for text in dict.fromkeys(texts)}.values())
-
-
-def storable(name: str) -> str:
-    """A file's name need not be valid Unicode, which JSON cannot hold."""
-    return name.encode(errors="replace").decode()
-
-
-def plain(name: str) -> str:
-    """Without the differences that people do not see or mean."""
-    return unicodedata.normalize("NFKC", name).strip().casefold()
-
-
-def bare(name: str) -> str:
-    """Its letters and digits alone, so that `True Label` is `true_label`."""
-    return re.sub(r"[\W_]", "", plain(name))
+def spread(count: int, few: int) -> range:
+    """So many positions, from all over."""
+    return range(0, count, max(1, count // few))[:few]

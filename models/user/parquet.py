@@ -12,9 +12,11 @@ from typing import Any
 
 from querybench.models.errors import QuerybenchError
 from querybench.models.user.arrays import MAX_BYTES
-from querybench.models.user.examples import image_heading, offer_examples
-from querybench.models.user.label_file import label_heading
-from querybench.models.user.offer import Offer, as_label, plain
+from querybench.models.user.examples import offer_examples
+from querybench.models.user.headings import image_heading, label_heading
+from querybench.models.user.items import TITLE
+from querybench.models.user.offer import Offer
+from querybench.models.user.text import as_label, plain
 
 try:
     import pyarrow as pa
@@ -31,7 +33,7 @@ CACHED_GROUPS = 4
 def offer_hugging_face(dataset: Any) -> Offer:
     rows = dataset.with_format("arrow")
     return _offer_table(
-        "the dataset",
+        TITLE,
         list(map(str, range(len(dataset)))),
         dataset.features.arrow_schema,
         lambda columns: rows.select_columns(columns)[:],

@@ -3,7 +3,6 @@
 import io
 import sys
 import warnings
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +14,11 @@ from PIL.TiffImagePlugin import BITSPERSAMPLE, PLANAR_CONFIGURATION, SAMPLESPERP
 from torch import Tensor
 
 from querybench.models.errors import QuerybenchError
+from querybench.models.user.pixels import KEEP_THREE, as_pixels
 
 SUFFIXES = {".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 FORMATS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")  # Not all of Pillow's: its EPS runs Ghostscript.
 MAX_PIXELS = 120_000_000
-ROUNDING = 1e-3  # of an 8-bit level, and a quarter of a 16-bit one
-KEEP_THREE = "Only grey and RGB images can be attacked. Save the bands that the model takes, without the others."
 TRANSPARENT = (
     "Some images have transparent parts. The colours beneath were used, as torchvision's ImageFolder does; "
     "if the model expects a background there, save the images on it."
@@ -122,23 +120,3 @@ def _without_alpha(values: NDArray[Any], peak: int, remarks: list[str], name: st
 def _note(remarks: list[str], remark: str) -> None:
     if remark not in remarks:
         remarks.append(remark)
-
-
-def as_pixels(values: NDArray[Any], peak: int) -> Tensor:
-    """Bytes if those lose nothing, so that an 8-bit image is the same however it was stored; otherwise in [0, 1]."""
-    levels = torch.from_numpy(np.ascontiguousarray(values, np.float64) * (255 / peak)).clamp(0, 255)
-    allowed = max(ROUNDING, 255 * float(np.finfo(values.dtype).eps)) if values.dtype.kind == "f" else ROUNDING
-    return levels.round().byte() if (levels - levels.round()).abs().max() <= allowed else (levels / 255).float()
-
-
-def resized(pixels: Tensor, resize: Callable[[Image.Image], Tensor]) -> Tensor:
-    """At the same depth. `resize` gives pixels in [0, 1], and gets deeper images one band at a time."""
-    if pixels.dtype == torch.uint8:
-        return (255 * resize(to_picture(pixels))).round().byte()
-    return torch.cat([resize(Image.fromarray(band.contiguous().numpy())) for band in pixels]).clamp(0, 1)
-
-
-def to_picture(pixels: Tensor) -> Image.Image:
-    """From 8-bit pixels, or those in [0, 1], with the channels first."""
-    levels = pixels if pixels.dtype == torch.uint8 else (255 * pixels).round().byte()
-    return Image.fromarray(levels.permute(1, 2, 0).squeeze(2).cpu().numpy())

@@ -16,8 +16,9 @@ from querybench.models.errors import QuerybenchError
 from querybench.models.user.arrays import offer_arrays, read_npz
 from querybench.models.user.folder import TABLES, read_folder
 from querybench.models.user.loaders import offer_loader
-from querybench.models.user.offer import Offer, natural_key
+from querybench.models.user.offer import Offer
 from querybench.models.user.photographs import SUFFIXES, read_photograph
+from querybench.models.user.text import natural_key
 
 Data = str | os.PathLike[str] | tuple[Any, Any] | Iterable[Any] | torch.utils.data.Dataset[Any] | Offer
 PARQUET = ".parquet"

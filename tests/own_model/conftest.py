@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from querybench.benchmark import api
+from querybench.benchmark.own_model import sweeping
 from querybench.benchmark.records.store import RecordStore
 from querybench.methods import registry
 from tests.own_model.user import IMAGES, Net
@@ -23,7 +24,7 @@ def own_folder(tmp_path, monkeypatch):
 @pytest.fixture
 def attack(monkeypatch):
     """Run `api.attack` without drawing, by default with the quick Square, and return its summaries and records."""
-    monkeypatch.setattr(api, "render_run", lambda store, *_: store.reports)
+    monkeypatch.setattr(sweeping, "render_run", lambda store, *_: store.reports)
 
     def run(model=None, data=None, *arguments, **options):
         options = options if arguments else {"attack": "square"} | options

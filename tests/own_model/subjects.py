@@ -4,6 +4,7 @@ from contextlib import ExitStack
 
 import torch
 
+from querybench.benchmark.own_model.examination import examine
 from querybench.benchmark.own_model.opening import open_model
 from querybench.benchmark.own_model.options import Options
 from querybench.benchmark.own_model.subject import choose_subject
@@ -14,7 +15,7 @@ from querybench.models.user.sources import open_data
 def examined(model, data, **options):
     chosen, cpu = Options(**options), torch.device("cpu")
     target = OwnModel(open_model(model, cpu, ExitStack(), chosen), cpu, chosen)
-    target.examine(open_data(data, chosen.images))
+    examine(target, open_data(data, chosen.images))
     return target
 
 

@@ -7,7 +7,8 @@ import pytest
 
 from querybench.models.datasets import DATASETS
 from querybench.models.errors import QuerybenchError
-from querybench.models.user.classes import numberings_of, read_classes
+from querybench.models.user.class_list import read_classes
+from querybench.models.user.numbering import numberings_of
 from querybench.models.user.sources import open_data
 from tests.own_model.user import IMAGES, LABELS, write_images
 

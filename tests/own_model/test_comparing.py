@@ -12,10 +12,10 @@ import torch
 from querybench.benchmark import cli
 from querybench.benchmark.own_model import opening, request
 from querybench.benchmark.own_model.comparing import compare
-from querybench.benchmark.own_model.summary import GateError
+from querybench.benchmark.own_model.gate import GateError
 from querybench.benchmark.records.store import RecordStore
 from querybench.models.errors import QuerybenchError
-from tests.own_model.user import write_images
+from tests.own_model.user import Net, write_images
 
 NAMES = ["dark", "light"]
 LABELS = torch.arange(40) % 2
@@ -152,3 +152,39 @@ def test_a_generator_gives_both_models_the_same_images():
 def test_neither_model_is_a_default_surrogate():
     found = compare("resnet8_cifar10.bundled", "vgg5_cifar10.bundled", "cifar10", images=3, max_queries=2, device="cpu")
     assert found.caveats == []
+
+
+def test_either_model_may_call_the_other_which_comes_back_as_it_was():
+    net = torch.nn.Sequential(Net(classes=2), torch.nn.Dropout())
+    data = IMAGES, net[0](IMAGES / 255).argmax(1)
+    for models in ((net, lambda pixels: net(pixels)), (lambda pixels: net(pixels), net)):
+        found = run(*models, data, images=4, max_queries=5, force=True)
+        assert (found.old["clean_accuracy"], found.new["clean_accuracy"], net.training) == (100, 100, True)
+
+
+def test_a_model_that_has_finished_keeps_its_run_while_the_cap_stops_the_other():
+    seen = []
+
+    def old(pixels):
+        seen.append(len(pixels))
+        return frail(pixels)
+
+    assert run(old, sturdy, max_calls=600).difference is None
+    paid = sum(seen)
+    assert run(old, sturdy).verdict == "better"
+    assert sum(seen) - paid < paid - 20
+
+
+@pytest.mark.parametrize("noise", [0, 0.1])
+def test_two_models_that_answer_the_test_questions_alike_are_each_attacked(noise):
+    def flawed(pixels):
+        stripe = pixels[:, :, 0].flatten(1)
+        hit = ((stripe.mean(1) - 128 / 255).abs() > 14 / 255) & (stripe.std(1) < 0.01)
+        return sturdy(pixels) * torch.where(hit, -1, 1)[:, None]
+
+    def noisy(model):
+        return lambda pixels: model(pixels) + noise * torch.randn(len(pixels), 2, generator=generator)
+
+    generator = torch.Generator().manual_seed(0)
+    found = run(noisy(sturdy), noisy(flawed), images=6, max_queries=60)
+    assert (found.old["robust_accuracy"], found.new["robust_accuracy"]) == (100, 0)

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from querybench.benchmark import api, cli
+from querybench.benchmark.own_model import sweeping
 from querybench.benchmark.own_model.options import Options
 from tests.own_model.test_command import command  # noqa: F401 (a fixture)
 from tests.own_model.test_resuming import EXAMINATION, Metered, noisy, outcomes
@@ -99,7 +100,7 @@ def test_negative_values_parse_and_a_closed_pipe_is_no_success(monkeypatch):
         raise BrokenPipeError
 
     given = {}
-    monkeypatch.setattr(api, "assess", closed)
+    monkeypatch.setattr(sweeping, "assess_all", closed)
     values = ["--input-range", "-1..1", "--abstain", "-1", "--mean", "-.5,0,-1"]
     assert cli.main(["attack", "--model=m", "--data=d", *values]) == 141
     assert (given["input_range"], given["abstain"], given["mean"]) == ("-1..1", "-1", "-.5,0,-1")

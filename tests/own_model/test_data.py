@@ -11,11 +11,11 @@ import torch
 
 from querybench.models.errors import QuerybenchError
 from querybench.models.user import arrays, folder
-from querybench.models.user.classes import numberings_of
 from querybench.models.user.label_file import Files, LabelTable
-from querybench.models.user.offer import as_label
+from querybench.models.user.numbering import numberings_of
 from querybench.models.user.photographs import read_photograph
 from querybench.models.user.sources import open_data
+from querybench.models.user.text import as_label
 from tests.own_model.user import IMAGES, LABELS, Net, picture, write_images
 
 PIXELS, NUMBERS, NAMES = IMAGES.numpy(), LABELS.numpy(), ["ant", "bee", "cat"]

@@ -20,7 +20,7 @@ from querybench.benchmark.own_model.options import Options
 from querybench.benchmark.own_model.subject import choose_subject
 from querybench.models.errors import QuerybenchError
 from querybench.models.user import loaders
-from querybench.models.user.classes import numberings_of
+from querybench.models.user.numbering import numberings_of
 from querybench.models.user.sources import open_data
 from tests.own_model.subjects import examined
 from tests.own_model.user import IMAGES, LABELS, Net, picture

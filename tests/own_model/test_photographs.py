@@ -12,7 +12,8 @@ from PIL import Image
 
 from querybench.models.classifier import NO_PREPROCESSING
 from querybench.models.errors import QuerybenchError
-from querybench.models.user.photographs import FRAMES, TRANSPARENT, read_photograph, resized
+from querybench.models.user.photographs import FRAMES, TRANSPARENT, read_photograph
+from querybench.models.user.pixels import resized
 from querybench.models.user.sources import open_data
 from tests.own_model.user import IMAGES, picture
 

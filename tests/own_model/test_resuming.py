@@ -11,6 +11,7 @@ import torch
 
 from querybench.benchmark import api
 from querybench.benchmark.engine import canaries, recording
+from querybench.benchmark.own_model import sweeping
 from querybench.benchmark.records.store import RecordStore
 from querybench.methods.targets.precision import true_float32
 from tests.own_model.user import IMAGES, LABELS, Net
@@ -110,7 +111,7 @@ def test_a_randomised_model_goes_on_too(attack, seedable):
 def test_a_stop_while_rendering_costs_no_attack_and_a_finished_command_asks_afresh(attack, monkeypatch):
     attack(whole := Metered(), None, "signhunter,square")
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):  # noqa: PT012
-        patch.setattr(api, "render_run", lambda *_: 1 / 0)
+        patch.setattr(sweeping, "render_run", lambda *_: 1 / 0)
         attack(model := Metered(), None, "signhunter,square")
     assert model.net.seen == whole.net.seen
     summaries = attack(model, None, "square,signhunter").summaries
@@ -177,8 +178,8 @@ def test_two_commands_that_name_attacks_in_other_orders_both_end(attack):
 KILLED = """
 import os, random, sys, torch
 from querybench import attack
-from querybench.benchmark import api
 from querybench.benchmark.engine import recording
+from querybench.benchmark.own_model import sweeping
 from tests.own_model.user import IMAGES, LABELS, Net
 
 def model(pixels):
@@ -202,7 +203,7 @@ def run(dying_after):
     os._exit(0)
 
 torch.set_num_threads(1)
-api.render_run, recording.SAVE_SECONDS, recording.SAVE_SHARE = lambda *_: "", 0.005, 1
+sweeping.render_run, recording.SAVE_SECONDS, recording.SAVE_SHARE = lambda *_: "", 0.005, 1
 out = "whole"
 run(0)
 for number in range(20):

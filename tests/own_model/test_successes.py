@@ -13,7 +13,7 @@ from querybench.benchmark import api
 from querybench.benchmark.conformance.toys import Linear, by_image, make_job
 from querybench.benchmark.engine.repetition import RISK, shares_that_hold
 from querybench.benchmark.engine.runner import run_attack
-from querybench.benchmark.own_model.request import DEFAULT_ATTACK
+from querybench.benchmark.own_model.options import DEFAULT_ATTACK
 from querybench.methods.targets.target import Local
 from querybench.models.datasets.images import Images
 from tests.benchmark.test_runner import Claims

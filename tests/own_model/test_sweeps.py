@@ -42,6 +42,13 @@ def test_a_gate_fails_if_any_radius_fails_it_and_the_report_shows_that():
     assert "square, ε = 0.3" in Path("reports/sweep.md").read_text(encoding="utf-8")
 
 
+def test_a_gates_calls_go_to_the_row_of_their_own_run():
+    options = {"fail_above": 100, "eps": 1e-5, **SMALL}
+    alone = api.attack(Net(), (IMAGES, LABELS), "square", **options)
+    swept = api.attack(Net(), (IMAGES, LABELS), "square", seeds=[0, 1], **options)
+    assert swept[0].total_calls == alone[0].total_calls
+
+
 def test_a_stopped_sweep_pays_for_no_finished_run_again_and_a_finished_one_asks_afresh():
     net = Net()
 

@@ -1,0 +1,14 @@
+"""`querybench check`."""
+
+from argparse import ArgumentParser, Namespace
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("attacks", nargs="+", metavar="ATTACK", help="a name from `querybench list`, or file.py:Class")
+    parser.set_defaults(run=_check)
+
+
+def _check(options: Namespace) -> int:
+    from querybench.benchmark.conformance.running import check_attacks
+
+    return check_attacks(options.attacks)
