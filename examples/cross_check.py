@@ -11,7 +11,7 @@ from querybench.benchmark.engine.job import Job
 from querybench.benchmark.engine.runner import run_attack
 from querybench.benchmark.engine.screening import first_correct
 from querybench.benchmark.papers.cell import PUBLISHED_BUDGET
-from querybench.benchmark.reports.figures import MEAN, MEDIAN, SUCCESS
+from querybench.benchmark.reports.metrics import MEAN, MEDIAN, SUCCESS
 from querybench.methods.registry import get_attack
 from querybench.methods.targets.target import Local
 from querybench.methods.threat import Threat

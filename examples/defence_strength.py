@@ -28,7 +28,7 @@ cpu, dataset, threat = torch.device("cpu"), DATASETS[options.dataset], Threat("l
 test_set = dataset.load("test")
 sample = test_set[: options.images]
 # The twin is the network that stands in for WRN-28.
-models = {name: QUICK.candidates(name, dataset.name)[0].model for name in ("wrn28", *DEFENCES)}
+models = {name: QUICK.graded_models(name, dataset.name)[0].model for name in ("wrn28", *DEFENCES)}
 twin = models["wrn28"].load().classifier
 
 clean = to_unit_range(sample.pixels)

@@ -35,6 +35,10 @@ class Arena:
         return next((record for record in reversed(found) if record.experiment.has_published_settings), None)
 
 
+def shared_checksums(experiment: Experiment) -> tuple[str, ...]:
+    return tuple(each.checksum for role in SHARED_ROLES if (each := experiment.ingredients.get(role)))
+
+
 def had_only_labels(record: Record) -> bool:
     return any(GIVES_LABELS in remark for remark in record.remarks)
 
@@ -49,7 +53,7 @@ def arenas_of(records: Iterable[Record], latest: Collection[str] = ()) -> list[A
     groups: dict[str, dict[str, Record]] = {}
     for record in sorted(records, key=lambda each: (each.experiment.key in latest, *each.recency, each.experiment.key)):
         experiment, protocol = record.experiment, record.experiment.protocol
-        shared = [each.checksum for role in SHARED_ROLES if (each := experiment.ingredients.get(role))]
+        shared = list(shared_checksums(experiment))
         threat: tuple[object, ...] = experiment.norm, experiment.goal, experiment.epsilon
         threat += (experiment.aims,) if experiment.aims else ()
         rules = protocol.budget, protocol.counting, protocol.seed, protocol.device_kind
@@ -63,3 +67,8 @@ def arenas_of(records: Iterable[Record], latest: Collection[str] = ()) -> list[A
         for identity, entries in sorted(groups.items())
     ]
     return sorted(arenas, key=lambda arena: -arena.images * arena.experiment.protocol.budget)
+
+
+def settings_that_differ(experiments: list[Experiment]) -> list[str]:
+    shared = [name for name in experiments[0].settings if all(name in each.settings for each in experiments)]
+    return [name for name in shared if len({str(each.settings[name]) for each in experiments}) > 1]

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from querybench.benchmark.analysis.distances import checkpoints, median_distance
 from querybench.benchmark.analysis.estimates import Estimate, success_rate
 from querybench.benchmark.analysis.pairwise import costs
 from querybench.benchmark.records.format import Experiment, FixedSet, Record
@@ -17,9 +18,9 @@ def broken_by(records: Iterable[Record]) -> dict[int, int]:
     """The images that any of them broke, each with the least that this took of the budget."""
     least: dict[int, int] = {}
     for record in records:
-        for outcome, cost in zip(record.outcomes, costs(record), strict=True):
-            if outcome.success:
-                least[outcome.image] = min(cost, least.get(outcome.image, cost))
+        spent = costs(record)
+        for image in (outcome.image for outcome in record.outcomes if outcome.success):
+            least[image] = min(spent[image], least.get(image, spent[image]))
     return least
 
 
@@ -68,6 +69,19 @@ class Assessment:
         if self.unfinished or self.experiment.epsilon is None:
             return None
         return self._accuracy_without({image for image, cost in self.broken.items() if not budget or cost <= budget})
+
+    @property
+    def budgets(self) -> list[int]:
+        """The powers of ten below the budget, and the budget."""
+        budget = self.experiment.protocol.budget
+        return [*(10**power for power in range(1, len(str(budget - 1)))), budget]
+
+    @property
+    def distances(self) -> dict[int, Estimate]:
+        """The median after so many calls. Only a finished run with no radius has any."""
+        if self.experiment.epsilon is not None or self.unfinished:
+            return {}
+        return {calls: median_distance(self.records, calls) for calls in checkpoints(self.experiment.protocol.budget)}
 
     @property
     def white_box_accuracy(self) -> Estimate | None:

@@ -53,11 +53,10 @@ class Pairing:
     @property
     def verdict(self) -> Word:
         """On the new model. The interval alone is too bold for a handful of images, so a sign test must agree."""
-        if not self.difference or not self.difference.interval or self.gained == self.lost:
-            return "cannot tell"
-        low, high = self.difference.interval
         chance = 2 * special.bdtr(min(self.gained, self.lost), self.gained + self.lost, 0.5)
-        return "cannot tell" if low <= 0 <= high or chance > 1 - CONFIDENCE else "better" if low > 0 else "worse"
+        if not self.difference or chance > 1 - CONFIDENCE:
+            return "cannot tell"
+        return "better" if self.difference.is_above(0) else "worse" if self.difference.is_below(0) else "cannot tell"
 
     @property
     def is_no_worse(self) -> bool:

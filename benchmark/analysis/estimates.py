@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special  # scipy.stats takes a second to load, which `querybench report` should not wait for.
 
-from querybench.benchmark.records.format import Outcome
+from querybench.benchmark.records.format import Outcome, Record
 
 CONFIDENCE = 0.95
 # Below this no interval of order statistics reaches 95 %, and the spread says too little for the mean's.
@@ -19,6 +19,13 @@ MIN_FOR_INTERVAL = 6
 class Estimate:
     value: float
     interval: tuple[float, float] | None
+
+    def is_below(self, bound: float) -> bool:
+        """With the whole of its interval."""
+        return bool(self.interval and self.interval[1] < bound)
+
+    def is_above(self, bound: float) -> bool:
+        return bool(self.interval and self.interval[0] > bound)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +79,11 @@ def median(counts: Sequence[float]) -> Estimate:
         return Estimate(value, None)
     rank = int(np.searchsorted(special.bdtr(np.arange(len(counts)), len(counts), 0.5), (1 - CONFIDENCE) / 2))
     return Estimate(value, (ordered[rank - 1], ordered[-rank]))
+
+
+def rejected_in(*records: Record) -> list[Outcome]:
+    """The claimed successes that failed verification."""
+    return [outcome for record in records for outcome in record.outcomes if outcome.rejection]
 
 
 def summarise(outcomes: Sequence[Outcome]) -> Figures:

@@ -1,34 +1,27 @@
 """Compares two attacks on the same images, with 95 % intervals."""
 
 import math
+from collections.abc import Mapping
+from operator import attrgetter
 
 import numpy as np
 from scipy import special
 
 from querybench.benchmark.analysis.estimates import CONFIDENCE, MIN_FOR_INTERVAL, Estimate, standard_error, t_quantile
 from querybench.benchmark.records.format import Record
+from querybench.methods.vocabulary import Counting
 
 
-def costs(record: Record) -> list[int]:
+def costs(record: Record, counting: Counting | None = None) -> dict[int, int]:
     """What each image took of the budget. A failure takes all of it, so failing on hard images is no saving."""
     protocol = record.experiment.protocol
-    return [
-        (outcome.queries if protocol.counting == "paper" else outcome.calls) if outcome.success else protocol.budget
-        for outcome in record.outcomes
-    ]
+    spent = attrgetter("queries" if (counting or protocol.counting) == "paper" else "calls")
+    return {outcome.image: spent(outcome) if outcome.success else protocol.budget for outcome in record.outcomes}
 
 
-def _paired(*records: Record) -> list[Record]:
-    """With only the images that they share, in one order."""
-    by_image = [{outcome.image: outcome for outcome in record.outcomes} for record in records]
-    shared = [image for image in by_image[0] if all(image in each for each in by_image)]
-    pairs = zip(records, by_image, strict=True)
-    return [record.model_copy(update={"outcomes": [each[image] for image in shared]}) for record, each in pairs]
-
-
-def cost_ratio(first: Record, second: Record) -> Estimate:
-    """The ratio of the mean costs, with a paired t interval for its logarithm by the delta method."""
-    ours, theirs = (np.array(costs(record)) for record in _paired(first, second))
+def cost_ratio(first: Mapping[int, float], second: Mapping[int, float]) -> Estimate:
+    """Of the mean costs on the images that both have, with a paired t interval for its logarithm (delta method)."""
+    ours, theirs = np.array([(cost, second[image]) for image, cost in first.items() if image in second]).T
     ratio = float(ours.mean() / theirs.mean())
     if len(ours) < MIN_FOR_INTERVAL:
         return Estimate(ratio, None)
@@ -38,10 +31,8 @@ def cost_ratio(first: Record, second: Record) -> Estimate:
 
 
 def success_gain(first: Record, second: Record) -> Estimate:
-    pairs = [
-        (ours.success, theirs.success)
-        for ours, theirs in zip(*(each.outcomes for each in _paired(first, second)), strict=True)
-    ]
+    theirs = {outcome.image: outcome.success for outcome in second.outcomes}
+    pairs = [(outcome.success, theirs[outcome.image]) for outcome in first.outcomes if outcome.image in theirs]
     return paired_gain(pairs.count((True, False)), pairs.count((False, True)), len(pairs))
 
 

@@ -39,14 +39,15 @@ def _train_one(name: str, options: Namespace) -> None:
     training = with_settings(Training.of(get_model(name), options.steps), options.settings)
     device = choose_device(options.device)
     pool = choose_pool(training, options.pool)
-    if not training.is_finished([member.model for member in pool]):
+    teachers = [member.model for member in pool]
+    if not training.is_finished(teachers):
         if missing := [member.model.name for member in pool if not member.obtainable]:
             raise QuerybenchError(
                 f"The pool lacks {', '.join(missing)}. Train each first, let `querybench prepare` do it, "
                 "or name other models with --pool."
             )
         if not options.yes:
-            ask_if_long(training_seconds(training, [member.model for member in pool], device))
+            ask_if_long(training_seconds(training, teachers, device))
         train_on(training, pool, device)
     report = read_report(training.destination, "Delete it and train again.")
     accuracy = "" if report.clean_accuracy is None else f", test accuracy {report.clean_accuracy:.2f} %"

@@ -1,7 +1,7 @@
 """Rows and columns that a user puts into a table. They have nothing published, and leave the paper's cells alone."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from querybench.benchmark.papers.cell import Cell
@@ -22,10 +22,6 @@ class AddedCell(Cell):
     model: str | None = None  # the user's, without its folder; `target` is then this as a word
     settings: tuple[tuple[str, Any], ...] = ()
     radius: float | None = None
-    # Only running it takes the rest. The first two are as in `/path/file.py:name`.
-    attack_source: str | None = field(default=None, compare=False)
-    model_source: str | None = field(default=None, compare=False)
-    purifies: bool = field(default=False, compare=False)
 
     @classmethod
     def recorded(cls, experiment: Experiment) -> "AddedCell":

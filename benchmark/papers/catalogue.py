@@ -2,6 +2,7 @@
 
 from functools import cache
 
+from querybench.benchmark.analysis.grouping import grouped
 from querybench.benchmark.papers.ablations import ablation_cells
 from querybench.benchmark.papers.added import AddedCell
 from querybench.benchmark.papers.cell import Cell
@@ -24,10 +25,7 @@ def cells_by_name() -> dict[str, Cell]:
 
 
 def tables() -> dict[str, list[Cell]]:
-    grouped: dict[str, list[Cell]] = {}
-    for cell in all_cells():
-        grouped.setdefault(cell.table, []).append(cell)
-    return grouped
+    return grouped(all_cells(), lambda cell: cell.table)
 
 
 def recorded_cell(record: Record) -> Cell | None:

@@ -1,6 +1,7 @@
 """A cell is a named configuration with its published figures."""
 
-from dataclasses import dataclass, replace
+import csv
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import ClassVar
 
@@ -8,7 +9,6 @@ from querybench.benchmark.papers.titles import TITLES
 from querybench.benchmark.records.format import Addition
 from querybench.methods.vocabulary import PUBLISHED_EPSILON, Counting, Goal, Norm
 
-PUBLISHED_FOLDER = Path(__file__).parent / "published"
 PUBLISHED_IMAGES = 1_000
 PUBLISHED_BUDGET = 10_000
 DEFENCES = ("comdefend", "pcl", "feature_distillation", "adv_train")
@@ -40,10 +40,13 @@ class Published:
     distance: float | None = None  # the mean ℓ₂ distance over all attempts
 
 
+def published_rows(name: str) -> list[dict[str, str]]:
+    return list(csv.DictReader((Path(__file__).parent / "published" / name).read_text(encoding="utf-8").splitlines()))
+
+
 @dataclass(frozen=True, kw_only=True)
 class Cell:
     paper: ClassVar[Paper] = SIMULATOR_PAPER
-    block_kind: ClassVar[str] = "Norm"  # what divides its table into blocks, besides the dataset
     pictured: ClassVar[bool] = False  # whether its page shows the first images
 
     table: str
@@ -57,6 +60,10 @@ class Cell:
     as_released: bool = False
     change: tuple[str, int] | None = None  # one of the attack's settings, and its value in an ablation
     seed: int | None = None  # if a run has several; otherwise it is the run's
+    # The rest is for running a user's own attack or model. The first two are as in `/path/file.py:name`.
+    attack_source: str | None = field(default=None, compare=False)
+    model_source: str | None = field(default=None, compare=False)
+    purifies: bool = field(default=False, compare=False)
 
     @property
     def words(self) -> tuple[str, ...]:
@@ -175,7 +182,12 @@ class Cell:
 
     @property
     def block(self) -> tuple[str, str]:
-        return TITLES[self.dataset], TITLES[self.norm]
+        """The two words that divide its table into blocks."""
+        return self.dataset, self.norm
+
+    @property
+    def block_title(self) -> str:
+        return ", ".join(TITLES.get(word, word) for word in self.block)
 
     @property
     def column(self) -> str:

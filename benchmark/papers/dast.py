@@ -1,12 +1,11 @@
 """The six tables of the DaST paper."""
 
-import csv
 import math
 from dataclasses import dataclass
 from functools import cache
 from typing import ClassVar, cast
 
-from querybench.benchmark.papers.cell import PUBLISHED_FOLDER, Cell, Paper, Published
+from querybench.benchmark.papers.cell import Cell, Paper, Published, published_rows
 from querybench.benchmark.papers.titles import TITLES
 from querybench.methods.vocabulary import Goal, transfer_epsilon
 
@@ -49,7 +48,6 @@ class DastCell(Cell):
     """`attack` crafts on `substitute`, which `method` made. Table 6's two query attacks have no substitute."""
 
     paper: ClassVar[Paper] = DAST
-    block_kind: ClassVar[str] = "Goal"
     pictured: ClassVar[bool] = True
     asked_about: ClassVar[str] = "an image from each branch of its generator"  # in its substitute's picture
 
@@ -105,7 +103,7 @@ class DastCell(Cell):
 
     @property
     def block(self) -> tuple[str, str]:
-        return TITLES[self.dataset], self.goal
+        return self.dataset, self.goal
 
     @property
     def column(self) -> str:
@@ -124,22 +122,21 @@ class DastCell(Cell):
 
 @cache
 def dast_cells() -> tuple[DastCell, ...]:
-    with (PUBLISHED_FOLDER / "dast.csv").open(encoding="utf-8", newline="") as file:
-        return tuple(
-            DastCell(
-                table=row["table"],
-                dataset=row["dataset"],
-                norm="linf" if row["crafter"] in ("fgsm", "bim", "pgd") else "l2",
-                goal=cast(Goal, row["goal"]),
-                attack=row["crafter"] or row["method"],
-                target=row["target"],
-                method=row["method"],
-                substitute=row["substitute"] or None,
-                published=Published(
-                    float(row["success_rate"]),
-                    mean_queries=float(row["avg_queries"]) if row["avg_queries"] else None,
-                    distance=float(row["l2_distance"]),
-                ),
-            )
-            for row in csv.DictReader(file)
+    return tuple(
+        DastCell(
+            table=row["table"],
+            dataset=row["dataset"],
+            norm="linf" if row["crafter"] in ("fgsm", "bim", "pgd") else "l2",
+            goal=cast(Goal, row["goal"]),
+            attack=row["crafter"] or row["method"],
+            target=row["target"],
+            method=row["method"],
+            substitute=row["substitute"] or None,
+            published=Published(
+                float(row["success_rate"]),
+                mean_queries=float(row["avg_queries"]) if row["avg_queries"] else None,
+                distance=float(row["l2_distance"]),
+            ),
         )
+        for row in published_rows("dast.csv")
+    )

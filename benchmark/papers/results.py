@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from querybench.benchmark.analysis.estimates import Figures, summarise
+from querybench.benchmark.analysis.estimates import Figures, rejected_in, summarise
 from querybench.benchmark.papers.cell import Cell
 from querybench.benchmark.papers.verdicts import Verdict, give_verdict
 from querybench.benchmark.records.format import Outcome, Record
@@ -34,4 +34,4 @@ class Result:
 
     @property
     def rejected(self) -> list[Outcome]:
-        return [outcome for outcome in self.record.outcomes if outcome.rejection]
+        return rejected_in(self.record)

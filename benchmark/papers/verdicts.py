@@ -66,15 +66,13 @@ def give_verdict(cell: Cell, experiment: Experiment, figures: Figures) -> Verdic
         return Verdict("no verdict", tuple(name for name, present in obstacles.items() if present))
     if cell.published is None:
         return Verdict("no verdict", ("nothing published",))
-    if figures.images < MIN_IMAGES:
-        return (
-            Verdict("no verdict", ("stand-in Simulator",)) if stand_ins else Verdict("cannot tell", ("too few images",))
-        )
     # The authors count only the images that a defended target gets right, and do not say how many those are.
     right = (experiment.ingredients["target"].clean_accuracy or 50) / 100 if cell.defended else 1
-    comparisons = compare(cell, figures, round(right * cell.paper.images))
+    comparisons = compare(cell, figures, round(right * cell.paper.images)) if figures.images >= MIN_IMAGES else {}
     if stand_ins:
         return Verdict("no verdict", ("stand-in Simulator",), comparisons=comparisons)
+    if not comparisons:
+        return Verdict("cannot tell", ("too few images",))
     words: tuple[Word, ...] = "differs", "cannot tell", "agrees"
     word = next(word for word in words if any(each.word == word for each in comparisons.values()))
     reasons = tuple(name for name, each in comparisons.items() if each.word == word != "agrees")

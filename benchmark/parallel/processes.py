@@ -1,7 +1,7 @@
 """Processes that work through a run's cells from the other end.
 
-A cell has one thread, so on a CPU several run side by side. A helper only writes records. The run reads them when it
-gets there, and does itself whatever a helper left or failed at.
+A cell has one thread, so on a CPU several run side by side. The others only write records. The run reads them when
+it gets there, and does itself whatever they left or failed at.
 """
 
 import multiprocessing
@@ -13,13 +13,12 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from multiprocessing.connection import wait
 
-from querybench.benchmark.engine.recording import complete
 from querybench.benchmark.papers.cell import Cell
 from querybench.benchmark.records.store import RecordStore
 from querybench.benchmark.reproduction.options import RunOptions
 from querybench.benchmark.reproduction.presets import QUICK, QUICK_IMAGES
 
-MIN_IMAGES = 70  # in all the cells. With fewer, starting PyTorch again is not worth it.
+WORTHWHILE_IMAGES = 70  # in all the cells. With fewer, starting PyTorch again is not worth it.
 MAX_PROCESSES = 4
 
 
@@ -35,29 +34,29 @@ def in_other_processes(count: int, work: Callable[..., None], *arguments: object
         yield
 
 
+def processes_for(options: RunOptions, cores: int) -> int:
+    return max(1, min(cores // (options.threads or 1), MAX_PROCESSES)) if options.device.type == "cpu" else 1
+
+
 def sharing_cells(options: RunOptions, cells: list[Cell], cores: int) -> AbstractContextManager[None]:
     """Only under the quick preset, whose models are small enough for each process to hold its own."""
-    worthwhile = options.preset == QUICK.name and len(cells) * (options.images or QUICK_IMAGES) >= MIN_IMAGES
-    processes = min(cores // (options.threads or 1), MAX_PROCESSES, len(cells))
-    return in_other_processes(
-        processes - 1 if worthwhile and options.device.type == "cpu" else 0, _help, options, cells[::-1]
-    )
+    worthwhile = options.preset == QUICK.name and len(cells) * (options.images or QUICK_IMAGES) >= WORTHWHILE_IMAGES
+    others = min(processes_for(options, cores), len(cells)) - 1 if worthwhile else 0
+    return in_other_processes(others, _record_all, options, cells[::-1])
 
 
 def _serve(work: Callable[..., None], *arguments: object) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # On Ctrl-C the run ends its helpers.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # On Ctrl-C the run ends the other processes.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # This lets a half-written file be removed.
     threading.Thread(target=_end_with_parent, daemon=True).start()
     work(*arguments)
 
 
-def _help(options: RunOptions, cells: list[Cell]) -> None:
+def _record_all(options: RunOptions, cells: list[Cell]) -> None:
     with options.planner(lambda _: None) as planner:
         for cell in cells:
             with suppress(Exception):  # The run meets the same fault, and tells of it.
-                plan = planner.plan(cell)
-                with RecordStore(options.reports, lambda _: None).open(plan.experiment.key, on_wait=None) as draft:
-                    complete(plan, draft)
+                planner.record(cell, RecordStore(options.reports, lambda _: None), on_wait=None)
 
 
 def _end_with_parent() -> None:

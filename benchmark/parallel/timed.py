@@ -1,20 +1,15 @@
 """`--minutes`: works through a schedule until the time is up. All that is under way then is saved."""
 
-import _thread
-import signal
-import sys
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
 
 import torch
 from filelock import Timeout
 
-from querybench.benchmark.engine.recording import complete
 from querybench.benchmark.papers.cell import Cell
-from querybench.benchmark.parallel.processes import MAX_PROCESSES, in_other_processes
+from querybench.benchmark.parallel.deadline import until
+from querybench.benchmark.parallel.processes import in_other_processes, processes_for
 from querybench.benchmark.records.format import Grade, Record
 from querybench.benchmark.records.store import Notify, RecordStore
 from querybench.benchmark.reproduction.options import RunOptions
@@ -22,50 +17,6 @@ from querybench.benchmark.reproduction.preparation import Need
 from querybench.benchmark.reproduction.schedule import Step, prospect_of, schedule
 from querybench.models.errors import USER_ERRORS, UnavailableError, explain
 from querybench.models.registry import get_model
-
-CLOSING_SECONDS, CLOSING_SHARE = 15, 0.02  # kept for the pages
-RING_AGAIN = 3.0  # seconds
-
-
-class OutOfTime(BaseException):
-    """No `except Exception` on the way must take it for a fault."""
-
-
-@contextmanager
-def until(deadline: float) -> Iterator[None]:
-    """End the block at that time of `time.monotonic`, wherever it is."""
-    ended = threading.Event()
-
-    def stop(*_: object) -> None:
-        if not ended.is_set():
-            raise OutOfTime if time.monotonic() >= deadline else SystemExit(128 + signal.SIGTERM)
-
-    def ring() -> None:
-        wait = deadline - time.monotonic()
-        while not ended.wait(max(0, wait)):
-            if sys.platform == "win32":
-                _thread.interrupt_main(signal.SIGTERM)
-            else:  # A real signal also ends a call that blocks.
-                signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
-            wait = RING_AGAIN  # A finaliser swallows what is raised in it.
-
-    bell, before = threading.Thread(target=ring), signal.signal(signal.SIGTERM, stop)
-    try:
-        with suppress(OutOfTime):
-            bell.start()
-            yield
-    finally:
-        ended.set()
-        bell.join()
-        signal.signal(signal.SIGTERM, before)
-
-
-def deadline_after(minutes: float, started: float) -> float:
-    return started + max(30 * minutes, (1 - CLOSING_SHARE) * 60 * minutes - CLOSING_SECONDS)
-
-
-def workers_for(options: RunOptions, cores: int) -> int:
-    return max(1, min(cores // (options.threads or 1), MAX_PROCESSES)) if options.device.type == "cpu" else 1
 
 
 def fullest_records(options: RunOptions, cells: list[Cell]) -> dict[Cell, Record]:
@@ -84,7 +35,7 @@ def fullest_records(options: RunOptions, cells: list[Cell]) -> dict[Cell, Record
     return found
 
 
-def plan_time(options: RunOptions, cells: list[Cell], deadline: float, workers: int, notify: Notify) -> list[Step]:
+def plan_time(options: RunOptions, cells: list[Cell], deadline: float, processes: int, notify: Notify) -> list[Step]:
     """Download what the schedule needs, and make it anew if some of that cannot be had."""
     records, unreachable = fullest_records(options, cells), set[str]()
     done = {
@@ -95,7 +46,7 @@ def plan_time(options: RunOptions, cells: list[Cell], deadline: float, workers: 
     while True:
         with options.using_threads():
             prospects = [each for cell in cells if (each := prospect_of(cell, options, done.get(cell, 0), unreachable))]
-        steps = schedule(prospects, deadline - time.monotonic(), workers, options.images)
+        steps = schedule(prospects, deadline - time.monotonic(), processes, options.images)
         failed = len(unreachable)
         for need in _expected_needs(steps):
             try:
@@ -126,10 +77,12 @@ def _announce(steps: list[Step], comparable: int, selected: int, notify: Notify)
 
 def spend_time(options: RunOptions, cells: list[Cell], deadline: float, cores: int, notify: Notify) -> None:
     with until(deadline):
-        steps = plan_time(options, cells, deadline, workers := workers_for(options, cores), notify)
+        steps = plan_time(options, cells, deadline, processes := processes_for(options, cores), notify)
         # Only this process trains. A model cannot be sent to another.
         named = [replace(step, needs=[replace(need, meet=tuple) for need in step.needs]) for step in steps]
-        with in_other_processes(min(workers, len({step.cell for step in steps})) - 1, _work_in_silence, options, named):
+        with in_other_processes(
+            min(processes, len({step.cell for step in steps})) - 1, _work_in_silence, options, named
+        ):
             _work(options, steps, notify)
 
 
@@ -165,15 +118,13 @@ def _work(options: RunOptions, steps: list[Step], notify: Notify, *, trains: boo
 def _take(step: Step, options: RunOptions, store: RecordStore, notify: Notify) -> None:
     # A planner of its own sees the weights that have been trained since.
     with replace(options, images=step.images).planner(store.notify) as planner:
-        plan = planner.plan(step.cell)
-        with store.open(plan.experiment.key, lambda: None) as draft:
-            record = complete(plan, draft)
+        record = planner.record(step.cell, store, lambda: None)
     notify(f"{step.cell.label}: {len(record.outcomes):,} images in {record.seconds:,.0f} s")
 
 
 def prepare_in_time(options: RunOptions, cells: list[Cell], deadline: float, notify: Notify) -> None:
     """The downloads and trainings that a run of the same length would do."""
     with until(deadline):
-        steps = plan_time(options, cells, deadline, workers_for(options, torch.get_num_threads()), notify)
+        steps = plan_time(options, cells, deadline, processes_for(options, torch.get_num_threads()), notify)
         for need in _expected_needs(steps):
             need.meet()

@@ -12,8 +12,8 @@ import pytest
 
 from querybench.benchmark.engine.tuning import tune_process
 from querybench.benchmark.papers.cell import Cell
+from querybench.benchmark.plugin.added_cases import AddedCases
 from querybench.benchmark.plugin.closing import Closing
-from querybench.benchmark.plugin.further import Further
 from querybench.benchmark.plugin.options import pytest_addoption
 from querybench.benchmark.plugin.selection import cell_of, pytest_collection_modifyitems
 from querybench.benchmark.plugin.workers import Reruns, Seats
@@ -31,7 +31,7 @@ def pytest_configure(config: pytest.Config) -> None:
     config.stash[STARTED] = time.monotonic()
     if (config.option.minutes or config.option.dry_run) and getattr(config.option, "numprocesses", None):
         raise pytest.UsageError("--minutes and --dry-run work without pytest-xdist. Leave out -n.")
-    config.pluginmanager.register(Further())
+    config.pluginmanager.register(AddedCases())
     if not hasattr(config, "workerinput"):
         for plugin in (Closing(config), Seats(), Reruns()):
             config.pluginmanager.register(plugin)

@@ -9,7 +9,7 @@ from querybench.benchmark.analysis.grouping import grouped
 from querybench.benchmark.papers.catalogue import recorded_cell
 from querybench.benchmark.plugin.display import prepare_command
 from querybench.benchmark.plugin.news import News
-from querybench.benchmark.plugin.results import result_tables
+from querybench.benchmark.plugin.terminal_tables import result_tables
 from querybench.benchmark.records.format import Record
 from querybench.benchmark.records.store import RecordStore
 from querybench.benchmark.reports.folder import render_reports

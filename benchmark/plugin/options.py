@@ -1,11 +1,22 @@
-"""The plugin's command-line options."""
+"""The plugin's command-line options, and how a mistake in them is told."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
 import pytest
 
 from querybench.benchmark.arguments import listed, positive_integer, radii, seeds, setting
+from querybench.models.errors import USER_ERRORS, explain
+
+
+@contextmanager
+def as_usage_error() -> Iterator[None]:
+    try:
+        yield
+    except USER_ERRORS as error:
+        raise pytest.UsageError(explain(error)) from error
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

@@ -1,8 +1,9 @@
 """Runs the selected cells, in pytest's own process or in a worker of pytest-xdist."""
 
-from collections.abc import Generator, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Generator
+from contextlib import nullcontext, suppress
 from datetime import UTC, datetime
+from functools import partial
 
 import pytest
 import torch
@@ -11,10 +12,12 @@ from querybench.benchmark.engine.devices import choose_device, device_of_worker
 from querybench.benchmark.engine.recording import complete
 from querybench.benchmark.papers.cell import Cell
 from querybench.benchmark.papers.results import Result
+from querybench.benchmark.parallel.deadline import deadline_after
 from querybench.benchmark.parallel.processes import sharing_cells
-from querybench.benchmark.parallel.timed import deadline_after, fullest_records, spend_time
+from querybench.benchmark.parallel.timed import fullest_records, spend_time
 from querybench.benchmark.plugin.display import Display, prepare_command
 from querybench.benchmark.plugin.news import News
+from querybench.benchmark.plugin.options import as_usage_error
 from querybench.benchmark.plugin.workers import SEAT
 from querybench.benchmark.records.format import Record
 from querybench.benchmark.records.store import RecordStore
@@ -23,14 +26,6 @@ from querybench.benchmark.reproduction.options import RunOptions, preset_asked, 
 from querybench.benchmark.reproduction.planning import Planner
 from querybench.models.errors import USER_ERRORS, UnavailableError, explain
 from querybench.models.user.code import blaming
-
-
-@contextmanager
-def _as_usage_error() -> Iterator[None]:
-    try:
-        yield
-    except USER_ERRORS as error:
-        raise pytest.UsageError(explain(error)) from error
 
 
 class CellRun:
@@ -42,7 +37,7 @@ class CellRun:
         self._started_at = datetime.now(UTC)
         self._worker = getattr(config, "workerinput", None)
         self._display = Display(config, len(cells))
-        with _as_usage_error():
+        with as_usage_error():
             self._readings = dict(zip(cells, readings_asked(cells, config.option), strict=True))
             device = choose_device(config.option.device)
             preset, self._why_preset = preset_asked(cells, config.option, device)
@@ -55,11 +50,11 @@ class CellRun:
         self._display.header(self._options, self._why_preset)
         cores, cells = torch.get_num_threads(), list(self._readings.values())
         if self._arguments.dry_run:
-            with _as_usage_error():
+            with as_usage_error():
                 self._display.show(hours_by_cell(self._options, cells))
             pytest.exit("nothing was run", returncode=0)
         if self._arguments.minutes:
-            with _as_usage_error():
+            with as_usage_error():
                 deadline = deadline_after(self._arguments.minutes, self._started)
                 spend_time(self._options, cells, deadline, cores, self._display.notice)
             self._timed = fullest_records(self._options, cells)
@@ -75,7 +70,7 @@ class CellRun:
     def _runnable(self) -> list[Cell]:
         """Load everything first, so that a bad file gives one message now and not one for each cell, hours later."""
         runnable = []
-        with _as_usage_error():
+        with as_usage_error():
             for cell, reading in self._readings.items():
                 with suppress(UnavailableError):
                     self._planner.gather(cell)
@@ -85,21 +80,18 @@ class CellRun:
 
     def reproduce(self, cell: Cell, request: pytest.FixtureRequest) -> None:
         cell = self._readings[cell]
-        notices = self._display.take_notices()
+        news = partial(News, cell=cell.label, is_study=cell.is_study)
         try:
             with blaming(f"{cell.attack_title} on {cell.target_title}") if cell.addition else nullcontext():
                 result = Result.of(cell, self._record(cell, request))
         except UnavailableError as error:
-            News(cell=cell.label, is_study=cell.is_study, notices=notices, skipped=str(error)).attach(request.node)
+            news(notices=self._display.take_notices(), skipped=str(error)).attach(request.node)
             self._display.cell_line(cell, "skipped")
             pytest.skip(f"{error} To prepare it: {prepare_command(self._config, studies=cell.is_study)}")
         except USER_ERRORS as error:
             self._display.cell_line(cell, "stopped")
             raise pytest.fail.Exception(explain(error), pytrace=False) from None
-        notices += self._display.take_notices()
-        News(cell=cell.label, is_study=cell.is_study, notices=notices, record=result.record.experiment.key).attach(
-            request.node
-        )
+        news(notices=self._display.take_notices(), record=result.record.experiment.key).attach(request.node)
         if result.rejected:
             first = result.rejected[0]
             example = f"Image {first.image}: {first.rejection}."

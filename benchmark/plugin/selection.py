@@ -11,12 +11,12 @@ from querybench.benchmark.papers.cell import Cell
 # What pytest's expression scanner takes for one name.
 NAME = re.compile(r"[\w:+\-.\[\]\\/]+")
 OPERATORS = ("and", "or", "not")
-FURTHER = pytest.StashKey[Cell]()  # of a case that an option made
+ADDED_CELL = pytest.StashKey[Cell]()  # of a case that an option made
 
 
 def cell_of(item: pytest.Item) -> Cell | None:
-    if FURTHER in item.stash:
-        return item.stash[FURTHER]
+    if ADDED_CELL in item.stash:
+        return item.stash[ADDED_CELL]
     cell = item.callspec.params.get("cell") if hasattr(item, "callspec") else None
     return cell if isinstance(cell, Cell) and "reproduce" in getattr(item, "fixturenames", ()) else None
 

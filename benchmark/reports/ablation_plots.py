@@ -1,15 +1,17 @@
 """The four panels of the paper's Figure 3."""
 
+from functools import partial
 from itertools import groupby, zip_longest
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from querybench.benchmark.papers.ablations import SWEEPS, TRACE
+from querybench.benchmark.papers.ablations import SWEEPS, TRACE, ablation_cells
 from querybench.benchmark.papers.results import Result
-from querybench.benchmark.reports.drawing import style
-from querybench.benchmark.reports.figures import MEAN, SUCCESS, Metric
-from querybench.benchmark.reports.sections import Section
+from querybench.benchmark.records.format import Record
+from querybench.benchmark.reports.drawing import Drawing, style
+from querybench.benchmark.reports.metrics import MEAN, SUCCESS, Metric
+from querybench.benchmark.reports.sections import Section, sections_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -22,19 +24,29 @@ PANELS = {
 }
 
 
-def mean_trace(result: Result) -> list[float]:
+def ablation_plots(records: list[Record]) -> dict[str, Drawing]:
+    # The two goals have different budgets under quick, so each protocol gets a figure of its own.
+    drawings = {}
+    for number, section in enumerate(sections_of(list(ablation_cells()), records), 1):
+        target = section.records[0].experiment.ingredients["target"].title
+        title = f"{target}, CIFAR-10, ℓ₂, up to {section.protocol.images:,} images\n{section.heading}"
+        drawings[f"figure3-{number}"] = Drawing(title, section.records, partial(_draw, section))
+    return drawings
+
+
+def _mean_trace(result: Result) -> list[float]:
     """At each position, the mean over the images that were still under attack."""
     columns = zip_longest(*(outcome.trace or () for outcome in result.record.outcomes))
     return [float(np.mean([error for error in column if error is not None])) for column in columns]
 
 
-def draw_ablations(section: Section, figure: "Figure") -> None:
+def _draw(section: Section, figure: "Figure") -> None:
     figure.set_size_inches(8, 6.5)
     precision, *sweeps = figure.subplots(2, 2).flat
     results = list(section.results.values())
     for result in results:
         if result.cell.change == TRACE:
-            errors = mean_trace(result)
+            errors = _mean_trace(result)
             precision.plot(
                 range(1, len(errors) + 1), errors, **style(len(precision.lines)), label=result.cell.attack_title
             )

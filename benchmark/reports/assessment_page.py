@@ -7,13 +7,13 @@ from querybench.benchmark.analysis.assessment import Assessment, broken_by, brok
 from querybench.benchmark.analysis.pairwise import costs
 from querybench.benchmark.records.format import Record
 from querybench.benchmark.records.latest import Command
-from querybench.benchmark.reports.annex import Annex
 from querybench.benchmark.reports.curves import Plot
 from querybench.benchmark.reports.examples import class_name, examples_of, image_name
-from querybench.benchmark.reports.figures import NOTHING, percentage
 from querybench.benchmark.reports.headline import describe_result, standing_curve, standing_title, tabulate_figures
+from querybench.benchmark.reports.markup import Annex
 from querybench.benchmark.reports.page import Gate, Page, describe_date
-from querybench.benchmark.reports.ranking import LEGEND, Ranking, unit_of
+from querybench.benchmark.reports.ranking import LEGEND, Ranking
+from querybench.benchmark.reports.wording import NOTHING, budget_axis, describe_holds
 
 SHOWN_IMAGES = 20
 
@@ -78,22 +78,15 @@ def _plot(ranking: Ranking, assessment: Assessment) -> Plot:
     broken = {together: assessment.broken} if len(ranking.entries) > 1 or assessment.unfinished else {}
     broken |= {title: broken_by([each]) for title, each in ranking.entries.items() if ranking.arena.is_whole(each)}
     curves = {title: standing_curve(assessment, each) for title, each in broken.items()}
-    return Plot(f"Budget, in {unit_of(assessment.experiment)}", standing_title(assessment), ranking.budget, curves)
+    return Plot(budget_axis(assessment.experiment), standing_title(assessment), ranking.budget, curves)
 
 
 def _saved(records: dict[str, Record]) -> Annex:
     rows = []
     for title, record in records.items():
         kinds = Counter(str(outcome.saved).rpartition(".")[2] for outcome in record.outcomes if outcome.success)
-        holds = [outcome.holds for outcome in record.outcomes if outcome.holds is not None]
-        rows.append(
-            (
-                title,
-                *(f"{number:,}" for number in (kinds.total(), kinds["png"], kinds["npy"], record.total_calls or 0)),
-                percentage(100 * sum(holds) / len(holds)) if holds else NOTHING,
-                f"adversarial/{record.experiment.key}",
-            )
-        )
+        counts = (f"{number:,}" for number in (kinds.total(), kinds["png"], kinds["npy"], record.total_calls or 0))
+        rows.append((title, *counts, describe_holds(record), f"adversarial/{record.experiment.key}"))
     return Annex(
         "Adversarial images",
         "Each PNG still fools the model from inside the ball. The other successes exist only in "
@@ -107,10 +100,11 @@ def _saved(records: dict[str, Record]) -> Annex:
 def _easiest(records: dict[str, Record]) -> Annex:
     best: dict[int, tuple[int, str, str, str, str]] = {}
     for title, record in records.items():
-        for outcome, cost in zip(record.outcomes, costs(record), strict=True):
+        spent = costs(record)
+        for outcome in record.outcomes:
             if outcome.success:
                 after = NOTHING if outcome.answer is None else class_name(record, outcome.answer)
-                entry = cost, title, image_name(outcome), class_name(record, outcome.label), after
+                entry = spent[outcome.image], title, image_name(outcome), class_name(record, outcome.label), after
                 best[outcome.image] = min(entry, best.get(outcome.image, entry))
     rows = [(*named, str(cost), title) for cost, title, *named in sorted(best.values(), key=itemgetter(0))]
     reading = f"At least one attack succeeded on {len(best):,} images. Each folder's images.csv lists them all."
@@ -119,7 +113,7 @@ def _easiest(records: dict[str, Record]) -> Annex:
 
 
 def _settings(records: dict[str, Record]) -> Annex:
-    rows: list[tuple[str, ...]] = [
+    rows = [
         (title, ", ".join(f"{name}={value}" for name, value in record.experiment.settings.items()) or NOTHING)
         for title, record in records.items()
     ]

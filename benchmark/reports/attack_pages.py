@@ -10,11 +10,10 @@ from querybench.benchmark.papers.catalogue import is_ranked
 from querybench.benchmark.records.format import Record
 from querybench.benchmark.records.latest import Command, Latest
 from querybench.benchmark.records.written import Costly
+from querybench.benchmark.reports.assessment_json import assessment_object
 from querybench.benchmark.reports.assessment_page import assessment_of, assessment_page, gate_of
 from querybench.benchmark.reports.comparison_page import comparison_files
-from querybench.benchmark.reports.headline import as_object
-from querybench.benchmark.reports.markup import MARKDOWN
-from querybench.benchmark.reports.page import as_json
+from querybench.benchmark.reports.markup import MARKDOWN, as_json
 from querybench.benchmark.reports.ranking import LEGEND, Ranking
 
 REPORT, LEADERBOARD, ASSESSMENT = "report.md", "leaderboard.md", "assessment.json"
@@ -60,7 +59,7 @@ def _report_files(ranking: Ranking, command: Command | None) -> dict[str, bytes]
     return files | {
         REPORT: page.markdown(figures),
         "report.html": page.html(),
-        ASSESSMENT: as_json(as_object(assessment_of(ranking)) | gate),
+        ASSESSMENT: as_json(assessment_object(assessment_of(ranking)) | gate),
     }
 
 

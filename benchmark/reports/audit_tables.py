@@ -1,18 +1,20 @@
 """The checks that stand under a table of defended targets."""
 
+from querybench.benchmark.analysis.arenas import shared_checksums
 from querybench.benchmark.analysis.estimates import Estimate, success_rate
+from querybench.benchmark.analysis.grouping import grouped
 from querybench.benchmark.papers.results import Result
 from querybench.benchmark.papers.titles import TITLES
 from querybench.benchmark.records.format import Audit
-from querybench.benchmark.reports.annex import Annex
-from querybench.benchmark.reports.figures import NOTHING, percentage, with_interval
 from querybench.benchmark.reports.layout import model_title, stand_in_mark
+from querybench.benchmark.reports.markup import Annex
 from querybench.benchmark.reports.sections import Section
+from querybench.benchmark.reports.wording import NOTHING, describe_holds, percentage, with_interval
 
 
 def checks_of(section: Section) -> list[Annex]:
     audited = [(result, result.record.audit) for result in section.results.values() if result.record.audit]
-    checks = [
+    return [
         Annex(
             "Does the randomised target fall with no attack?",
             "One wrong answer counts as a success, so every check is a lottery ticket. The clean image was sent as "
@@ -31,7 +33,6 @@ def checks_of(section: Section) -> list[Annex]:
             [_white_box_row(*best) for best in _best_for_each_target(audited)],
         ),
     ]
-    return [check for check in checks if check.rows]
 
 
 def _rate(estimate: Estimate, result: Result) -> str:
@@ -40,7 +41,7 @@ def _rate(estimate: Estimate, result: Result) -> str:
 
 def _luck_row(result: Result, audit: Audit) -> tuple[str, ...]:
     cell, figures = result.cell, result.figures
-    holds = [outcome.holds for outcome in result.record.outcomes if outcome.holds is not None]
+    holds = describe_holds(result.record)
     return (
         TITLES[cell.dataset],
         model_title(result),
@@ -49,16 +50,14 @@ def _luck_row(result: Result, audit: Audit) -> tuple[str, ...]:
         str(audit.resends),
         _rate(figures.success_rate, result),
         _rate(success_rate(audit.resend_successes or 0, figures.images), result),
-        percentage(100 * sum(holds) / len(holds)) + stand_in_mark(result.record) if holds else NOTHING,
+        holds if holds == NOTHING else holds + stand_in_mark(result.record),
     )
 
 
 def _best_for_each_target(audited: list[tuple[Result, Audit]]) -> list[tuple[Result, Audit]]:
-    groups: dict[tuple[str, ...], list[tuple[Result, Audit]]] = {}
-    for result, audit in audited:
-        used = result.record.experiment.ingredients
-        checksums = [used[role].checksum for role in ("target", "images") if role in used]
-        groups.setdefault((result.cell.dataset, result.cell.target, *checksums), []).append((result, audit))
+    groups = grouped(
+        audited, lambda pair: (pair[0].cell.block, pair[0].cell.target, shared_checksums(pair[0].record.experiment))
+    )
     return [max(group, key=lambda pair: pair[0].figures.success_rate.value) for group in groups.values()]
 
 

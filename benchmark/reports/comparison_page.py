@@ -8,18 +8,20 @@ from querybench.benchmark.analysis.assessment import Assessment
 from querybench.benchmark.analysis.comparison import Pairing
 from querybench.benchmark.records.format import Record
 from querybench.benchmark.records.latest import Compared
-from querybench.benchmark.reports.annex import Annex
+from querybench.benchmark.reports.assessment_json import as_keys
 from querybench.benchmark.reports.curves import Plot
-from querybench.benchmark.reports.figures import NOTHING, describe_threat, percentage, with_interval
-from querybench.benchmark.reports.headline import (
-    UPPER_BOUND,
+from querybench.benchmark.reports.headline import UPPER_BOUND, describe_rejections, standing_curve, standing_title
+from querybench.benchmark.reports.markup import Annex, as_json
+from querybench.benchmark.reports.page import Gate, Page, describe_date
+from querybench.benchmark.reports.wording import (
+    NOTHING,
+    budget_axis,
     describe_interval,
-    describe_rejections,
-    standing_curve,
-    standing_title,
+    describe_target,
+    describe_terms,
+    percentage,
+    with_interval,
 )
-from querybench.benchmark.reports.page import Gate, Page, as_json, as_keys, describe_date
-from querybench.benchmark.reports.ranking import describe_budget, describe_target, unit_of
 
 COMPARISON = "comparison.md"
 LEGEND = (
@@ -61,8 +63,8 @@ def describe_comparison(pairing: Pairing) -> str:
     )
     return (
         f"{finding}: {measure} changes by {difference.value:+.1f} points (95 % interval "
-        f"{describe_interval(difference, '+')}), on the same {fixed.images:,} {images} ({describe_threat(experiment)}, "
-        f"with {describe_budget(experiment)} for each image).{describe_rejections(pairing.old, pairing.new)}"
+        f"{describe_interval(difference, '{:+.1f}'.format)}), on the same {fixed.images:,} {images} "
+        f"({describe_terms(experiment)}).{describe_rejections(pairing.old, pairing.new)}"
     )
 
 
@@ -135,7 +137,7 @@ def _page(pairing: Pairing, gate: Gate | None) -> Page:
             "Images": experiment.protocol.image_source,
         },
         plot=Plot(
-            f"Budget, in {unit_of(experiment)}",
+            budget_axis(experiment),
             standing_title(pairing.new),
             experiment.protocol.budget,
             curves if pairing.difference else {},
@@ -165,7 +167,7 @@ def _figures(pairing: Pairing) -> Annex:
 
 
 def _attacks(sides: dict[str, Assessment]) -> Annex:
-    rows: list[tuple[str, ...]] = [
+    rows = [
         (
             side,
             record.experiment.attack,

@@ -3,7 +3,7 @@
 import math
 import textwrap
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from querybench.benchmark.reports.curve_labels import Corners, height_at, place_labels
@@ -25,7 +25,7 @@ STYLES = (
 )
 
 
-def success_by_budget(counts: list[int], images: int, budget: int) -> tuple[list[int], list[float]]:
+def success_by_budget(counts: Collection[int], images: int, budget: int) -> tuple[list[int], list[float]]:
     """The corners of a staircase from one query to the budget. `counts` are those of the successes."""
     budgets, ordered = sorted({1, budget, *counts}), sorted(counts)
     return budgets, [100 * bisect_right(ordered, each) / images for each in budgets]

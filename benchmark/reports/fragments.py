@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from querybench.benchmark.papers.added import RADIUS
 from querybench.benchmark.papers.cell import SIMULATOR_PAPER, Cell
 from querybench.benchmark.papers.titles import describe_radius
-from querybench.benchmark.reports.figures import CALLS, NOTHING, SUCCESS, Metric
 from querybench.benchmark.reports.layout import Block, stand_in_mark
+from querybench.benchmark.reports.metrics import CALLS, SUCCESS, Metric
+from querybench.benchmark.reports.wording import NOTHING, applying
 from querybench.methods.vocabulary import PUBLISHED_EPSILON
 
 LETTERS_PER_FIGURE = 7  # of a line of a column's heading
@@ -59,7 +60,7 @@ class Fragment:
             "A dagger marks stand-ins for the original models or images.": has_stand_ins,
             "INVALID marks a run with a success that failed verification.": any(each.rejected for each in results),
         }
-        return " ".join(sentence for sentence, applies in sentences.items() if applies)
+        return " ".join(applying(sentences))
 
     @property
     def rows(self) -> dict[str, list[Entry]]:

@@ -1,15 +1,18 @@
-"""An assessment in words, in a small table, as a curve and as JSON. None calls an accuracy what is not one."""
+"""An assessment in words, in a small table and as a curve. None calls an accuracy what is not one."""
 
 from collections.abc import Iterable
 
 from querybench.benchmark.analysis.assessment import Assessment, broken_share
-from querybench.benchmark.analysis.distances import checkpoints, median_distance
-from querybench.benchmark.analysis.estimates import Estimate, success_rate
-from querybench.benchmark.reports.annex import Annex
+from querybench.benchmark.analysis.estimates import rejected_in, success_rate
 from querybench.benchmark.reports.curves import Curve, success_by_budget
-from querybench.benchmark.reports.figures import NOTHING, describe_threat, length, percentage
-from querybench.benchmark.reports.page import as_keys
-from querybench.benchmark.reports.ranking import describe_budget, unit_of
+from querybench.benchmark.reports.markup import Annex
+from querybench.benchmark.reports.wording import (
+    describe_interval,
+    describe_terms,
+    length,
+    percentage,
+    unit_of,
+)
 
 UPPER_BOUND = (
     "Robust accuracy is the share of a fixed set of images that the model gets right and that no attack broke. It is "
@@ -23,20 +26,19 @@ def describe_result(assessment: Assessment) -> str:
 
 def describe_rejections(*assessments: Assessment) -> str:
     """A sentence to follow the result, if there are any. Those images were not attacked to the end."""
-    outcomes = [(each, outcome) for each in assessments for record in each.records for outcome in record.outcomes]
-    count = sum(bool(outcome.rejection) and outcome.image not in each.broken for each, outcome in outcomes)
+    count = sum(outcome.image not in each.broken for each in assessments for outcome in rejected_in(*each.records))
     return f" Do not rely on this: {count:,} claims failed verification, and count as unbroken." if count else ""
 
 
 def _describe_figure(assessment: Assessment) -> str:
     experiment, fixed = assessment.experiment, assessment.fixed_set
     model, attacked = experiment.ingredients["target"].name, len(assessment.attacked)
-    terms = f"{describe_threat(experiment)}, with {describe_budget(experiment)} for each image"
+    terms = describe_terms(experiment)
     broke = f"broke {len(assessment.broken):,} of {attacked:,} images"
     if assessment.unfinished:
         return f"The run on {model} is unfinished, so it shows no robustness: so far the attacks {broke} ({terms})."
     if experiment.epsilon is None:
-        distance = length(median_distance(assessment.records, experiment.protocol.budget).value)
+        distance = length(assessment.distances[experiment.protocol.budget].value)
         return f"The median distance that fools {model} is at most {distance}, on {attacked:,} images ({terms})."
     if fixed and (robust := assessment.robust_accuracy()) and (clean := assessment.clean_accuracy):
         return (
@@ -44,10 +46,10 @@ def _describe_figure(assessment: Assessment) -> str:
             f"{describe_interval(robust)}), beside a clean accuracy of {percentage(clean.value)} %, on "
             f"{fixed.images:,} images ({terms})."
         )
-    return f"On {model}, the attacks {broke} ({terms}); {why_no_accuracy(assessment)}."
+    return f"On {model}, the attacks {broke} ({terms}); {_why_no_accuracy(assessment)}."
 
 
-def why_no_accuracy(assessment: Assessment) -> str:
+def _why_no_accuracy(assessment: Assessment) -> str:
     if not (fixed := assessment.fixed_set):
         return "these records hold no fixed set of images, so they give no accuracy"
     if fixed.is_bundled_sample:
@@ -55,29 +57,23 @@ def why_no_accuracy(assessment: Assessment) -> str:
     return "with no labels that counts changed answers, and gives no accuracy"
 
 
-def describe_interval(estimate: Estimate, sign: str = "") -> str:
-    low, high = estimate.interval or (None, None)
-    return NOTHING if low is None else f"{low:{sign}.1f} to {high:{sign}.1f}"
-
-
 def tabulate_figures(assessment: Assessment) -> Annex:
     experiment, attacked, white_box = assessment.experiment, len(assessment.attacked), assessment.white_box
     shares = {"Clean accuracy": assessment.clean_accuracy}
     if robust := assessment.robust_accuracy():
         shares["Robust accuracy, at most"] = robust
-        for budget in _budgets(assessment)[-2::-1]:
+        for budget in assessment.budgets[-2::-1]:
             shares[f"… within {budget:,} {unit_of(experiment)}"] = assessment.robust_accuracy(budget)
         shares["Accuracy under white-box PGD"] = assessment.white_box_accuracy
     if experiment.epsilon is not None and not assessment.unfinished:
         shares[f"Broken, of the {attacked:,} attacked"] = broken_share(assessment.records)
     if white_box is not None and not robust:
         shares["Broken by white-box PGD"] = success_rate(len(white_box), attacked)
-    rows: list[tuple[str, ...]] = [
-        (name, f"{percentage(share.value)} %", describe_interval(share)) for name, share in shares.items() if share
-    ]
-    for calls, distance in _distances(assessment).items():
-        interval = " to ".join(map(length, distance.interval or ())) or NOTHING
-        rows.append((f"Median distance after {calls:,} calls", length(distance.value), interval))
+    rows = [(name, f"{percentage(share.value)} %", describe_interval(share)) for name, share in shares.items() if share]
+    for calls, distance in assessment.distances.items():
+        rows.append(
+            (f"Median distance after {calls:,} calls", length(distance.value), describe_interval(distance, length))
+        )
     return Annex("", " ".join(_caveats(assessment)), ("Figure", "Value", "95 % interval"), rows)
 
 
@@ -108,43 +104,3 @@ def standing_title(assessment: Assessment) -> str:
     if assessment.unfinished:
         return "Unbroken % so far"
     return "Robust accuracy %, at most" if assessment.robust_accuracy() else "Unbroken % of the attacked"
-
-
-def as_object(assessment: Assessment) -> dict[str, object]:
-    experiment, fixed = assessment.experiment, assessment.fixed_set
-    budgets = _budgets(assessment) if assessment.robust_accuracy() else []
-    return {
-        "result": describe_result(assessment),
-        "note": UPPER_BOUND,
-        "finished": not assessment.unfinished,
-        "images": fixed.images if fixed else None,
-        **as_keys("clean_accuracy", assessment.clean_accuracy),
-        **as_keys("robust_accuracy", assessment.robust_accuracy()),
-        **as_keys("white_box_accuracy", assessment.white_box_accuracy),
-        "attacked": len(assessment.attacked),
-        "broken": len(assessment.broken),
-        "by_budget": [
-            *({"budget": each, **as_keys("robust_accuracy", assessment.robust_accuracy(each))} for each in budgets),
-            *({"budget": calls, **as_keys("median_distance", each)} for calls, each in _distances(assessment).items()),
-        ],
-        "attacks": sorted({record.experiment.attack for record in assessment.records}),
-        **experiment.model_dump(include={"norm", "goal", "epsilon"}),
-        **experiment.protocol.model_dump(include={"budget", "counting", "seed"}),
-        **{
-            key: experiment.ingredients[role].model_dump(include={"name", "checksum"})
-            for key, role in (("model", "target"), ("data", "images"))
-        },
-        "finished_at": max(record.finished_at for record in assessment.records).isoformat(),
-    }
-
-
-def _budgets(assessment: Assessment) -> list[int]:
-    budget = assessment.experiment.protocol.budget
-    return [*(10**power for power in range(1, len(str(budget - 1)))), budget]
-
-
-def _distances(assessment: Assessment) -> dict[int, Estimate]:
-    if assessment.experiment.epsilon is not None or assessment.unfinished:
-        return {}
-    budget = assessment.experiment.protocol.budget
-    return {calls: median_distance(assessment.records, calls) for calls in checkpoints(budget)}

@@ -9,10 +9,12 @@ from querybench.benchmark.papers.dast import DAST
 from querybench.benchmark.papers.replay import ReplayCell
 from querybench.benchmark.papers.results import Result
 from querybench.benchmark.records.format import Grade, Ingredient, Record
-from querybench.benchmark.reports.figures import Metric, metrics_of
+from querybench.benchmark.reports.metrics import Metric, metrics_of
 from querybench.benchmark.reports.sections import Section
+from querybench.benchmark.reports.wording import applying
 
 STAND_IN_MARK = "†"
+PLACE = ("Setting", "Attack", "Model")
 WHOSE_TARGET = {
     Grade.ORIGINAL: "the authors' own {}",
     Grade.SAME_ARCHITECTURE: "the {} with other weights than the authors'",
@@ -41,12 +43,11 @@ class Block:
 
     @property
     def name(self) -> str:
-        cell = self.cells[0]
-        return f"{cell.table}-{cell.dataset}-{cell.norm if cell.block_kind == 'Norm' else cell.goal}"
+        return "-".join([self.cells[0].table, *self.cells[0].block])
 
     @property
     def title(self) -> str:
-        title = ", ".join(self.cells[0].block)
+        title = self.cells[0].block_title
         if self.cells[0].paper is not DAST:
             return title
         targets = (result.record.experiment.ingredients["target"] for result in self.results)
@@ -105,13 +106,17 @@ class Block:
             f"stolen with {calls} calls": calls,
             f"{images} images": len(self.section.sizes) > 1,
         }
-        return [remark for remark, applies in remarks.items() if applies]
+        return applying(remarks)
 
     def mark(self, cell: Cell) -> str:
         """For a figure with a stand-in that its column's heading does not show."""
         results = self.section.results
         shown = all(model_title(results[each]).endswith(STAND_IN_MARK) for each in self.columns[cell.column])
         return "" if shown else stand_in_mark(results[cell].record)
+
+    def place(self, result: Result) -> tuple[str, str, str]:
+        """Says in a list of cells which one it is. `PLACE` heads these."""
+        return result.cell.block_title, result.cell.attack_title, model_title(result) + self.mark(result.cell)
 
     def lines(self, row: list[Cell | None]) -> dict[str, list[str]]:
         """Ours, the paper's if it has any, and the verdicts if there are any."""

@@ -3,6 +3,7 @@
 import csv
 import html
 import io
+import json
 import re
 import textwrap
 from collections.abc import Callable, Iterable, Sequence
@@ -42,6 +43,16 @@ MARKDOWN_SPECIALS = re.compile(r"[\\`*\[\]<>|&~#$]|(?<![^\W_])_|_(?![^\W_])")
 HTML_UNSHOWN = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ufffe\uffff]")
 
 
+@dataclass(frozen=True)
+class Annex:
+    """A table of plain text. Every table on a page is one, but for the papers' own."""
+
+    title: str
+    reading: str
+    headers: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
 class Markup(str):
     """Text that is already in the output format."""
 
@@ -69,6 +80,10 @@ def as_text(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     taken = len(tabulate([row[1:] for row in rows], headers[1:], disable_numparse=True).split("\n")[1])
     width = max(NARROWEST_NAME, TERMINAL_WIDTH - taken - 2)
     return tabulate([(textwrap.fill(name, width), *others) for name, *others in rows], headers, disable_numparse=True)
+
+
+def as_json(contents: dict[str, object]) -> bytes:
+    return f"{json.dumps(contents, indent=2)}\n".encode()
 
 
 def as_csv(columns: Sequence[str], rows: Iterable[Iterable[object]]) -> bytes:
@@ -116,11 +131,11 @@ class Format:
     def render(self, template: str, **context: object) -> str:
         return self._environment.get_template(f"{template}.{self.suffix}.jinja").render(table=self._table, **context)
 
-    def _table(self, headers: Sequence[str], rows: Sequence[Sequence[str]]) -> Markup:
-        head, *body = [[self.escape(value) for value in row] for row in (headers, *rows)]
+    def _table(self, annex: Annex) -> Markup:
+        head, *body = [[self.escape(value) for value in row] for row in (annex.headers, *annex.rows)]
         text = tabulate(body, head, tablefmt=self.table_style, disable_numparse=True)
         if self is LATEX:  # tabulate's own longtable style would escape the values a second time, and never wrap.
-            columns, lines = _latex_columns([headers, *rows]), text.splitlines()[1:-1]
+            columns, lines = _latex_columns([annex.headers, *annex.rows]), text.splitlines()[1:-1]
             text = "\n".join([rf"\begin{{longtable}}{{{columns}}}", *lines, r"\end{longtable}"])
         return Markup(text)
 

@@ -1,16 +1,13 @@
 """A result that can be sent to someone. Markdown and HTML show the same parts in the same order."""
 
-import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC
 
-from querybench.benchmark.analysis.estimates import Estimate
 from querybench.benchmark.records.format import Record
-from querybench.benchmark.reports.annex import Annex
 from querybench.benchmark.reports.curves import Plot
 from querybench.benchmark.reports.examples import Example
-from querybench.benchmark.reports.markup import HTML, MARKDOWN, Markup
+from querybench.benchmark.reports.markup import HTML, MARKDOWN, Annex, Markup
 
 
 @dataclass(frozen=True)
@@ -47,17 +44,3 @@ class Page:
 
 def describe_date(records: Iterable[Record]) -> str:
     return f"{max(record.finished_at for record in records).astimezone(UTC):%Y-%m-%d %H:%M} UTC"
-
-
-def as_keys(name: str, estimate: Estimate | None) -> dict[str, object]:
-    """A plain number, and its interval under a key of its own. JSON has no infinity, so that is null too."""
-
-    def plain(value: float) -> float | None:
-        return None if value == float("inf") else float(f"{value:.6g}")
-
-    interval = list(map(plain, estimate.interval)) if estimate and estimate.interval else None
-    return {name: plain(estimate.value) if estimate else None, f"{name}_interval": interval}
-
-
-def as_json(contents: dict[str, object]) -> bytes:
-    return f"{json.dumps(contents, indent=2)}\n".encode()

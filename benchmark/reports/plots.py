@@ -11,10 +11,10 @@ from querybench.benchmark.papers.added import RADIUS
 from querybench.benchmark.papers.cell import Cell
 from querybench.benchmark.reports.curves import Plot, success_by_budget
 from querybench.benchmark.reports.drawing import MOST_CURVES, PAGE_WIDTH, Drawing, add_legend, style
-from querybench.benchmark.reports.figures import MAXIMUM
 from querybench.benchmark.reports.layout import Block
+from querybench.benchmark.reports.metrics import MAXIMUM
 from querybench.benchmark.reports.sections import Section
-from querybench.benchmark.reports.sweeps import Row, sweep_plots
+from querybench.benchmark.reports.sweep_plots import Row, sweep_plots
 from querybench.methods.vocabulary import PUBLISHED_EPSILON
 
 if TYPE_CHECKING:

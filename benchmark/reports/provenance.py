@@ -1,13 +1,13 @@
 """What a section was run on."""
 
+from querybench.benchmark.analysis.estimates import rejected_in
 from querybench.benchmark.papers.titles import TITLES
 from querybench.benchmark.records.format import Grade, Ingredient
-from querybench.benchmark.reports.annex import Annex
-from querybench.benchmark.reports.figures import NOTHING
+from querybench.benchmark.reports.markup import Annex
 from querybench.benchmark.reports.sections import Section
+from querybench.benchmark.reports.wording import CHECKSUM_LENGTH, NOTHING
 
 INGREDIENT_HEADERS = ("Dataset", "Role", "Used", "Name", "Grade", "Clean accuracy %", "Checksum")
-CHECKSUM_LENGTH = len("sha256:") + 12
 
 
 def ingredients(section: Section) -> Annex:
@@ -32,7 +32,7 @@ def _describe(ingredient: Ingredient, grade: str) -> tuple[str, ...]:
 def notes(section: Section) -> list[str]:
     records = section.records
     outcomes = [outcome for record in records for outcome in record.outcomes]
-    rejected = sum(len(result.rejected) for runs in section.runs.values() for result in runs)
+    rejected = len(rejected_in(*records))
     environments = {
         f"{environment.device} ({', '.join(' '.join(package) for package in environment.versions.items())})"
         for record in records

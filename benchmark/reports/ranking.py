@@ -1,22 +1,34 @@
 """The attacks of one arena, ranked by their cost, or with no radius by the distance that they reach."""
 
 import hashlib
-from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
-from querybench.benchmark.analysis.arenas import Arena, had_only_labels, own_networks
+from querybench.benchmark.analysis.arenas import Arena, had_only_labels, own_networks, settings_that_differ
+from querybench.benchmark.analysis.assessment import broken_by
 from querybench.benchmark.analysis.distances import checkpoints, median_distance
-from querybench.benchmark.analysis.estimates import Estimate, mean, median, success_rate
+from querybench.benchmark.analysis.estimates import mean, median, rejected_in, success_rate
+from querybench.benchmark.analysis.grouping import grouped
 from querybench.benchmark.analysis.pairwise import cost_ratio, costs
 from querybench.benchmark.records.format import CHANGED, Experiment, Ingredient, Record
-from querybench.benchmark.reports.annex import Annex
 from querybench.benchmark.reports.curves import STYLES, Curve, Plot, success_by_budget
-from querybench.benchmark.reports.figures import NOTHING, count, describe_threat, length, percentage, with_interval
-from querybench.benchmark.reports.provenance import CHECKSUM_LENGTH
+from querybench.benchmark.reports.markup import Annex
+from querybench.benchmark.reports.wording import (
+    CHECKSUM_LENGTH,
+    NOTHING,
+    budget_axis,
+    count,
+    describe_budget,
+    describe_target,
+    describe_threat,
+    length,
+    percentage,
+    with_interval,
+)
 
 COST_HEADERS = ("Success %", "Cost", "Dearer than the one above", "Avg.", "Median")
 CASCADE = "cascade"
+OUR_OWN = (CASCADE, "replay")  # begin the names of attacks that come from no paper
 # Of a crowded arena, a plot shows the leader, the user's own attacks, and the best known of each family.
 PLOTTED, LANDMARKS = 5, ("square", "simulator", "bandits", "nes", "hopskipjump", "rays", "adba", "boundary")
 DISTANCE_POINTS = 60  # of a curve
@@ -31,11 +43,6 @@ LEGEND = (
     "Settings are the authors', suited to the radius and the size of the images by a fixed rule, or the user's. "
     "querybench tunes none to a target. Rankings change with the target.",
 )
-
-
-def spent(record: Record) -> list[int]:
-    """What each success took of the budget."""
-    return [cost for cost, outcome in zip(costs(record), record.outcomes, strict=True) if outcome.success]
 
 
 @dataclass(frozen=True)
@@ -85,7 +92,7 @@ class Ranking:
     def table(self) -> Annex:
         rows, above = [], None
         for rank, (title, record) in enumerate(self.entries.items(), 1):
-            whole, rejected = self.arena.is_whole(record), sum(bool(each.rejection) for each in record.outcomes)
+            whole, rejected = self.arena.is_whole(record), len(rejected_in(record))
             figures = self._costs(record, above if whole else None) if self.has_radius else self._distances(record)
             rows.append(
                 (
@@ -122,10 +129,9 @@ class Ranking:
     def stages(self) -> Annex:
         rows: list[tuple[str, ...]] = []
         for title, record in self.entries.items():
-            successes = [each.stage for each in record.outcomes if each.success]
-            for stage, images in Counter(filter(None, successes)).most_common():
-                took = [cost for cost, its in zip(spent(record), successes, strict=True) if its == stage]
-                rows.append((title, stage, f"{images:,}", count(median(took).value)))
+            spent, staged = costs(record), (each for each in record.outcomes if each.success and each.stage)
+            for stage, its in sorted(grouped(staged, lambda each: str(each.stage)).items(), key=lambda at: -len(at[1])):
+                rows.append((title, stage, f"{len(its):,}", count(median([spent[each.image] for each in its]).value)))
         return Annex("Which stage broke the images", "", ("Attack", "Stage", "Images", "Median cost"), rows)
 
     @property
@@ -148,13 +154,12 @@ class Ranking:
         notes = [f"Numbers are ranks among {len(whole)} attacks."] * (len(shown) < len(whole))
         notes += ["* Has networks of its own."] * any(name.endswith("*") for name in curves)
         if self.has_radius:
-            across = f"Budget, in {unit_of(self.arena.experiment)}"
-            return Plot(across, "Success %", self.budget, curves, note=" ".join(notes))
+            return Plot(budget_axis(self.arena.experiment), "Success %", self.budget, curves, note=" ".join(notes))
         return Plot("Calls", "Median distance", self.budget, curves, of_distances=True, note=" ".join(notes))
 
     def _price(self, record: Record) -> list[float]:
         if self.has_radius:
-            return [sum(costs(record))]
+            return [sum(costs(record).values())]
         return [median_distance([record], calls).value for calls in reversed(checkpoints(self.budget))]
 
     def _title(self, record: Record) -> str:
@@ -174,13 +179,13 @@ class Ranking:
         return "".join(f", {name} = {ours.settings[name]}" for name in names)
 
     def _costs(self, record: Record, above: Record | None) -> tuple[str, ...]:
-        successes = spent(record)
+        successes, spent = list(broken_by([record]).values()), costs(record)
         if record.is_partial:
             return f"at least {percentage(100 * len(successes) / len(record.outcomes))}", *[NOTHING] * 4
         return (
             with_interval(success_rate(len(successes), len(record.outcomes)), percentage),
-            with_interval(mean(costs(record)), lambda cost: count(min(cost, self.budget))),
-            _dearer(cost_ratio(record, above)) if above else NOTHING,
+            with_interval(mean(list(spent.values())), lambda cost: count(min(cost, self.budget))),
+            NOTHING if not above else "yes" if cost_ratio(spent, costs(above)).is_above(1) else "cannot tell",
             *(with_interval(measure(successes), count) if successes else NOTHING for measure in (mean, median)),
         )
 
@@ -190,27 +195,9 @@ class Ranking:
 
     def _curve(self, record: Record) -> Curve:
         if self.has_radius:
-            return success_by_budget(spent(record), len(record.outcomes), self.budget)
+            return success_by_budget(broken_by([record]).values(), len(record.outcomes), self.budget)
         places = sorted({round(self.budget ** (step / DISTANCE_POINTS)) for step in range(DISTANCE_POINTS + 1)})
         return places, [median_distance([record], calls).value for calls in places]
-
-
-def unit_of(experiment: Experiment) -> str:
-    return "calls" if experiment.protocol.counting == "strict" else "queries"
-
-
-def describe_budget(experiment: Experiment) -> str:
-    return f"{experiment.protocol.budget:,} {unit_of(experiment)}"
-
-
-def describe_target(target: Ingredient) -> str:
-    kind = ", a small stand-in" if target.source.startswith("bundled") else ""
-    return target.title if target.title.startswith(target.name) else f"{target.title} ({target.name}{kind})"
-
-
-def settings_that_differ(experiments: list[Experiment]) -> list[str]:
-    shared = [name for name in experiments[0].settings if all(name in each.settings for each in experiments)]
-    return [name for name in shared if len({str(each.settings[name]) for each in experiments}) > 1]
 
 
 def _prominence(rank: int, record: Record) -> tuple[bool, bool, int]:
@@ -226,13 +213,9 @@ def _told_apart(title: str, experiment: Experiment) -> str:
 def _whose_settings(experiment: Experiment) -> str:
     if experiment.cell.endswith(CHANGED) or "code" in experiment.ingredients:
         return "the user's"
-    if experiment.attack == CASCADE:
-        return "none to tune"
+    if experiment.attack.startswith(OUR_OWN):
+        return "querybench's"
     return "the authors'" if experiment.has_published_settings else "suited to the images"
-
-
-def _dearer(ratio: Estimate) -> str:
-    return "yes" if ratio.interval and ratio.interval[0] > 1 else "cannot tell"
 
 
 def _preparation(network: Ingredient) -> str:

@@ -13,6 +13,7 @@ from querybench.benchmark.papers.dast import DAST
 from querybench.benchmark.papers.results import Result
 from querybench.benchmark.papers.titles import TITLES
 from querybench.benchmark.records.format import Grade, Protocol, Record
+from querybench.benchmark.reports.wording import applying
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class Section:
             "cut budget": protocol.budget < self.cells[0].full_budget,
             "raised budget": protocol.budget > (paper.budget or protocol.budget),
         }
-        present = ", ".join(caveat for caveat, applies in caveats.items() if applies)
+        present = ", ".join(applying(caveats))
         extent = "Partly comparable" if len(self.judged) < len(self.results) else "Comparable"
         return f"{extent if self.judged else 'Not comparable'} with the paper{f' ({present})' if present else ''}"
 

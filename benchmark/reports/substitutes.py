@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from querybench.benchmark.papers.dast import PUBLISHED_ACCURACY, DastCell
 from querybench.benchmark.papers.results import Result
 from querybench.benchmark.records.format import Ingredient
-from querybench.benchmark.reports.annex import Annex
-from querybench.benchmark.reports.figures import NOTHING
 from querybench.benchmark.reports.layout import stand_in_mark
+from querybench.benchmark.reports.markup import Annex
 from querybench.benchmark.reports.sections import Section
+from querybench.benchmark.reports.wording import NOTHING
 from querybench.models.training.history import History
 
 
@@ -33,15 +33,14 @@ def stolen_in(section: Section) -> list[Stolen]:
     return list(found.values())
 
 
-def substitute_annexes(section: Section) -> list[Annex]:
-    annex = Annex(
+def substitute_costs(section: Section) -> Annex:
+    return Annex(
         "What the substitutes cost",
         "A cell asks the target once for each image, but its substitute was trained on these queries first. Calls also "
         "count retries and steps repeated after an interruption. Measuring on test images afterwards is counted apart.",
         ("Substitute", "Accuracy %", "Paper", "Queries", "Calls", "Measuring", "Kept after", "Chosen on", "Remarks"),
         [_row(stolen) for stolen in stolen_in(section)],
     )
-    return [annex] if annex.rows else []
 
 
 def _row(stolen: Stolen) -> tuple[str, ...]:

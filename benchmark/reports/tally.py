@@ -1,17 +1,18 @@
 """What the records say of each table: whether it holds, and which of its cells were run."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from querybench.benchmark.papers.catalogue import tables
 from querybench.benchmark.papers.cell import Cell
 from querybench.benchmark.papers.results import Result
 from querybench.benchmark.papers.titles import TITLES
 from querybench.benchmark.records.format import Grade
-from querybench.benchmark.reports.annex import Annex
-from querybench.benchmark.reports.figures import NOTHING, verdict_text
 from querybench.benchmark.reports.layout import model_title
+from querybench.benchmark.reports.markup import Annex
+from querybench.benchmark.reports.metrics import verdict_text
 from querybench.benchmark.reports.sections import Section
+from querybench.benchmark.reports.wording import NOTHING, listing
 
 WORDS = ("agrees", "differs", "cannot tell", "not comparable", "invalid")
 OBSTACLES = {
@@ -33,11 +34,6 @@ def _first_results(sections: list[Section]) -> dict[tuple[str, ...], Result]:
 
 def _word(result: Result) -> str:
     return "invalid" if result.rejected else result.verdict.word if result.is_judged else "not comparable"
-
-
-def listing(names: Iterable[str]) -> str:
-    *others, final = dict.fromkeys(names)
-    return f"{', '.join(others)} and {final}" if others else final
 
 
 def _which(results: list[Result], cells: list[Cell]) -> str:

@@ -13,7 +13,8 @@ from querybench.benchmark.engine.sweeps import check_sweep, combinations
 from querybench.benchmark.papers.added import AddedCell, as_word
 from querybench.benchmark.papers.catalogue import cells_by_name
 from querybench.benchmark.papers.cell import SIMULATOR_PAPER, Cell
-from querybench.benchmark.reproduction.own_code import located, open_added_model
+from querybench.benchmark.reproduction.added_models import open_added_model
+from querybench.benchmark.reproduction.own_code import located
 from querybench.benchmark.reproduction.planning import attack_of, threat_of
 from querybench.methods.registry import get_attack
 from querybench.methods.vocabulary import PUBLISHED_EPSILON

@@ -11,11 +11,12 @@ from torch import nn
 from querybench.benchmark.engine.plan import Described
 from querybench.benchmark.engine.screening import first_correct
 from querybench.benchmark.engine.service import serving
-from querybench.benchmark.papers.added import AddedCell
 from querybench.benchmark.papers.cell import Cell
 from querybench.benchmark.records.format import Grade
-from querybench.benchmark.reproduction.own_code import Adapted, AddedModel, open_added_model
-from querybench.benchmark.reproduction.presets import TEST_SET, Candidate, ImageSource, Preset
+from querybench.benchmark.reproduction.added_models import Adapted, AddedModel, open_added_model
+from querybench.benchmark.reproduction.graded_models import GradedModel
+from querybench.benchmark.reproduction.image_sources import TEST_SET, ImageSource
+from querybench.benchmark.reproduction.presets import Preset
 from querybench.benchmark.training.provenance import describe_model
 from querybench.methods.targets.compiling import compiled_target
 from querybench.methods.targets.precision import true_float32
@@ -50,7 +51,7 @@ class Loader:
         self._services.close()
 
     def model(self, network: str, dataset: str) -> Described:
-        return self._once((network, dataset), lambda: self._load_best(self._preset.candidates(network, dataset)))
+        return self._once((network, dataset), lambda: self._load_best(self._preset.graded_models(network, dataset)))
 
     def target_model(self, cell: Cell) -> Described:
         """Labelled with the precision that was asked for."""
@@ -95,7 +96,7 @@ class Loader:
         )
 
     def _own_model(self, cell: Cell) -> AddedModel | None:
-        if not isinstance(cell, AddedCell) or not (source := cell.model_source):
+        if not (source := cell.model_source):
             return None
         return self._once((f"own {source}", cell.dataset), lambda: open_added_model(source, cell.dataset, self._device))
 
@@ -129,25 +130,21 @@ class Loader:
             raise loaded
         return cast(T, loaded)
 
-    def _load_best(self, candidates: list[Candidate]) -> Described:
-        title = f"{candidates[0].model.title} on {candidates[0].model.dataset}"
-        problems: list[tuple[Candidate, str]] = []
-        for candidate in candidates:
+    def _load_best(self, choices: list[GradedModel]) -> Described:
+        title = f"{choices[0].model.title} on {choices[0].model.dataset}"
+        problems: list[tuple[GradedModel, str]] = []
+        for choice in choices:
             try:
-                supplied = self._load(candidate)
+                loaded = choice.model.load(self._device)
             except UnavailableError as error:
-                problems.append((candidate, str(error)))
+                problems.append((choice, str(error)))
                 continue
             for passed_over, problem in problems:
                 if passed_over.obtainable:
-                    self._notify(f"{problem} Until then {candidate.model.name} ({candidate.grade}) is used.")
-            return supplied
-        failed_downloads = [problem for candidate, problem in problems if candidate.obtainable]
+                    self._notify(f"{problem} Until then {choice.model.name} ({choice.grade}) is used.")
+            return Described(loaded.classifier, describe_model(loaded, choice.grade))
+        failed_downloads = [problem for choice, problem in problems if choice.obtainable]
         raise UnavailableError(" ".join([f"There are no weights for {title}.", *failed_downloads]))
-
-    def _load(self, candidate: Candidate) -> Described:
-        loaded = candidate.model.load(self._device)
-        return Described(loaded.classifier, describe_model(loaded, candidate.grade))
 
 
 def _behind(purifier: Adapted, backbone: Target) -> Target:

@@ -1,5 +1,6 @@
 """Turns a cell into a plan."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -7,14 +8,17 @@ import torch
 
 from querybench.benchmark.engine.devices import explaining_memory
 from querybench.benchmark.engine.plan import Described, Plan, Setup, describe_attack
+from querybench.benchmark.engine.recording import complete
 from querybench.benchmark.engine.runner import RUNNER_VERSION
 from querybench.benchmark.engine.screening import Candidates, random_classes, screen
 from querybench.benchmark.engine.starts import find_starts
 from querybench.benchmark.papers.cell import Cell
-from querybench.benchmark.records.format import Experiment, Grade, Ingredient, Protocol
+from querybench.benchmark.records.format import Experiment, Grade, Ingredient, Protocol, Record
+from querybench.benchmark.records.store import RecordStore
+from querybench.benchmark.reproduction.image_sources import TEST_SET, ImageSource
 from querybench.benchmark.reproduction.loading import Loader
 from querybench.benchmark.reproduction.own_code import attack_kind, code_of
-from querybench.benchmark.reproduction.presets import QUICK, TEST_SET, ImageSource, Preset, networks_of
+from querybench.benchmark.reproduction.presets import QUICK, Preset, networks_of
 from querybench.methods.attack import Attack
 from querybench.methods.targets.precision import true_float32
 from querybench.methods.threat import Threat
@@ -121,6 +125,12 @@ class Planner:
             plan = setup.plan(cell.name, attack_of(cell), models)
         experiment = plan.experiment.model_copy(update={"added": cell.addition})
         return replace(plan, experiment=experiment, audited=cell.defended and not cell.is_study)
+
+    def record(self, cell: Cell, store: RecordStore, on_wait: Callable[[], None] | None) -> Record:
+        """The stored one, which is made first if there is none."""
+        plan = self.plan(cell)
+        with store.open(plan.experiment.key, on_wait) as draft:
+            return complete(plan, draft)
 
     def _describe_images(self, images: Images, source: ImageSource, dataset: str) -> Ingredient:
         title, grade, whole = f"{len(images):,} images", source.grade, DATASETS[dataset].sizes["test"]

@@ -1,14 +1,15 @@
 """Works out what a selection of cells lacks, and gets it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 
 import torch
 
 from querybench.benchmark.papers.cell import Cell
+from querybench.benchmark.reproduction.graded_models import GradedModel
 from querybench.benchmark.reproduction.pools import choose_pool, train_on
-from querybench.benchmark.reproduction.presets import Candidate, Preset, best_obtainable, networks_of
+from querybench.benchmark.reproduction.presets import Preset, networks_of
 from querybench.benchmark.training.costs import training_seconds, weight_bytes
 from querybench.models.datasets import DATASETS
 from querybench.models.parts import Parts, parts_of
@@ -29,7 +30,7 @@ class Need:
     meet: Callable[[], object] = tuple  # which does nothing, and can be sent to another process
 
 
-def find_needs(cells: list[Cell], preset: Preset, images: int | None, device: torch.device) -> list[Need]:
+def find_needs(cells: Sequence[Cell], preset: Preset, images: int | None, device: torch.device) -> list[Need]:
     """Each need comes after those that it depends on."""
     needs: dict[str, Need] = {}
     for dataset in dict.fromkeys(cell.dataset for cell in cells):
@@ -37,7 +38,7 @@ def find_needs(cells: list[Cell], preset: Preset, images: int | None, device: to
         networks = dict.fromkeys(name for cell in own for name in networks_of(cell).values())
         found = [dataset_need(dataset)] if any(preset.images_for(cell, images)[0].needs_dataset for cell in own) else []
         for network in networks:
-            found += model_needs(best_obtainable(preset.candidates(network, dataset)), device)
+            found += model_needs(preset.best_model(network, dataset), device)
         for need in found:
             needs.setdefault(need.name, need)
     return list(needs.values())
@@ -50,13 +51,13 @@ def dataset_need(name: str) -> Need:
     return Need(name=dataset.title, size=dataset.bytes, action="download", meet=partial(dataset.load, "test"))
 
 
-def model_needs(candidate: Candidate, device: torch.device) -> Iterator[Need]:
-    model = candidate.model
+def model_needs(choice: GradedModel, device: torch.device) -> Iterator[Need]:
+    model = choice.model
     if isinstance(model.weights, Parts):
         for part in parts_of(model):
-            yield from model_needs(Candidate(part, candidate.grade), device)
+            yield from model_needs(GradedModel(part, choice.grade), device)
         return
-    need = partial(Need, name=model.name, grade=candidate.grade, size=_weight_bytes(model.name))
+    need = partial(Need, name=model.name, grade=choice.grade, size=_weight_bytes(model.name))
     if model.weights.complete():
         yield need()
     elif not isinstance(model.weights, Trained):

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 from querybench.benchmark.papers.cell import Cell
 from querybench.benchmark.papers.verdicts import MIN_IMAGES
+from querybench.benchmark.reproduction.graded_models import soonest_comparable
 from querybench.benchmark.reproduction.options import RunOptions
 from querybench.benchmark.reproduction.preparation import Need, dataset_need, model_needs
-from querybench.benchmark.reproduction.presets import PAPER, networks_of, soonest_comparable
+from querybench.benchmark.reproduction.presets import PAPER, networks_of
 from querybench.benchmark.reproduction.workload import seconds_per_image
 from querybench.models.parts import parts_of
 from querybench.models.training.recipe import BriefRecipe
@@ -48,9 +49,7 @@ def prospect_of(cell: Cell, options: RunOptions, done: int, unreachable: Collect
     ]
     if any(need.name in unreachable for need in needs):
         return None
-    seconds = seconds_per_image(
-        cell, {role: each.model for role, each in chosen.items()}, PAPER.budget_for(cell), options.device
-    )
+    seconds = seconds_per_image(cell, chosen, PAPER.budget_for(cell), options.device)
     return Prospect(cell, [need for need in needs if need.action != "ready"], seconds, done)
 
 
@@ -58,12 +57,12 @@ def _is_long(weights: Weights) -> bool:
     return isinstance(weights, Trained) and not isinstance(weights.recipe, BriefRecipe)
 
 
-def schedule(prospects: list[Prospect], seconds: float, workers: int, most_images: int | None) -> list[Step]:
+def schedule(prospects: list[Prospect], seconds: float, processes: int, most_images: int | None) -> list[Step]:
     """First the cheapest cells on the fewest images that give a verdict, and then ever more images of each.
 
     A training counts against the cells that it unlocks. What may not fit comes last, in case time is left.
     """
-    busy, met, steps = [0.0] * workers, set[str](), []
+    busy, met, steps = [0.0] * processes, set[str](), []
     reached = {each.cell: each.done for each in prospects}
 
     def training(prospect: Prospect) -> dict[str, float]:

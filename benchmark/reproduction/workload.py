@@ -5,9 +5,9 @@ from functools import cache
 
 import torch
 
-from querybench.benchmark.papers.added import AddedCell
 from querybench.benchmark.papers.cell import Cell
-from querybench.benchmark.reproduction.own_code import open_added_model
+from querybench.benchmark.reproduction.added_models import open_added_model
+from querybench.benchmark.reproduction.graded_models import GradedModel
 from querybench.benchmark.reproduction.planning import attack_of
 from querybench.benchmark.training import costs
 from querybench.methods.attacks.bandits import PROBES, Bandits
@@ -15,7 +15,6 @@ from querybench.methods.attacks.meta import MetaAttack
 from querybench.methods.attacks.simulator import Simulator
 from querybench.methods.attacks.simulator_controls import SimulatorSchedule
 from querybench.models.datasets import DATASETS
-from querybench.models.registry import Model
 
 BACKWARD = 3  # a pass with its gradient, in forward passes
 UNPUBLISHED_QUERIES = 1_000  # a guess, for the studies' cells and added ones
@@ -51,12 +50,12 @@ def expected_work(cell: Cell, budget: int) -> Work:
     return Work(queries, queries + checks, BACKWARD * queries / PRGF_STEP)
 
 
-def seconds_per_image(cell: Cell, models: dict[str, Model], budget: int, device: torch.device) -> float:
+def seconds_per_image(cell: Cell, models: dict[str, GradedModel], budget: int, device: torch.device) -> float:
     """At the speed of its networks, by role, on this device. Thin passes and the attack's arithmetic are left out."""
     work = expected_work(cell, budget)
-    seconds = {role: costs.seconds_per_image(model.name, device, backward=False) for role, model in models.items()}
+    seconds = {role: costs.seconds_per_image(each.model.name, device, backward=False) for role, each in models.items()}
     per_call = seconds.pop("target", 0)
-    if isinstance(cell, AddedCell) and cell.model_source:
+    if cell.model_source:
         per_call += _own_seconds(cell.model_source, cell.dataset, device)
     return work.calls * per_call + work.own_passes * sum(seconds.values())
 

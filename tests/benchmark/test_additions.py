@@ -14,8 +14,8 @@ from querybench.benchmark.plugin.collection import collect_cells
 from querybench.benchmark.records.store import RecordStore
 from querybench.benchmark.reports.sections import sections_of
 from querybench.benchmark.reports.sharing import export
+from querybench.benchmark.reproduction.added_models import open_added_model
 from querybench.benchmark.reproduction.options import RunOptions
-from querybench.benchmark.reproduction.own_code import open_added_model
 from querybench.methods import registry
 from querybench.methods.attacks.nes import NES
 from querybench.methods.randomness import seeded_generator
@@ -76,10 +76,10 @@ def test_a_purifier_stands_before_the_backbone_and_gets_the_checks_and_the_simul
     assert "WRN-10-2 behind jpeg.py:build†<br><sub>added</sub>" in Path("reports/table5.md").read_text(encoding="utf-8")
 
 
-def test_a_helper_process_makes_the_records_that_the_run_then_finds(run_cells):
+def test_another_process_makes_the_records_that_the_run_then_finds(run_cells):
     options = (SIMBA, JPEG, "--set=step_size=0.5", "--seeds=3")
     cells, _ = collect_cells(["-k", BANDITS, *options], studies=False)
-    processes._help(RunOptions(preset="quick", device=CPU, reports=Path("reports"), images=2, budget=6), cells)
+    processes._record_all(RunOptions(preset="quick", device=CPU, reports=Path("reports"), images=2, budget=6), cells)
     assert run_cells(BANDITS, *SMALL, *options).stdout.str().count("already recorded") == 4
 
 

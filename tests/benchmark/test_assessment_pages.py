@@ -134,8 +134,8 @@ def test_a_row_says_what_settings_and_networks_it_had_and_which_stage_did_the_wo
     )
     table = rows(pages["leaderboard.md"])
     assert {row[0]: (row[-2], row[-1][:4]) for row in table[7:12]} == {
-        "cascade": ("none to tune", "net:"),
-        "cascade without surrogates": ("none to tune", "none"),
+        "cascade": ("querybench's", "net:"),
+        "cascade without surrogates": ("querybench's", "none"),
         "nes": ("the authors'", "none"),
         "pgd": ("suited to the images", "none"),
         "square": ("the user's", "none"),
@@ -265,3 +265,8 @@ def test_a_target_that_gives_only_labels_has_a_board_of_its_own_that_says_so(tmp
     for folder in ("own", "shared"):
         boards = re.findall("^## .*untargeted", (tmp_path / folder / "leaderboard.md").read_text("utf-8"), re.M)
         assert sorted(", labels only: " in board for board in boards) == [False, True]
+
+
+@pytest.mark.parametrize("name", ["cascade_alone", "replay"])
+def test_an_attack_of_our_own_has_no_authors_settings(name):
+    assert "| querybench's" in render(record(name, {}))[0]["leaderboard.md"]

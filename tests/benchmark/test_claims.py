@@ -8,7 +8,7 @@ from querybench.benchmark.analysis.pairwise import cost_ratio, costs, success_ga
 from querybench.benchmark.papers.claims import PUBLISHED_CLAIMS, SOURCES_OF_THE_SAVING, claim_cells
 from querybench.benchmark.records.format import Grade
 from querybench.benchmark.records.store import RecordStore
-from querybench.benchmark.reports.claim_tables import tabulate_claim
+from querybench.benchmark.reports.claims_page import tabulate_claim
 from querybench.methods.registry import all_attacks
 from tests.doubles import make_record, outcomes_of
 
@@ -36,15 +36,15 @@ def test_every_claim_has_its_cells_under_both_countings():
 
 
 def test_a_failure_costs_the_budget_and_strict_counting_costs_calls():
-    assert costs(record("bandits", [4], 1, budget=50)) == [4, 50]
-    assert costs(record("bandits", [4], 1, budget=50, strict=True)) == [5, 50]
+    assert costs(record("bandits", [4], 1, budget=50)) == {0: 4, 1: 50}
+    assert costs(record("bandits", [4], 1, budget=50, strict=True)) == {0: 5, 1: 50}
 
 
 def test_the_interval_of_a_ratio_covers_the_truth_and_gains_from_pairing():
     random, intervals = np.random.default_rng(0), []
     for _ in range(200):
         first, second = np.array([[500], [1000]]) * random.lognormal(0, 0.8, 50) * random.lognormal(0, 0.2, (2, 50))
-        intervals.append(cost_ratio(record("simulator", first), record("bandits", second)).interval)
+        intervals.append(cost_ratio(dict(enumerate(first)), dict(enumerate(second))).interval)
     low, high = np.transpose(intervals)
     assert 0.9 <= np.mean((low <= 0.5) & (high >= 0.5)) <= 0.99
     assert np.mean(high / low) < 1.3, "unpaired, it would be about 2"

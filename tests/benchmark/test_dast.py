@@ -257,7 +257,7 @@ def test_every_cell_has_its_networks_and_every_slip_its_cell():
     assert len(CELLS) == 118
     assert {slip for cell in CELLS.values() for slip in cell.slips} == set(SLIPS.values())
     for cell in CELLS.values():
-        assert all(PAPER.candidates(network, cell.dataset) for network in networks_of(cell).values())
+        assert all(PAPER.graded_models(network, cell.dataset) for network in networks_of(cell).values())
 
 
 def test_each_bundled_substitute_stole_the_target_of_its_cells():

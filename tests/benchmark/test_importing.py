@@ -10,8 +10,9 @@ import pytest
 import torch
 
 from querybench.benchmark.records.format import Grade
+from querybench.benchmark.reproduction.graded_models import best_obtainable
 from querybench.benchmark.reproduction.importing import import_authors_files
-from querybench.benchmark.reproduction.presets import PAPER, best_obtainable
+from querybench.benchmark.reproduction.presets import PAPER
 from querybench.models.datasets import DATASETS, samples
 from querybench.models.registry import all_models, get_model
 from querybench.models.weights import AuthorsFile, read_torch_file
@@ -98,7 +99,7 @@ def test_a_simulator_for_an_unknown_radius_is_never_original_and_nothing_is_repl
         return " ".join(said)
 
     def grade():
-        return best_obtainable(PAPER.candidates("simulator_l2_untargeted", "cifar10")).grade
+        return best_obtainable(PAPER.graded_models("simulator_l2_untargeted", "cifar10")).grade
 
     assert "an unknown radius" in offer("meta_simulator", checkpoint())
     authors_path(L2).write_bytes(checkpoint())

@@ -15,16 +15,11 @@ from querybench.benchmark.own_model.plans import own_ingredient
 from querybench.benchmark.papers.cell import SIMULATOR_PAPER
 from querybench.benchmark.papers.simulator import simulator_cells
 from querybench.benchmark.records.format import Grade
+from querybench.benchmark.reproduction.graded_models import best_obtainable
+from querybench.benchmark.reproduction.image_sources import FILTERED_TEST_SET
 from querybench.benchmark.reproduction.loading import Loader
 from querybench.benchmark.reproduction.planning import Planner, attack_of
-from querybench.benchmark.reproduction.presets import (
-    FILTERED_TEST_SET,
-    PAPER,
-    QUICK,
-    best_obtainable,
-    choose_preset,
-    networks_of,
-)
+from querybench.benchmark.reproduction.presets import PAPER, QUICK, choose_preset, networks_of
 from querybench.methods.attacks.bandits import Bandits
 from querybench.methods.targets.target import Local
 from querybench.models.datasets import DATASETS, samples
@@ -79,7 +74,7 @@ def test_paper_is_the_default_only_with_a_gpu_and_all_that_the_selected_cells_ne
 
 def test_the_best_weights_come_first():
     def first():
-        best = next(candidate for candidate in PAPER.candidates("resnet110", "cifar10") if candidate.obtainable)
+        best = next(candidate for candidate in PAPER.graded_models("resnet110", "cifar10") if candidate.obtainable)
         return best.model.name, best.grade
 
     public = ("pytorchcv:resnet110_cifar10", Grade.SAME_ARCHITECTURE)
@@ -90,13 +85,13 @@ def test_the_best_weights_come_first():
     assert first() == ("resnet110_cifar10", Grade.SAME_ARCHITECTURE)
     authors_path("resnet110_cifar10.authors").touch()
     assert first() == ("resnet110_cifar10.authors", Grade.ORIGINAL)
-    assert PAPER.candidates("wrn40", "cifar10")[-1].grade is Grade.STAND_IN
+    assert PAPER.graded_models("wrn40", "cifar10")[-1].grade is Grade.STAND_IN
 
 
 def test_a_brief_training_does_not_displace_a_public_stand_in(monkeypatch):
     monkeypatch.setitem(vars(get_model("wrn40_cifar10")), "build", get_model("wrn10_cifar10").build)
     put_trained("wrn40_cifar10", steps=2)
-    assert best_obtainable(PAPER.candidates("wrn40", "cifar10")).model.name == "pytorchcv:wrn40_8_cifar10"
+    assert best_obtainable(PAPER.graded_models("wrn40", "cifar10")).model.name == "pytorchcv:wrn40_8_cifar10"
 
 
 def test_a_cell_is_graded_by_its_weakest_ingredient_and_nothing_is_swapped_silently(small_cifar10):
@@ -217,7 +212,7 @@ def test_a_cell_has_the_settings_of_the_authors_run(name, setting, value):
 def test_only_the_defended_targets_meet_attackers_that_never_saw_a_resnet(preset):
     for cell in simulator_cells():
         for role, network in networks_of(cell).items():
-            model = preset.candidates(network, cell.dataset)[-1].model
+            model = preset.graded_models(network, cell.dataset)[-1].model
             assert model.dataset == cell.dataset
             if role in ("simulator", "autoencoder"):
                 pool = get_model(model.name.removesuffix(".bundled")).weights.recipe.pool

@@ -11,8 +11,8 @@ from querybench.benchmark.records.store import RecordStore
 from querybench.benchmark.reproduction.options import RunOptions
 
 
-def test_a_helper_records_what_the_run_would_and_passes_over_what_it_holds(tmp_path, monkeypatch):
-    monkeypatch.setattr(processes, "MIN_IMAGES", 6)
+def test_another_process_records_what_the_run_would_and_passes_over_what_it_holds(tmp_path, monkeypatch):
+    monkeypatch.setattr(processes, "WORTHWHILE_IMAGES", 6)
     options = RunOptions(
         preset="quick", device=torch.device("cpu"), reports=tmp_path, images=2, budget=60, seed=3, batch_size=8
     )

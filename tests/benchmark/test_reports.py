@@ -14,9 +14,9 @@ from querybench.benchmark.papers.simulator import simulator_cells
 from querybench.benchmark.records.format import Audit, Grade
 from querybench.benchmark.records.store import RecordStore
 from querybench.benchmark.reports.curves import success_by_budget
-from querybench.benchmark.reports.figures import count
 from querybench.benchmark.reports.plots import mean_by_success
 from querybench.benchmark.reports.render import pdf_files, render_files
+from querybench.benchmark.reports.wording import count
 from tests.doubles import make_record, outcomes_of
 
 CELLS = {cell.name: cell for cell in simulator_cells()}
@@ -130,6 +130,12 @@ def test_a_sweep_has_rows_named_by_their_values_and_a_plot():
         "Bandits, step_size = 10.0",
     ]
     assert files["figures/table3-cifar10-l2-step_size.png"].make().startswith(b"\x89PNG")
+
+
+def test_a_sweep_over_a_number_and_a_truth_value_is_plotted():
+    cells = [added("bandits", settings=(("tile", value),)) for value in (False, 2)]
+    files = render_files([make_record(cell, outcomes_of([5])) for cell in cells])
+    assert files["figures/table3-cifar10-l2-tile.png"].make().startswith(b"\x89PNG")
 
 
 def test_the_checks_stand_under_table_5():

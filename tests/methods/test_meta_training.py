@@ -168,4 +168,4 @@ def test_no_pool_holds_a_target():
     pools = [choose_pool(Training.of(model)) for model in learners]
     assert {len(pool) for pool in pools} == {2, 3, 7, 11, 14, 16}
     assert not any(is_target(member.model) for pool in pools for member in pool)
-    assert is_target(QUICK.candidates("gdas", "cifar100")[0].model)
+    assert is_target(QUICK.graded_models("gdas", "cifar100")[0].model)

@@ -6,7 +6,8 @@ import torch
 from filelock import FileLock
 from safetensors.torch import load_file
 
-from querybench.benchmark.reproduction.presets import PAPER, best_obtainable
+from querybench.benchmark.reproduction.graded_models import best_obtainable
+from querybench.benchmark.reproduction.presets import PAPER
 from querybench.models.architectures.wrn import WideResNet
 from querybench.models.datasets import DATASETS
 from querybench.models.datasets.samples import bundled_sample
@@ -161,4 +162,4 @@ def test_a_batch_that_does_not_fit_is_accumulated_to_the_same_gradient():
 def test_a_short_training_is_graded_by_the_accuracy_that_it_reaches(accuracy, grade):
     report = TrainingReport(steps=9, recipe_steps=9, recipe="", training_set="", clean_accuracy=accuracy)
     save_trained(get_model("brief_gdas_cifar10").weights.path_for(9), {}, report)
-    assert best_obtainable(PAPER.candidates("gdas", "cifar10")).grade == grade
+    assert best_obtainable(PAPER.graded_models("gdas", "cifar10")).grade == grade

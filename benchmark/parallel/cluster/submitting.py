@@ -10,6 +10,7 @@ from pathlib import Path
 import submitit
 import torch
 
+from querybench.benchmark.analysis.grouping import grouped
 from querybench.benchmark.engine.devices import choose_device
 from querybench.benchmark.papers.cell import Cell
 from querybench.benchmark.parallel.cluster.executors import MEMORY, Cluster, Group, run_locally, send_to_slurm, wait_for
@@ -19,7 +20,7 @@ from querybench.benchmark.records.store import RecordStore
 from querybench.benchmark.reports.folder import render_reports
 from querybench.benchmark.reproduction.options import RunOptions, preset_asked, readings_asked
 from querybench.benchmark.reproduction.preparation import Need, find_needs
-from querybench.benchmark.reproduction.presets import PRESETS, best_obtainable, networks_of
+from querybench.benchmark.reproduction.presets import PRESETS
 from querybench.benchmark.training.consent import DeclinedError, ask_if_long
 from querybench.models.errors import QuerybenchError, UnavailableError
 
@@ -29,6 +30,8 @@ CPU = torch.device("cpu")
 def submit(cells: list[Cell], arguments: Namespace, cluster: Cluster, *, wait: bool, consented: bool) -> None:
     if cluster.kind == "slurm" and not shutil.which("sbatch"):
         raise QuerybenchError("This machine has no sbatch. Log in to the cluster, or pass --executor local.")
+    if arguments.dry_run:
+        raise QuerybenchError("Only the jobs' own device can be timed. Use `querybench run --dry-run` on one.")
     # A login node has no GPU, but the jobs get one each.
     asked = (arguments.device or "cuda").lower() if cluster.kind == "slurm" else str(choose_device(arguments.device))
     if cluster.kind == "slurm" and asked not in MEMORY:
@@ -37,15 +40,12 @@ def submit(cells: list[Cell], arguments: Namespace, cluster: Cluster, *, wait: b
     preset, why = preset_asked(cells, arguments, device)
     options = RunOptions.of(arguments, preset.name, torch.device(device.type), Path.cwd())
     unfinished = _unfinished(options, cells)
-    if arguments.dry_run:
-        raise QuerybenchError("Only the jobs' own device can be timed. Use `querybench run --dry-run` on one.")
     print(f"Preset {preset.name} on {device}, because {why}. Cells: {len(cells)}, unfinished: {len(unfinished)}.")
-    needs = [need for need in find_needs(unfinished, preset, options.images, CPU) if need.action != "ready"]
     if not unfinished:
         render_reports(RecordStore(options.reports))
         return
     try:
-        ask_if_long(0 if consented else sum(need.seconds for need in needs))
+        ask_if_long(0 if consented else sum(need.seconds for need in _needs(options, *unfinished)))
     except DeclinedError as error:
         unfinished = [cell for cell in unfinished if all(need.action != "train" for need in _needs(options, cell))]
         if not unfinished:
@@ -80,30 +80,23 @@ def _unfinished(options: RunOptions, cells: list[Cell]) -> list[Cell]:
     with options.planner(print, loading_on=CPU) as planner:
         for cell in cells:
             with suppress(UnavailableError):
-                weights = (
-                    best_obtainable(planner.preset.candidates(name, cell.dataset)).model.weights
-                    for name in networks_of(cell).values()
-                )
                 # Weights from a shortened training are about to be replaced.
-                if any(planner.would_repeat(cell, each.experiment) for each in records) and all(
-                    each.complete() for each in weights
-                ):
+                are_final = all(each.model.weights.complete() for each in planner.preset.models_for(cell).values())
+                if are_final and any(planner.would_repeat(cell, each.experiment) for each in records):
                     unfinished.remove(cell)
     return unfinished
 
 
-def _needs(options: RunOptions, cell: Cell, device: torch.device = CPU) -> list[Need]:
+def _needs(options: RunOptions, *cells: Cell, device: torch.device = CPU) -> list[Need]:
     return [
-        need for need in find_needs([cell], PRESETS[options.preset], options.images, device) if need.action != "ready"
+        need for need in find_needs(cells, PRESETS[options.preset], options.images, device) if need.action != "ready"
     ]
 
 
 def _groups(options: RunOptions, cells: list[Cell]) -> list[Group]:
     """The cells that lack nothing come first."""
     groups: list[Group] = []
-    alike: dict[tuple[str, ...], list[Cell]] = {}
-    for cell in cells:
-        alike.setdefault(tuple(SHARED + need.name for need in _needs(options, cell)), []).append(cell)
+    alike = grouped(cells, lambda cell: tuple(SHARED + need.name for need in _needs(options, cell)))
     for titles, members in sorted(alike.items(), key=lambda item: len(item[0])):
         needs, known = _needs(options, members[0]), {task.title for group in groups for task in group.tasks}
         downloads = [need.name for need in needs if need.action == "download"]
@@ -116,6 +109,6 @@ def _groups(options: RunOptions, cells: list[Cell]) -> list[Group]:
 
 
 def _meet(options: RunOptions, cell: Cell, name: str) -> None:
-    for need in _needs(options, cell, options.device):
+    for need in _needs(options, cell, device=options.device):
         if need.name == name:
             need.meet()

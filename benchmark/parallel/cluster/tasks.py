@@ -6,9 +6,8 @@ from functools import partial
 
 import submitit
 
-from querybench.benchmark.engine.recording import complete
+from querybench.benchmark.analysis.estimates import rejected_in
 from querybench.benchmark.papers.cell import Cell
-from querybench.benchmark.papers.results import Result
 from querybench.benchmark.records.store import RecordStore
 from querybench.benchmark.reproduction.options import RunOptions
 from querybench.models.errors import QuerybenchError
@@ -28,8 +27,6 @@ class Task(submitit.helpers.Checkpointable):
 
 def run_cell(options: RunOptions, cell: Cell) -> None:
     with options.planner(print) as planner:
-        plan = planner.plan(cell)
-        with RecordStore(options.reports).open(plan.experiment.key, partial(print, "Waiting for another.")) as draft:
-            record = complete(plan, draft)
-    if rejected := Result.of(cell, record).rejected:
+        record = planner.record(cell, RecordStore(options.reports), partial(print, "Waiting for another."))
+    if rejected := rejected_in(record):
         raise QuerybenchError(f"Claimed successes failed verification: {len(rejected)}.")

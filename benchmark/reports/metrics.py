@@ -1,6 +1,5 @@
-"""How figures are written, in the terminal and on every page."""
+"""The figures that a table has columns for."""
 
-import math
 import statistics
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -10,33 +9,7 @@ from querybench.benchmark.analysis.estimates import Estimate, Figures
 from querybench.benchmark.papers.cell import SIMULATOR_PAPER, Cell, Published
 from querybench.benchmark.papers.dast import DAST
 from querybench.benchmark.papers.results import Result
-from querybench.benchmark.papers.titles import TITLES, describe_radius
-from querybench.benchmark.records.format import Experiment
-
-NOTHING = "–"
-
-
-def count(value: float) -> str:
-    """Rounded half up, as in the paper."""
-    return str(math.floor(value + 0.5))
-
-
-def percentage(value: float) -> str:
-    return f"{value:.1f}".removesuffix(".0")
-
-
-def length(value: float) -> str:
-    return f"{value:.3g}" if math.isfinite(value) else "∞"
-
-
-def describe_threat(experiment: Experiment) -> str:
-    if (epsilon := experiment.epsilon) is None:
-        return f"{TITLES[experiment.norm]} with no radius, {experiment.goal}"
-    return f"{TITLES[experiment.norm]} ≤ {describe_radius(experiment.norm, epsilon)}, {experiment.goal}"
-
-
-def with_interval(estimate: Estimate, write: Callable[[float], str], mark: str = "") -> str:
-    return write(estimate.value) + mark + (f" ({'–'.join(map(write, estimate.interval))})" if estimate.interval else "")
+from querybench.benchmark.reports.wording import NOTHING, count, percentage
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ from dataclasses import replace
 import pytest
 
 from querybench.benchmark.papers.cell import Cell
-from querybench.benchmark.plugin.selection import FURTHER, cell_of
-from querybench.models.errors import USER_ERRORS, explain
+from querybench.benchmark.plugin.options import as_usage_error
+from querybench.benchmark.plugin.selection import ADDED_CELL, cell_of
 
 
-class Further:
+class AddedCases:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> Generator[None]:
         yield
@@ -22,8 +22,8 @@ class Further:
         assert module
         cases = [selected.get(cell) or _case(cell, module) for cell in cells]
         # The terminal counts what it is told of.
-        further: list[pytest.Item | pytest.Collector] = [*cases[len(selected) :]]
-        config.hook.pytest_collectreport(report=pytest.CollectReport(module.nodeid, "passed", None, further))
+        added: list[pytest.Item | pytest.Collector] = [*cases[len(selected) :]]
+        config.hook.pytest_collectreport(report=pytest.CollectReport(module.nodeid, "passed", None, added))
         items[:] = [*(item for item in items if not cell_of(item)), *cases]
 
 
@@ -31,10 +31,8 @@ def _all_cells(cells: list[Cell], options: Namespace) -> list[Cell]:
     if options.attack or options.model or options.set or options.eps:
         from querybench.benchmark.reproduction.additions import with_additions  # It loads PyTorch.
 
-        try:
+        with as_usage_error():
             cells = with_additions(cells, options)
-        except USER_ERRORS as error:
-            raise pytest.UsageError(explain(error)) from error
     if options.seeds and options.seed:
         raise pytest.UsageError("Give --seed or --seeds, and not both.")
     return [replace(cell, seed=seed) for seed in options.seeds or [None] for cell in cells]
@@ -45,5 +43,5 @@ def _case(cell: Cell, module: pytest.Collector) -> pytest.Item:
         reproduce(cell)
 
     case = pytest.Function.from_parent(module, name=f"test_cell[{cell.label}]", callobj=test_cell)
-    case.stash[FURTHER] = cell
+    case.stash[ADDED_CELL] = cell
     return case

@@ -7,10 +7,11 @@ from querybench.benchmark.analysis.grouping import grouped
 from querybench.benchmark.papers.catalogue import cells_by_name, tables
 from querybench.benchmark.papers.cell import Cell
 from querybench.benchmark.records.format import Record
-from querybench.benchmark.reports.figures import CALLS, MAXIMUM, NOTHING, Metric, verdict_text
 from querybench.benchmark.reports.layout import Block, blocks_of
 from querybench.benchmark.reports.markup import TERMINAL_WIDTH, as_text
+from querybench.benchmark.reports.metrics import CALLS, MAXIMUM, Metric, verdict_text
 from querybench.benchmark.reports.sections import sections_of
+from querybench.benchmark.reports.wording import NOTHING
 
 
 def result_tables(records: list[Record]) -> Iterator[str]:
