@@ -14,6 +14,7 @@ from torch.overrides import TorchFunctionMode
 
 from querybench.methods.geometry import peaked, resampled, unit
 from querybench.methods.targets.target import usual_pass_size
+from querybench.methods.threat import Threat
 
 RELUS = {functional.relu, torch.relu, torch.relu_, Tensor.relu, Tensor.relu_}
 SHARPNESS = 1.5  # of the softened derivative, over the mean size of a layer's values
@@ -65,6 +66,13 @@ def transferable_gradients(
                     logits = surrogates[number](views)
             gradients[rows] = torch.autograd.grad(logits, inputs, aim(logits.detach(), rows))[0]
     return unit(peaked(gradients.nan_to_num()))
+
+
+def margin_weights(threat: Threat, logits: Tensor, classes: Tensor) -> Tensor:
+    """An aim: the margin between each image's class and the others, each by how likely it is."""
+    own = functional.one_hot(classes, logits.shape[1])
+    rivals = logits.masked_fill(own.bool(), -torch.inf).softmax(1)
+    return own - rivals if threat.targeted else rivals - own
 
 
 def _viewed(images: Tensor, lots: Tensor) -> Tensor:

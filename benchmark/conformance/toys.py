@@ -74,7 +74,7 @@ def make_job(
     images, pool = images_for(classifier, count), images_for(classifier, 200, seed=2)
     classes = classifier(pool.pixels[:1]).shape[1]
     wanted = wanted_classes(images.labels, classes) if threat.targeted else ()
-    own = {"autoencoder": PixelMap(), "substitute": twin, "dast_substitute": twin}
+    own = {"autoencoder": PixelMap(), "substitute": twin, "dast_substitute": twin, "replay_substitute": twin}
     defaults: dict[str, Any] = {
         "images": images,
         "target": Local(classifier, randomised=classifier.randomised),

@@ -12,7 +12,7 @@ from querybench.benchmark.engine.starts import BLEND_ROUNDS, BLENDS_PER_ROUND
 from querybench.benchmark.engine.verification import Rules
 from querybench.benchmark.engine.white_box import MOST_CALLS
 from querybench.benchmark.own_model.examination import examine
-from querybench.benchmark.own_model.learning import STOLEN
+from querybench.benchmark.own_model.learning import STOLEN, stealing_queries
 from querybench.benchmark.own_model.options import ModelSpec, Options
 from querybench.benchmark.own_model.request import Request
 from querybench.benchmark.own_model.rivals import MOST_RACED
@@ -24,7 +24,6 @@ from querybench.methods.attack import Attack
 from querybench.methods.attacks.transfer import Transfer
 from querybench.methods.targets.meter import CapReachedError
 from querybench.methods.targets.precision import true_float32
-from querybench.models.zoo.quick_dast import SUBSTITUTE_RECIPE
 
 ASKS_ABOVE = 100_000  # calls to a service
 TEST_QUESTIONS = 400  # of the examination, the fingerprint, compiling and choosing the canaries
@@ -67,14 +66,13 @@ def most_calls(request: Request, model: OwnModel, classes: int | None = None) ->
         return 1 if isinstance(attack, Transfer) and not model.randomised else for_a_query * options.max_queries
 
     seeking = sum(request.threat.goal in attack.traits.starts_adversarial for attack in attacks)
-    stealing = options.train and any(STOLEN in attack.traits.networks for attack in attacks)
-    steps = SUBSTITUTE_RECIPE.steps if options.train is True else min(options.train, SUBSTITUTE_RECIPE.steps)
+    stolen = {role for attack in attacks for role in attack.traits.networks if role in STOLEN}
     for_a_class = STARTS_TRIED + BLEND_ROUNDS * (BLENDS_PER_ROUND + 1)
     rules = Rules.of(model, sound=options.counting != "paper")
     parts = {
         "screening": TEST_QUESTIONS + offered + HEAT_CALLS + FINALISTS * min(offered, MOST_RACED),
         "starts": seeking * (images + min(images, classes or images) * for_a_class),
-        "training": steps * max(SUBSTITUTE_RECIPE.batch_size, classes or 0) if stealing else 0,
+        "training": sum(stealing_queries(role, classes or 1, options.train) for role in stolen),
         "attacks": images * sum(map(for_an_image, attacks)),
         "verification": images * len(attacks) * rules.calls,
         "white-box PGD": 0 if model.opened.service else 1 + images * MOST_CALLS,

@@ -3,7 +3,6 @@
 The weights are kept under a name that stands for all that they depend on, so each is trained once.
 """
 
-import hashlib
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -13,16 +12,19 @@ from filelock import FileLock
 from torch import nn
 
 from querybench.benchmark.engine.plan import Described
+from querybench.benchmark.own_model.opened import text_checksum
 from querybench.benchmark.own_model.target import OwnModel
 from querybench.benchmark.records.format import Grade
 from querybench.benchmark.training.provenance import describe_model
 from querybench.benchmark.training.stealing.theft import Theft
 from querybench.benchmark.training.teachers import TEACHERS
 from querybench.methods.threat import Threat
-from querybench.models.architectures.any_shape import OnPaddedImages, OnThumbnails
+from querybench.methods.vocabulary import Access
+from querybench.models.architectures.any_shape import OnPaddedImages, OnThumbnails, Shrunk
 from querybench.models.architectures.dast_classifiers import mnist_network
 from querybench.models.architectures.patchnet import PatchNet
 from querybench.models.architectures.resnet import cifar_resnet
+from querybench.models.architectures.student import student as replay_student
 from querybench.models.classifier import NO_PREPROCESSING, Classifier
 from querybench.models.datasets.images import Images
 from querybench.models.datasets.mnist import MNIST
@@ -30,13 +32,14 @@ from querybench.models.ensemble import members_of
 from querybench.models.registry import Model
 from querybench.models.training.history import History
 from querybench.models.training.loop import fit
-from querybench.models.training.recipe import Recipe
+from querybench.models.training.recipe import Recipe, StealingRecipe
 from querybench.models.training.trained_weights import Trained
 from querybench.models.training.trainer import Course, Training
 from querybench.models.weights import Untrained
 from querybench.models.zoo import quick, quick_dast
+from querybench.models.zoo.replay import replay_recipe
 
-STOLEN = "dast_substitute"
+STOLEN = BY_DAST, BY_REPLAY = "dast_substitute", "replay_substitute"
 FROM_POOL = ("simulator", "vanilla_simulator", "random_simulator", "autoencoder")
 TASK_VALUES = 2**21  # of the images that one task, or one attack that makes tasks, holds at a time
 
@@ -72,20 +75,29 @@ def learn_from_pool(
     return _trained(role, title, build, recipe, (pool.ingredient.checksum, images.checksum), steps, target, train)
 
 
-def steal_substitute(target: OwnModel, steps: int | None) -> Described:
-    classes, shape = target.reading.classes, target.sizing.shape
+def stealing_recipe(role: str, classes: int, channels: int = 3, access: Access = "scores") -> StealingRecipe:
+    if role == BY_REPLAY:
+        return replay_recipe(access, channels, "the target")
     usual = quick_dast.SUBSTITUTE_RECIPE
     batch_size = max(1, usual.batch_size // classes) * classes  # Each class has a branch of the generator.
-    recipe = replace(
-        usual,
-        access="labels" if target.reading.kind == "labels" else "scores",
-        pool=("the target",),
-        generator="resized",
-        batch_size=batch_size,
-        steps=max(1, usual.steps * usual.batch_size // batch_size),
-    )
+    steps = max(1, usual.steps * usual.batch_size // batch_size)
+    return replace(usual, access=access, pool=("the target",), generator="resized", batch_size=batch_size, steps=steps)
+
+
+def stealing_queries(role: str, classes: int, train: bool | int) -> int:
+    recipe = stealing_recipe(role, classes)
+    return recipe.queries_per_step * (recipe.steps if train is True else min(train, recipe.steps))
+
+
+def steal_substitute(role: str, target: OwnModel, steps: int | None) -> Described:
+    classes, shape = target.reading.classes, target.sizing.shape
+    recipe = stealing_recipe(role, classes, shape[0], "labels" if target.reading.kind == "labels" else "scores")
+    letter = "L" if recipe.access == "labels" else "P"
+    method = f"Replay-{letter}" if role == BY_REPLAY else f"DaST-{letter} with the slim generator"
 
     def build() -> nn.Module:
+        if role == BY_REPLAY:
+            return Shrunk(replay_student(classes, channels=shape[0]))
         if (shape, classes) == (MNIST.shape, MNIST.classes):
             return mnist_network(convolutions=4)
         return OnThumbnails(cifar_resnet(classes, depth=8, stem_stride=2))
@@ -93,11 +105,11 @@ def steal_substitute(target: OwnModel, steps: int | None) -> Described:
     def train(student: Classifier, weights: Trained, steps: int) -> History:
         folder = weights.path_for(steps).with_suffix(".unfinished")
         theft = Theft(recipe, steps, student, target, target.ingredient.checksum, folder)
-        theft.train(shape, classes, "DaST's substitute")
+        theft.train(shape, classes, f"a substitute by {method}")
         return theft.conclude(theft.monitor.periods())
 
-    title = f"small substitute, by DaST-{'L' if recipe.access == 'labels' else 'P'} with the slim generator"
-    return _trained(STOLEN, title, build, recipe, (target.ingredient.checksum, str(shape)), steps, target, train)
+    sources = target.ingredient.checksum, str(shape)
+    return _trained(role, f"small substitute, by {method}", build, recipe, sources, steps, target, train)
 
 
 def _model(name: str, title: str, build: Callable[[], nn.Module], weights: Trained | Untrained) -> Model:
@@ -131,7 +143,7 @@ def _trained(
 ) -> Described:
     whole = recipe.total_steps(0)
     steps = min(steps or whole, whole)
-    digest = hashlib.sha256(f"{recipe} {sources} {steps}".encode()).hexdigest()[:16]
+    digest = text_checksum(f"{recipe} {sources} {steps}").removeprefix("sha256:")[:16]
     weights = Trained(f"{role}_{digest}", recipe)
     training = Training(_model(weights.name, title, build, weights), weights, "", steps, whole)
     with FileLock(training.destination.with_suffix(".lock")):

@@ -1,16 +1,22 @@
 """Finds the networks that attacks need for themselves: those that the user names, bundled ones, or trained ones."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, tee
 from typing import Any
 
 import torch
 from torch import nn
 
 from querybench.benchmark.engine.plan import Described
-from querybench.benchmark.own_model.learning import FROM_POOL, STOLEN, learn_from_pool, steal_substitute
+from querybench.benchmark.own_model.learning import (
+    FROM_POOL,
+    STOLEN,
+    learn_from_pool,
+    steal_substitute,
+    stealing_queries,
+)
 from querybench.benchmark.own_model.opening import open_model
 from querybench.benchmark.own_model.options import ModelSpec, Options
 from querybench.benchmark.own_model.stock import stock_surrogates
@@ -42,15 +48,18 @@ class Networks:
     _found: dict[str, Described] = field(default_factory=dict)
     _lacking: dict[str, str] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        self._stock: Iterator[Described] = stock_surrogates(self.model, self.images, self.options.barred, self.cleanup)
+
     @property
     def _named(self) -> Mapping[str, ModelSpec]:
         return self.options.networks or {}
 
     def check(self, role: str) -> None:
         """Raise what `find` would, without training. It is an UnavailableError if only something is missing."""
-        if role in self._named or not self.options.train or role not in (*FROM_POOL, STOLEN):
+        if role in self._named or not self.options.train or role not in (*FROM_POOL, *STOLEN):
             self.find(role)
-        elif role != STOLEN:
+        elif role not in STOLEN:
             self.find("surrogate")
 
     def of(self, attack: Attack[Any]) -> dict[str, Described]:
@@ -78,12 +87,12 @@ class Networks:
             return self._open(self._named[role], role)
         if role in CLASSIFIER_ROLES and self.options.surrogates:
             return _joined([self._open(spec, role) for spec in self.options.surrogates])
-        if self.options.train and role == STOLEN:
-            return steal_substitute(self.model, steps)
+        if self.options.train and role in STOLEN:
+            return steal_substitute(role, self.model, steps)
         if self.options.train and role in FROM_POOL:
             return learn_from_pool(role, self.model, self.threat, self.find("surrogate"), self.images, steps)
         if role in CLASSIFIER_ROLES:
-            stock = stock_surrogates(self.model, self.images, self.options.barred, self.cleanup)
+            self._stock, stock = tee(self._stock)  # Each is opened and checked once, and only if it is wanted.
             if members := list(stock if role == ENSEMBLE else islice(stock, 1)):
                 return _joined(members)
         elif name := self._bundled(role):
@@ -121,10 +130,9 @@ class Networks:
     def _missing(self, role: str) -> str:
         shape = "×".join(map(str, self.model.sizing.shape))
         none = f"None is bundled for these {shape} images and their {self.model.reading.classes:,} classes."
-        if role == STOLEN:
-            return (
-                f"It first trains a substitute, on about 200,000 queries to the model. {AGAIN} --train to allow that."
-            )
+        if role in STOLEN:
+            queries = stealing_queries(role, self.model.reading.classes, train=True)
+            return f"It first trains a substitute, on {queries:,} queries to the model. {AGAIN} --train to allow that."
         if role == ENSEMBLE:
             return (
                 f"No surrogate at hand knows these {self.model.reading.classes:,} classes. Name one with --surrogate."

@@ -28,7 +28,7 @@ from querybench.models.training.recipe import (
     PrototypeRecipe,
     Recipe,
     SimulatorRecipe,
-    SubstituteRecipe,
+    StealingRecipe,
 )
 from querybench.models.training.supervised import teach_classifier
 from querybench.models.training.trainer import Course, Training
@@ -49,7 +49,7 @@ TEACHERS: dict[type[Recipe], Callable[[Any, Course], Lesson]] = {
 def train(training: Training, pool: Sequence[Model], device: torch.device, *, stand_in: bool) -> None:
     """`stand_in` says that the pool is not the recipe's own."""
     loaded, recipe = [member.load(device) for member in pool], training.weights.recipe
-    if isinstance(recipe, SubstituteRecipe):
+    if isinstance(recipe, StealingRecipe):
         work = partial(steal, training, loaded[0], device, stand_in=stand_in)
     else:
         work = partial(training.run, TEACHERS[type(recipe)], device, loaded, stand_in=stand_in)

@@ -18,6 +18,26 @@ class OnThumbnails(nn.Module):
         return logits
 
 
+def thumbnail_shape(shape: tuple[int, int, int]) -> tuple[int, int, int]:
+    """Small images stay as they are, unless they are too small to be halved twice."""
+    channels, height, width = shape
+    return channels, min(max(height, SIDE // 4), SIDE), min(max(width, SIDE // 4), SIDE)
+
+
+class Shrunk(nn.Module):
+    """A classifier that sees each image at its `thumbnail_shape`."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, x: Tensor) -> Tensor:
+        _, channels, height, width = x.shape
+        size = thumbnail_shape((channels, height, width))[1:]
+        logits: Tensor = self.network(x if size == (height, width) else functional.adaptive_avg_pool2d(x, size))
+        return logits
+
+
 class OnPaddedImages(nn.Module):
     """An auto-encoder that halves the image three times, and whose batch norm needs more than one pixel of it."""
 

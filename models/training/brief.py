@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from querybench.models.training.loop import Lesson
@@ -14,9 +14,19 @@ from querybench.models.training.supervised import teach_classifier
 from querybench.models.training.trainer import Course
 
 
-def teach_briefly(recipe: BriefRecipe, course: Course) -> Lesson:
+def muon(
+    module: nn.Module, *, weight_decay: float, momentum: float = 0.9, nesterov: bool = True
+) -> torch.optim.Optimizer:
     from timm.optim.muon import Muon  # timm is slow to load.
 
+    groups: list[dict[str, Any]] = [
+        {"params": [each for each in module.parameters() if each.ndim > 1]},
+        {"params": [each for each in module.parameters() if each.ndim <= 1], "weight_decay": 0},
+    ]
+    return Muon(groups, weight_decay=weight_decay, momentum=momentum, nesterov=nesterov)
+
+
+def teach_briefly(recipe: BriefRecipe, course: Course) -> Lesson:
     device = course.images.pixels.device
     mixed = device.type == "cpu" or torch.cuda.is_bf16_supported(including_emulation=False)
 
@@ -28,12 +38,9 @@ def teach_briefly(recipe: BriefRecipe, course: Course) -> Lesson:
         ours, theirs = (each.float() / recipe.temperature for each in (logits, course.pool[1](inputs).detach()))
         return recipe.temperature**2 * functional.kl_div(ours.log_softmax(1), theirs.softmax(1), reduction="batchmean")
 
-    parameters = list(course.student.parameters())
-    groups: list[dict[str, Any]] = [
-        {"params": [each for each in parameters if each.ndim > 1]},
-        {"params": [each for each in parameters if each.ndim <= 1], "weight_decay": 0},
-    ]
-    optimiser = Muon(groups, weight_decay=recipe.weight_decay, momentum=recipe.momentum, nesterov=recipe.nesterov)
+    optimiser = muon(
+        course.student, weight_decay=recipe.weight_decay, momentum=recipe.momentum, nesterov=recipe.nesterov
+    )
     return replace(
         teach_classifier(recipe, replace(course, pool=course.pool[:1]), loss_of=loss_of), optimiser=optimiser
     )

@@ -5,6 +5,8 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Literal
 
+PERIODS = 10  # of a theft
+
 
 @dataclass(frozen=True)
 class Workload:
@@ -248,5 +250,48 @@ class SubstituteRecipe(Recipe):
         return self.steps
 
     @property
+    def queries_per_step(self) -> int:
+        return self.batch_size
+
+    def period_ends(self, steps: int) -> list[int]:
+        length = math.ceil(steps / PERIODS)
+        return [*range(length, steps, length), steps]
+
+    @property
     def workload(self) -> Workload:
         return Workload(own=2 * self.batch_size, pool_forward=self.batch_size)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReplayRecipe(Recipe):
+    """Replay. Its pool is the one target that it queries. `docs/replay.md` says on what the settings were chosen."""
+
+    access: Literal["scores", "labels"]
+    push: float  # how far in ℓ∞ a drawing may be moved towards the substitute's boundary
+    steps: int = 3_000
+    queries_per_step: int = 20  # on average, as each period asks all of its share when it begins
+    batch_size: int = 128
+    substitute_rate: float = 0.004
+    weight_decay: float = 0.05
+    logit_spread: float = 3  # the mean size of the centred logits that the substitute learns
+    label_smoothing: float = 0
+    candidates: int = 2  # drawings for each that is asked
+    pushed_share: float = 0.5
+    push_steps: int = 2
+    assessed_images: int = 500
+    stored_as_half: bool = True
+
+    def total_steps(self, training_images: int) -> int:
+        return self.steps
+
+    def period_ends(self, steps: int) -> list[int]:
+        """The last period is four times as long as the others, so that its answers are learnt too."""
+        return sorted({math.ceil(steps * number / (PERIODS + 3)) for number in range(1, PERIODS)} | {steps})
+
+    @property
+    def workload(self) -> Workload:
+        choosing = self.candidates / 3 + self.pushed_share * self.push_steps  # A forward pass is a third of the work.
+        return Workload(own=self.batch_size + choosing * self.queries_per_step, pool_forward=self.queries_per_step)
+
+
+StealingRecipe = SubstituteRecipe | ReplayRecipe

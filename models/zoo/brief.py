@@ -18,9 +18,22 @@ NETWORKS = {
     "gdas": ((40, 97.1), (40, 81.6)),
     "pyramidnet272": ((40, 96.7), (40, 83.7)),
 }
-# Public networks, for those that one cycle leaves short of their mark.
-TEACHERS = {"resnet50_cifar10": "resnet56_cifar10.akamaster", "resnet50_cifar100": "densenet100_cifar100.dice"}
-POLISHED = ("resnet50_cifar100",)  # Distillation leaves it short too.
+
+
+def _distilled(teacher: str) -> tuple[str, BriefRecipe, str]:
+    recipe = DistilledRecipe(epochs=3, learning_rate=0.0015, pool=(teacher,))
+    return "first_cycle", recipe, f"and {recipe.epochs} of distillation"
+
+
+# For those that one cycle leaves short of their mark. A stage has the name of the weights that it starts from, its
+# recipe, and its description.
+FURTHER_STAGES = {
+    "resnet50_cifar10": [_distilled("resnet56_cifar10.akamaster")],
+    "resnet50_cifar100": [
+        _distilled("densenet100_cifar100.dice"),
+        ("distilled", BriefRecipe(epochs=2, learning_rate=0.0003), "then 2 on the labels"),
+    ],
+}
 BUNDLED_FILES = {
     "brief_resnet50_cifar10": ("62009a0dd36dc7283e18f1acf14962ad668dd7b1133d888765a4ae99d0f28e23", 91.38),
     "brief_resnet50_cifar100": ("411db99fe4c3a8fa8e7ce76c42bdd137ed2c1daa23bf321dd8119adc531e15c4", 69.37),
@@ -52,14 +65,9 @@ def _register_defended(backbone: Model) -> None:
 for network, recipes in NETWORKS.items():
     for dataset, (epochs, known) in zip(("cifar10", "cifar100"), recipes, strict=True):
         plain, recipe, how = registered(f"{network}_{dataset}"), BriefRecipe(epochs=epochs), f"{epochs} epochs of Muon"
-        if teacher := TEACHERS.get(plain.name):
-            _register(plain, Trained(f"first_cycle_{plain.name}", recipe), how, known)
-            recipe = DistilledRecipe(epochs=3, learning_rate=0.0015, pool=(f"first_cycle_{network}", teacher))
-            how += f", and {recipe.epochs} of distillation"
-        if plain.name in POLISHED:
-            _register(plain, Trained(f"distilled_{plain.name}", recipe), how, known)
-            recipe = BriefRecipe(epochs=2, learning_rate=0.0003, pool=(f"distilled_{network}",))
-            how += f", then {recipe.epochs} on the labels"
+        for start, stage, description in FURTHER_STAGES.get(plain.name, ()):
+            _register(plain, Trained(f"{start}_{plain.name}", recipe), how, known)
+            recipe, how = replace(stage, pool=(f"{start}_{network}", *stage.pool)), f"{how}, {description}"
         brief = _register(plain, BrieflyTrained(f"brief_{plain.name}", recipe, known), how, known)
         if network == "resnet50":
             _register_defended(brief)

@@ -97,6 +97,7 @@ def test_with_suited_settings_it_asks_only_about_pixels_from_0_to_1(form):
 def test_the_seed_decides_the_draws(form):
     job = make_job(*form)
     draws_nothing = form[0] in ("meta", "fgsm", "bim", "dast", "cw", "signhunter", "rays", "adba")
+    draws_nothing |= form[0] == "replay"  # It draws shifts, but the toy images are too small for any.
     if form[0] != "gfcs":  # It draws only once its surrogate has failed, and a linear one may never.
         assert (run_attack(job) == run_attack(replace(job, seed=1))) == draws_nothing
 

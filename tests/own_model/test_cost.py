@@ -24,6 +24,7 @@ from tests.servers import listening, reply
         {"attack": "bandits", "eps": 0.001, "counting": "paper"},
         {"attack": "nes", "targeted": True, "fail_above": 100},
         {"attack": "dast", "train": 3},
+        {"attack": "dast,replay", "train": 3},
     ],
 )
 def test_a_dry_run_asks_only_the_test_questions_and_bounds_the_calls(attack, options):

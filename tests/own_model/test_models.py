@@ -197,14 +197,15 @@ def test_a_missing_or_malformed_key_is_named_and_not_shown(attack, service, monk
         attack(service.url)
 
 
-def test_dast_steals_from_a_service_once_and_only_when_allowed(attack, service):
+@pytest.mark.parametrize(("thief", "calls"), [("dast", 480), ("replay", 200)])
+def test_a_substitute_is_stolen_from_a_service_once_and_only_when_allowed(attack, service, thief, calls):
     with pytest.raises(QuerybenchError, match="--train"):
-        attack(service.url, None, "dast")
+        attack(service.url, None, thief)
     service.net.seen = 0
-    first = attack(service.url, None, "dast", train=10, images=2)
+    first = attack(service.url, None, thief, train=10, images=2)
     assert first.summary.total_calls == service.net.seen
-    assert first.record.experiment.ingredients["dast_substitute"].history.calls == 10 * 48
-    assert attack(service.url, None, "dast", train=10, images=2).summary.total_calls == first.summary.total_calls - 480
+    assert first.record.experiment.ingredients[f"{thief}_substitute"].history.calls == calls
+    assert attack(service.url, None, thief, train=10, images=2).summary.total_calls == first.summary.total_calls - calls
 
 
 def test_a_label_beyond_the_known_classes_asks_for_their_number(attack):

@@ -1,1 +1,1 @@
-"""Trains a DaST substitute against a target, and keeps the account of it."""
+"""Trains a substitute against a target, by DaST or by replay, and keeps the account of it."""

@@ -1,6 +1,6 @@
-"""Watches a training without any real image. After each tenth it keeps the substitute and looks for collapse."""
+"""Watches a training without any real image. After each period it keeps the substitute and looks for collapse."""
 
-import math
+from bisect import bisect
 from pathlib import Path
 
 import torch
@@ -10,8 +10,8 @@ from tqdm import tqdm
 
 from querybench.models.storage import staged
 from querybench.models.training.history import Period
+from querybench.models.training.recipe import PERIODS
 
-PERIODS = 10
 PATIENCE = 3  # collapsed periods in a row
 
 
@@ -20,21 +20,24 @@ class CollapseError(Exception):
 
 
 class Monitor:
-    def __init__(self, substitute: nn.Module, classes: int, steps: int, folder: Path) -> None:
+    def __init__(self, substitute: nn.Module, classes: int, ends: list[int], folder: Path, *, stops: bool) -> None:
+        """`ends` has the steps done by the end of each period. With `stops`, a lasting collapse ends the training."""
         self._substitute, self._folder = substitute, folder
-        self._steps, self._period_steps = steps, math.ceil(steps / PERIODS)
+        self._ends, self._stops = ends, stops
         # For each period: how often the target gave each class, and how often the substitute had given it too.
         self.counts = torch.zeros(PERIODS, 2, classes, dtype=torch.long)
 
     def __call__(self, step: int, images: Tensor, labels: Tensor, guesses: Tensor) -> None:
-        index, classes = step // self._period_steps, self.counts.shape[2]
+        index, classes = bisect(self._ends, step), self.counts.shape[2]
         for counts, counted in zip(self.counts[index], (labels, labels[labels == guesses]), strict=True):
             counts += counted.bincount(minlength=classes).cpu()
-        if (step + 1) % self._period_steps and step + 1 < self._steps:
+        if step + 1 not in self._ends:
             return
-        tensors = self._substitute.state_dict() | {"generated": images[:: len(images) // classes]}
+        tensors = self._substitute.state_dict() | {"generated": images[:: max(1, len(images) // classes)]}
         with staged(self._path(index)) as draft:
             draft.write_bytes(save({key: tensor.cpu().contiguous() for key, tensor in tensors.items()}))
+        if not self._stops:
+            return
         periods = self.periods()
         if periods[-1].collapsed:
             tqdm.write(f"The generator has collapsed: the target gives {periods[-1].commonest:.0f} % of it one label.")

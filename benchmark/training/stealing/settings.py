@@ -12,8 +12,10 @@ from querybench.models.training.trainer import Training
 
 SETTABLE = (
     *("distance", "probability_weight", "control_weight", "control_threshold", "control_label"),
-    *("generator_rate", "substitute_rate", "selection"),
+    *("generator_rate", "substitute_rate", "selection", "generator", "batch_size"),
 )
+# A batch has equally many images from each of the generator's ten branches, and batch norm needs two.
+BOUNDED = {float: Annotated[FiniteFloat, Field(ge=0)], int: Annotated[int, Field(ge=20, le=5_000, multiple_of=10)]}
 
 
 def with_settings(training: Training, settings: Sequence[str]) -> Training:
@@ -30,6 +32,6 @@ def _parse(setting: str) -> tuple[str, Any]:
         raise unknown_name("setting", name, SETTABLE, f"--set takes NAME=VALUE for {', '.join(SETTABLE)}.")
     kind = get_type_hints(SubstituteRecipe)[name]
     try:
-        return name, TypeAdapter(Annotated[FiniteFloat, Field(ge=0)] if kind is float else kind).validate_strings(text)
+        return name, TypeAdapter(BOUNDED.get(kind, kind)).validate_strings(text)
     except ValidationError as error:
         raise QuerybenchError(f"{name} cannot be {text!r}. {error.errors()[0]['msg']}.") from error

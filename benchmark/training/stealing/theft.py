@@ -1,4 +1,4 @@
-"""The whole of one training: the target behind an oracle, DaST, the choice of a period, and the weights file."""
+"""One whole theft: the target behind an oracle, DaST or replay, the choice of a period, and the weights file."""
 
 import hashlib
 from contextlib import ExitStack, suppress
@@ -19,6 +19,7 @@ from querybench.methods.targets.meter import booked
 from querybench.methods.targets.precision import true_float32
 from querybench.methods.targets.target import Local, Target
 from querybench.methods.training.dast import teach_substitute
+from querybench.methods.training.replay import teach_by_replay
 from querybench.models.architectures.generators import Shape
 from querybench.models.classifier import Classifier
 from querybench.models.datasets import DATASETS
@@ -27,7 +28,7 @@ from querybench.models.pictures import encode_row
 from querybench.models.registry import LoadedModel
 from querybench.models.training.history import History, Period
 from querybench.models.training.loop import fit
-from querybench.models.training.recipe import SubstituteRecipe
+from querybench.models.training.recipe import ReplayRecipe, StealingRecipe, SubstituteRecipe
 from querybench.models.training.trained_weights import Trained
 from querybench.models.training.trainer import Training
 
@@ -36,7 +37,7 @@ SHOWN_BRANCHES = 20
 
 @dataclass
 class Theft:
-    recipe: SubstituteRecipe
+    recipe: StealingRecipe
     steps: int
     substitute: Classifier
     target: Target
@@ -49,7 +50,8 @@ class Theft:
         recipe, identity = self.recipe, f"{self.recipe} {self.checksum}"
         device = next(self.substitute.parameters()).device
         self._account = self.folder / f"calls-{hashlib.sha256(identity.encode()).hexdigest()[:16]}.txt"
-        self.monitor = Monitor(self.substitute, classes, self.steps, self.folder)
+        ends, stops = recipe.period_ends(self.steps), isinstance(recipe, SubstituteRecipe)
+        self.monitor = Monitor(self.substitute, classes, ends, self.folder, stops=stops)
         with (
             self.target.meter.booking(self._account),
             journalled(self.target, self._account.with_suffix(".answers"), classes, device) as journal,
@@ -60,9 +62,13 @@ class Theft:
                 with true_float32(device):
                     return journal(pixels)
 
-            ledger = Ledger.open(1, self.steps * recipe.batch_size, "paper")
+            ledger = Ledger.open(1, self.steps * recipe.queries_per_step, "paper")
             oracle = Oracle(ask, classes, ledger, torch.zeros(1, dtype=torch.long, device=device), recipe.access)
-            lesson = teach_substitute(recipe, self.substitute, oracle, shape, self.monitor)
+            if isinstance(recipe, ReplayRecipe):
+                kept = self._account.with_suffix(".rounds")
+                lesson = teach_by_replay(recipe, self.steps, self.substitute, oracle, shape, self.monitor, kept)
+            else:
+                lesson = teach_substitute(recipe, self.substitute, oracle, shape, self.monitor)
             own_state = lesson.own_state | {"counts": self.monitor.counts}
             lesson = replace(lesson, own_state=own_state, on_saved=journal.clear)
             fit(
@@ -90,6 +96,8 @@ class Theft:
         )
 
     def _choose(self, periods: list[Period]) -> int:
+        if isinstance(self.recipe, ReplayRecipe):  # It forgets no answer, so a later period is never the worse.
+            return len(periods) - 1
         if self.recipe.selection == "test_data":
             return max(range(len(periods)), key=lambda index: periods[index].transfer or 0)
         if not (healthy := [index for index, period in enumerate(periods) if not period.collapsed]):
@@ -102,7 +110,7 @@ class Theft:
 
 
 def steal(training: Training, attacked: LoadedModel, device: torch.device, *, stand_in: bool) -> None:
-    recipe, dataset = cast(SubstituteRecipe, training.weights.recipe), DATASETS[training.dataset]
+    recipe, dataset = cast(StealingRecipe, training.weights.recipe), DATASETS[training.dataset]
     folder, substitute = training.destination.with_suffix(".unfinished"), training.model.untrained().to(device)
     with ExitStack() as services:
         local = Local(attacked.classifier, pass_size=recipe.batch_size)
@@ -115,7 +123,8 @@ def steal(training: Training, attacked: LoadedModel, device: torch.device, *, st
         theft.train(dataset.shape, dataset.classes, training.model.name)
 
         periods, calls = theft.monitor.periods(), target.meter.calls
-        test_set = dataset.load("test") if dataset.on_disk() or recipe.selection == "test_data" else None
+        selects = isinstance(recipe, SubstituteRecipe) and recipe.selection == "test_data"
+        test_set = dataset.load("test") if dataset.on_disk() or selects else None
         if test_set:
             assessment = Assessment(dataset, test_set, target, recipe.assessed_images, device)
             for index, period in enumerate(periods):

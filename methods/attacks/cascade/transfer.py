@@ -2,12 +2,11 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from querybench.methods.attack import Batch
 from querybench.methods.attacks.cascade.state import CascadeState
 from querybench.methods.geometry import per_image
-from querybench.methods.guidance import VIEW_LOTS, transferable_gradients
+from querybench.methods.guidance import VIEW_LOTS, margin_weights, transferable_gradients
 from querybench.models.ensemble import members_of
 
 GRADIENT_STEPS, STEP_SHARE, MOMENTUM = 4, 0.8, 0.75  # The share is of the radius.
@@ -32,9 +31,7 @@ def transferred(
 
     def aim(logits: Tensor, rows: Tensor) -> Tensor:
         """The margin against the classes that the surrogate and the target find likeliest."""
-        own = functional.one_hot(classes[rows], logits.shape[1])
-        rivals = ((logits + answers[rows]) / 2).masked_fill(own.bool(), -torch.inf).softmax(1)
-        return own - rivals if threat.targeted else rivals - own
+        return margin_weights(threat, (logits + answers[rows]) / 2, classes[rows])
 
     for views in lots[..., 1:].unbind(1):
         guide = MOMENTUM * guide + transferable_gradients(surrogates_of(batch), chosen, point, views, aim)
