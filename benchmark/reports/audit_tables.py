@@ -9,7 +9,7 @@ from querybench.benchmark.records.format import Audit
 from querybench.benchmark.reports.layout import model_title, stand_in_mark
 from querybench.benchmark.reports.markup import Annex
 from querybench.benchmark.reports.sections import Section
-from querybench.benchmark.reports.wording import NOTHING, describe_holds, percentage, with_interval
+from querybench.benchmark.reports.wording import NOTHING, describe_accuracy, describe_holds, percentage, with_interval
 
 
 def checks_of(section: Section) -> list[Annex]:
@@ -67,7 +67,7 @@ def _white_box_row(result: Result, audit: Audit) -> tuple[str, ...]:
     return (
         TITLES[cell.dataset],
         model_title(result),
-        NOTHING if accuracy is None else f"{accuracy:.2f}{stand_in_mark(result.record)}",
+        describe_accuracy(accuracy, stand_in_mark(result.record)),
         str(figures.images),
         _rate(success_rate(audit.white_box_successes, figures.images), result),
         _rate(figures.success_rate, result),

@@ -53,9 +53,8 @@ class Drawing:
         metadata = {"Software": DRAWN_BY} if kind == "png" else {"CreationDate": None}
         # Publishers refuse the Type 3 fonts of the default.
         with rc_context({"pdf.fonttype": 42, "font.size": 9}), warnings.catch_warnings():
-            warnings.filterwarnings(
-                "ignore", "Glyph .* missing"
-            )  # A user's names may be in any script. The page has them.
+            # A user's names may be in any script. The page has them.
+            warnings.filterwarnings("ignore", "Glyph .* missing")
             self.draw(figure := Figure(layout="constrained"))
             figure.suptitle(self.title, parse_math=False, fontsize=9)
             figure.savefig(image := io.BytesIO(), format=kind, dpi=100, metadata=metadata)

@@ -18,12 +18,14 @@ from querybench.benchmark.reports.provenance import ingredients, notes
 from querybench.benchmark.reports.sections import Section
 from querybench.benchmark.reports.substitute_plots import substitute_plots
 from querybench.benchmark.reports.substitutes import substitute_costs
+from querybench.benchmark.reports.wording import applying
 
 T = TypeVar("T")
 
 WIDEST_UNBROKEN = 4  # columns
+POOLED_NOTE = "With several seeds it is their mean ± their standard deviation, and a verdict is on the first."
 REPLAY_NOTE = (
-    " Replay is querybench's own way to steal a substitute with no real image, from scores (P) or labels (L). The "
+    "Replay is querybench's own way to steal a substitute with no real image, from scores (P) or labels (L). The "
     "attacks on it are the paper's. It has nothing published, gets no verdict, and is in no count of cells."
 )
 
@@ -40,14 +42,14 @@ class Part:
     @property
     def reading(self) -> str:
         section = self.section
-        pooled = " With several seeds it is their mean ± their standard deviation, and a verdict is on the first."
-        marked = any(stand_in_mark(record) for record in section.records)
-        return (
-            f"Each entry is {' / '.join(metric.title.lower() for metric in self.blocks[0].metrics)}."
-            + pooled * (len(section.seeds) > 1)
-            + f" {STAND_IN_MARK} marks a stand-in, whose figures need not match the paper's." * marked
-            + REPLAY_NOTE * any(isinstance(cell, ReplayCell) for cell in section.results)
-        )
+        stand_ins = any(map(stand_in_mark, section.records))
+        sentences = {
+            f"Each entry is {' / '.join(metric.title.lower() for metric in self.blocks[0].metrics)}.": True,
+            POOLED_NOTE: len(section.seeds) > 1,
+            f"{STAND_IN_MARK} marks a stand-in, whose figures need not match the paper's.": stand_ins,
+            REPLAY_NOTE: any(isinstance(cell, ReplayCell) for cell in section.results),
+        }
+        return " ".join(applying(sentences))
 
     @property
     def ingredients(self) -> Annex:

@@ -5,7 +5,7 @@ from querybench.benchmark.papers.titles import TITLES
 from querybench.benchmark.records.format import Grade, Ingredient
 from querybench.benchmark.reports.markup import Annex
 from querybench.benchmark.reports.sections import Section
-from querybench.benchmark.reports.wording import CHECKSUM_LENGTH, NOTHING
+from querybench.benchmark.reports.wording import CHECKSUM_LENGTH, NOTHING, describe_accuracy
 
 INGREDIENT_HEADERS = ("Dataset", "Role", "Used", "Name", "Grade", "Clean accuracy %", "Checksum")
 
@@ -25,7 +25,7 @@ def ingredients(section: Section) -> Annex:
 
 
 def _describe(ingredient: Ingredient, grade: str) -> tuple[str, ...]:
-    accuracy = NOTHING if ingredient.clean_accuracy is None else f"{ingredient.clean_accuracy:.2f}"
+    accuracy = describe_accuracy(ingredient.clean_accuracy)
     return ingredient.title, ingredient.name, grade, accuracy, ingredient.checksum[:CHECKSUM_LENGTH]
 
 

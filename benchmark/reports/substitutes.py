@@ -3,33 +3,28 @@
 from dataclasses import dataclass
 
 from querybench.benchmark.papers.dast import PUBLISHED_ACCURACY, DastCell
-from querybench.benchmark.papers.results import Result
-from querybench.benchmark.records.format import Ingredient
 from querybench.benchmark.reports.layout import stand_in_mark
 from querybench.benchmark.reports.markup import Annex
 from querybench.benchmark.reports.sections import Section
-from querybench.benchmark.reports.wording import NOTHING
+from querybench.benchmark.reports.wording import NOTHING, applying, describe_accuracy
 from querybench.models.training.history import History
 
 
 @dataclass(frozen=True)
 class Stolen:
     cell: DastCell
-    result: Result
-    ingredient: Ingredient
+    title: str
+    accuracy: float | None
     history: History
-
-    @property
-    def title(self) -> str:
-        return self.ingredient.title + stand_in_mark(self.result.record)
 
 
 def stolen_in(section: Section) -> list[Stolen]:
     found = {}
     for cell, result in section.results.items():
-        ingredient = result.record.experiment.ingredients.get("substitute")
-        if isinstance(cell, DastCell) and ingredient and ingredient.history:
-            found[ingredient.checksum] = Stolen(cell, result, ingredient, ingredient.history)
+        if isinstance(cell, DastCell) and result.history:
+            used = result.record.experiment.ingredients["substitute"]
+            title = used.title + stand_in_mark(result.record)
+            found[used.checksum] = Stolen(cell, title, used.clean_accuracy, result.history)
     return list(found.values())
 
 
@@ -45,19 +40,13 @@ def substitute_costs(section: Section) -> Annex:
 
 def _row(stolen: Stolen) -> tuple[str, ...]:
     cell, history = stolen.cell, stolen.history
-    accuracies = (
-        stolen.ingredient.clean_accuracy,
-        PUBLISHED_ACCURACY.get((cell.method, str(cell.substitute), cell.target)),
-    )
+    accuracies = stolen.accuracy, PUBLISHED_ACCURACY.get((cell.method, str(cell.substitute), cell.target))
     counts = history.queries, history.calls, history.assessment_calls, history.periods[history.kept].queries
     collapsed = sum(period.collapsed for period in history.periods)
-    remarks = [
-        *history.changes,
-        *([f"collapsed in {collapsed} of {len(history.periods)} periods"] if collapsed else []),
-    ]
+    remarks = [*history.changes, *applying({f"collapsed in {collapsed} of {len(history.periods)} periods": collapsed})]
     return (
         stolen.title,
-        *(NOTHING if value is None else f"{value:.2f}" for value in accuracies),
+        *map(describe_accuracy, accuracies),
         *(f"{count:,}" for count in counts),
         "labelled test images" if history.chosen_on_test_data else "no real image",
         ", ".join(remarks) or NOTHING,

@@ -20,6 +20,10 @@ def percentage(value: float) -> str:
     return f"{value:.1f}".removesuffix(".0")
 
 
+def describe_accuracy(value: float | None, mark: str = "") -> str:
+    return NOTHING if value is None else f"{value:.2f}{mark}"
+
+
 def length(value: float) -> str:
     return f"{value:.3g}" if math.isfinite(value) else "∞"
 
