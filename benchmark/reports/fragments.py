@@ -38,9 +38,9 @@ class Fragment:
 
     @property
     def headings(self) -> list[list[str]]:
-        block, width = self.block, LETTERS_PER_FIGURE * len(self.metrics)
+        block, width = self.block, LETTERS_PER_FIGURE * max(3, len(self.metrics))
         headings = ("; ".join([block.model(column), *block.column_remarks(column)]) for column in block.columns)
-        return [textwrap.wrap(each, width, break_on_hyphens=False) for each in headings]
+        return [textwrap.wrap(each, width, break_long_words=False, break_on_hyphens=False) for each in headings]
 
     @property
     def caption(self) -> str:

@@ -1,5 +1,6 @@
 """A section's blocks, each of one dataset and one norm or goal: a row for each attack, and a column for each model."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -30,6 +31,11 @@ def _marked(model: Ingredient) -> str:
     return model.title + STAND_IN_MARK * (model.grade is Grade.STAND_IN)
 
 
+def whose_target(results: Iterable[Result]) -> str:
+    targets = (result.record.experiment.ingredients["target"] for result in results)
+    return " or ".join(dict.fromkeys(WHOSE_TARGET[target.grade].format(_marked(target)) for target in targets))
+
+
 def model_title(result: Result) -> str:
     """Of the model that really ran in the cell's column."""
     used = result.record.experiment.ingredients
@@ -48,11 +54,7 @@ class Block:
     @property
     def title(self) -> str:
         title = self.cells[0].block_title
-        if self.cells[0].paper is not DAST:
-            return title
-        targets = (result.record.experiment.ingredients["target"] for result in self.results)
-        whose = dict.fromkeys(WHOSE_TARGET[target.grade].format(_marked(target)) for target in targets)
-        return f"{title}, against {' or '.join(whose)}"
+        return f"{title}, against {whose_target(self.results)}" if self.cells[0].paper is DAST else title
 
     @property
     def results(self) -> list[Result]:

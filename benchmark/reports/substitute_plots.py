@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from querybench.benchmark.reports.drawing import Drawing, add_legend, style
-from querybench.benchmark.reports.layout import stand_in_mark
+from querybench.benchmark.reports.layout import stand_in_mark, whose_target
 from querybench.benchmark.reports.sections import Section
 from querybench.benchmark.reports.substitutes import Stolen, stolen_in
 from querybench.models.pictures import decode
@@ -31,10 +31,8 @@ def substitute_plots(section: Section) -> dict[str, Drawing]:
     )
     if any(outcome.picture for record in section.records for outcome in record.outcomes):
         plots["examples"] = partial(_plot_examples, section)
-    return {
-        f"{section.cells[0].table}-{name}": Drawing(section.heading, section.records, draw)
-        for name, draw in plots.items()
-    }
+    title = f"Against {whose_target(section.results.values())}"
+    return {f"{section.cells[0].table}-{name}": Drawing(title, section.records, draw) for name, draw in plots.items()}
 
 
 def _plot_training(stolen: list[Stolen], figure: "Figure") -> None:
