@@ -7,7 +7,7 @@ from torch.nn import functional
 from querybench.models.architectures.generators import Shape
 
 AT_ONCE = 25  # drawings that share their number of bends, or the size of their patches
-PEN_POINTS = 48
+PEN_POINTS = 64
 LAYERS, GRIDS = 4, (2, 4, 8, 16, 32)
 GREY_STROKES = 0.9  # the share of grey drawings that are strokes
 
