@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 PRESET_NOTES = {
     "quick": "Its small stand-in models give figures that cannot be compared with the published ones.",
     "paper": "It uses the paper's architectures, and downloads the public weights that are missing.",
+    "mixed": "It is the paper preset, but a small stand-in takes the place of each network that would need training.",
 }
 
 
@@ -34,7 +35,7 @@ class Display:
         self._unseen: list[str] = []
 
     def header(self, options: "RunOptions", why: str) -> None:
-        other, arguments = "paper" if options.preset == "quick" else "quick", self._config.invocation_params.args
+        other, arguments = "quick" if options.preset == "paper" else "paper", self._config.invocation_params.args
         self.notice(f"preset {options.preset} on {options.device}, because {why}.")
         self.notice(PRESET_NOTES[options.preset])
         self._terminal.showfspath = False  # Each cell gets a line of its own.

@@ -24,8 +24,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add(
         "--preset",
         type=str.lower,
-        choices=["quick", "paper"],
-        help="Default: paper if there is a CUDA GPU and all that the cells need is on disk, otherwise quick.",
+        choices=["quick", "paper", "mixed"],
+        help="Default: paper if there is a CUDA GPU and all that the cells need is on disk, otherwise quick. "
+        "mixed is paper, with a stand-in for each network that would need training.",
     )
     add(
         "--images",

@@ -68,6 +68,11 @@ def paper_models(network: str, dataset: str) -> list[GradedModel]:
     return sorted(choices, key=_preference)
 
 
+def mixed_models(network: str, dataset: str) -> list[GradedModel]:
+    """The paper's that need no training, and then the small stand-in."""
+    return [*(each for each in paper_models(network, dataset) if each.obtainable), *quick_models(network, dataset)]
+
+
 def _preference(choice: GradedModel) -> tuple[int, bool, bool]:
     weights = choice.model.weights
     return choice.grade.rank, weights.shortfall() is not None, not weights.on_disk()

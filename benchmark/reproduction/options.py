@@ -81,9 +81,9 @@ def preset_asked(cells: list[Cell], arguments: Namespace, device: torch.device) 
     """The preset, and why."""
     if not arguments.minutes:
         return choose_preset(arguments.preset, cells, device, arguments.images)
-    if arguments.preset == "quick" or arguments.max_queries or arguments.precision != "float32":
+    if arguments.preset not in (None, "paper") or arguments.max_queries or arguments.precision != "float32":
         raise QuerybenchError(
             "--minutes is for cells that can be compared with the paper. "
-            "Leave out --preset quick, --max-queries and --precision."
+            "Leave out --preset, --max-queries and --precision."
         )
     return PRESETS["paper"], "--minutes is for cells that can be compared with the paper"

@@ -68,7 +68,7 @@ class Planner:
     def protocol(self, cell: Cell) -> Protocol:
         source, count = self.preset.images_for(cell, self.images)
         return Protocol(
-            preset=self.preset.name,
+            preset=self.preset.protocol_name,
             image_source=source.name,
             images=count,
             budget=self.budget or self.preset.budget_for(cell),

@@ -1,14 +1,20 @@
 """Which models, images and budget a cell runs on."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import get_args
 
 import torch
 
 from querybench.benchmark.papers.cell import PUBLISHED_BUDGET, PUBLISHED_IMAGES, SIMULATOR_PAPER, Cell, Paper
 from querybench.benchmark.papers.dast import DAST, QUERY_ATTACK_BUDGET
-from querybench.benchmark.reproduction.graded_models import GradedModel, best_obtainable, paper_models, quick_models
+from querybench.benchmark.reproduction.graded_models import (
+    GradedModel,
+    best_obtainable,
+    mixed_models,
+    paper_models,
+    quick_models,
+)
 from querybench.benchmark.reproduction.image_sources import WHOLE_TEST_SET, ImageSource, paper_images, quick_images
 from querybench.benchmark.reproduction.own_code import attack_kind
 from querybench.methods.vocabulary import Goal
@@ -32,6 +38,11 @@ class Preset:
     name: str
     graded_models: Callable[[str, str], list[GradedModel]]  # for one of the paper's networks and a dataset, best first
     scales: Mapping[Paper, Scale]
+
+    @property
+    def protocol_name(self) -> str:
+        """`mixed` shares its records and its tables with `paper`, as a record names each of its networks anyway."""
+        return PAPER.name if self is MIXED else self.name
 
     def best_model(self, network: str, dataset: str) -> GradedModel:
         return best_obtainable(self.graded_models(network, dataset))
@@ -83,7 +94,8 @@ PAPER = Preset(
         ),
     },
 )
-PRESETS = {preset.name: preset for preset in (QUICK, PAPER)}
+MIXED = replace(PAPER, name="mixed", graded_models=mixed_models)
+PRESETS = {preset.name: preset for preset in (QUICK, PAPER, MIXED)}
 
 
 def networks_of(cell: Cell) -> dict[str, str]:

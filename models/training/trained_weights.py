@@ -92,11 +92,12 @@ class Trained(Weights):
         if (path := self._longest()) is None:
             return None
         report = read_report(path, self._repair)
-        if report.history and report.history.shortfall:
-            return report.history.shortfall
-        if report.steps < report.recipe_steps:
-            return f"trained for {report.steps:,} of {report.recipe_steps:,} steps"
-        return f"trained on a pool with stand-ins ({', '.join(report.pool)})" if report.stand_in_pool else None
+        reasons = (
+            report.history and report.history.shortfall,
+            report.steps < report.recipe_steps and f"trained for {report.steps:,} of {report.recipe_steps:,} steps",
+            report.stand_in_pool and f"trained on a pool with stand-ins ({', '.join(report.pool)})",
+        )
+        return "; ".join(reason for reason in reasons if reason) or None
 
 
 @dataclass(frozen=True)

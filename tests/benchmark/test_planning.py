@@ -12,6 +12,7 @@ from querybench.benchmark.engine.plan import describe_starts
 from querybench.benchmark.engine.screening import first_correct
 from querybench.benchmark.engine.starts import find_starts
 from querybench.benchmark.own_model.plans import own_ingredient
+from querybench.benchmark.papers.catalogue import tables
 from querybench.benchmark.papers.cell import SIMULATOR_PAPER
 from querybench.benchmark.papers.simulator import simulator_cells
 from querybench.benchmark.records.format import Grade
@@ -19,7 +20,7 @@ from querybench.benchmark.reproduction.graded_models import best_obtainable
 from querybench.benchmark.reproduction.image_sources import FILTERED_TEST_SET
 from querybench.benchmark.reproduction.loading import Loader
 from querybench.benchmark.reproduction.planning import Planner, attack_of
-from querybench.benchmark.reproduction.presets import PAPER, QUICK, choose_preset, networks_of
+from querybench.benchmark.reproduction.presets import MIXED, PAPER, QUICK, choose_preset, networks_of
 from querybench.methods.attacks.bandits import Bandits
 from querybench.methods.targets.target import Local
 from querybench.models.datasets import DATASETS, samples
@@ -239,3 +240,17 @@ def test_the_tiny_imagenet_sample_is_what_all_three_targets_get_right(monkeypatc
     *_, images = planner(PAPER).gather(CELLS["table6-tinyimagenet-linf-untargeted-bandits-densenet121"])
     order = np.random.RandomState(1234).permutation(10_000)
     assert images.ids.tolist() == [image for image in order if image < 12 and image not in (0, 3, 4)]
+
+
+def test_the_mixed_preset_keeps_the_papers_target_and_its_records_and_fills_in_a_stand_in():
+    cells = {
+        cell.attack: cell
+        for cell in tables()["table5"]
+        if cell.name.endswith("-feature_distillation") and cell.dataset == "cifar10"
+    }
+    assert MIXED.models_for(cells["nes"]) == PAPER.models_for(cells["nes"])
+    assert MIXED.protocol_name == PAPER.protocol_name
+    assert {role: (each.model.name, each.grade) for role, each in MIXED.models_for(cells["simulator"]).items()} == {
+        "target": ("brief_feature_distillation_cifar10.bundled", Grade.SAME_ARCHITECTURE),
+        "simulator": ("small_simulator_linf_no_resnet_cifar10.bundled", Grade.STAND_IN),
+    }
