@@ -12,7 +12,6 @@ from querybench.benchmark.engine.plan import describe_starts
 from querybench.benchmark.engine.screening import first_correct
 from querybench.benchmark.engine.starts import find_starts
 from querybench.benchmark.own_model.plans import own_ingredient
-from querybench.benchmark.papers.catalogue import tables
 from querybench.benchmark.papers.cell import SIMULATOR_PAPER
 from querybench.benchmark.papers.simulator import simulator_cells
 from querybench.benchmark.records.format import Grade
@@ -244,9 +243,7 @@ def test_the_tiny_imagenet_sample_is_what_all_three_targets_get_right(monkeypatc
 
 def test_the_mixed_preset_keeps_the_papers_target_and_its_records_and_fills_in_a_stand_in():
     cells = {
-        cell.attack: cell
-        for cell in tables()["table5"]
-        if cell.name.endswith("-feature_distillation") and cell.dataset == "cifar10"
+        name: CELLS[f"table5-cifar10-linf-untargeted-{name}-feature_distillation"] for name in ("nes", "simulator")
     }
     assert MIXED.models_for(cells["nes"]) == PAPER.models_for(cells["nes"])
     assert MIXED.protocol_name == PAPER.protocol_name
