@@ -6,6 +6,7 @@ The weights are kept under a name that stands for all that they depend on, so ea
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import get_args
 
 import torch
 from filelock import FileLock
@@ -75,7 +76,7 @@ def learn_from_pool(
     return _trained(role, title, build, recipe, (pool.ingredient.checksum, images.checksum), steps, target, train)
 
 
-def stealing_recipe(role: str, classes: int, channels: int = 3, access: Access = "scores") -> StealingRecipe:
+def stealing_recipe(role: str, classes: int, channels: int, access: Access) -> StealingRecipe:
     if role == BY_REPLAY:
         return replay_recipe(access, channels, "the target")
     usual = quick_dast.SUBSTITUTE_RECIPE
@@ -85,8 +86,9 @@ def stealing_recipe(role: str, classes: int, channels: int = 3, access: Access =
 
 
 def stealing_queries(role: str, classes: int, train: bool | int) -> int:
-    recipe = stealing_recipe(role, classes)
-    return recipe.queries_per_step * (recipe.steps if train is True else min(train, recipe.steps))
+    """At most, whether the target gives scores or labels."""
+    recipes = [stealing_recipe(role, classes, 3, access) for access in get_args(Access)]
+    return max(each.queries_per_step * (each.steps if train is True else min(train, each.steps)) for each in recipes)
 
 
 def steal_substitute(role: str, target: OwnModel, steps: int | None) -> Described:

@@ -71,7 +71,7 @@ def teach_by_replay(
         rows = (lots * len(memory[0])).long().to(device)
         logits, wanted = substitute(to_unit_range(memory[0][rows])), memory[1][rows]
         if recipe.access == "labels":
-            loss = functional.cross_entropy(logits, wanted, label_smoothing=recipe.label_smoothing)
+            loss = functional.cross_entropy(logits, wanted)
         else:
             loss = functional.smooth_l1_loss(_centred(logits), wanted)
         loss.backward()

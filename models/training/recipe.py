@@ -268,13 +268,12 @@ class ReplayRecipe(Recipe):
 
     access: Literal["scores", "labels"]
     push: float  # how far in ℓ∞ a drawing may be moved towards the substitute's boundary
-    steps: int = 3_000
-    queries_per_step: int = 20  # on average, as each period asks all of its share when it begins
-    batch_size: int = 128
+    steps: int = 6_000
+    queries_per_step: int = 10  # on average, as each period asks all of its share when it begins
+    batch_size: int = 64
     substitute_rate: float = 0.004
     weight_decay: float = 0.05
-    logit_spread: float = 3  # the mean size of the centred logits that the substitute learns
-    label_smoothing: float = 0
+    logit_spread: float = 2  # the mean size of the centred logits that it learns; larger ones saturate an attack's loss
     candidates: int = 2  # drawings for each that is asked
     pushed_share: float = 0.5
     push_steps: int = 2

@@ -1,5 +1,6 @@
 """Substitutes that replay steals from the DaST paper's targets, and from their stand-ins of the quick preset."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Literal
 
@@ -16,7 +17,12 @@ ACCESS: dict[str, Literal["scores", "labels"]] = {"p": "scores", "l": "labels"}
 
 def replay_recipe(access: Literal["scores", "labels"], channels: int, pool: str) -> ReplayRecipe:
     """Drawings are pushed by the radius that is usual for their kind: digits or photographs."""
-    return ReplayRecipe(access=access, push=0.25 if channels == 1 else 8 / 255, pool=(pool,))
+    recipe = ReplayRecipe(access=access, push=0.25 if channels == 1 else 8 / 255, pool=(pool,))
+    if access == "scores":  # A step on colour images costs three times as much.
+        return recipe if channels == 1 else replace(recipe, steps=3_000, queries_per_step=20)
+    # A label tells little except near a boundary, and a long training learns the labels by heart.
+    further = replace(recipe, push=1.4 * recipe.push, pushed_share=0.8, push_steps=3)
+    return replace(further, steps=1_500, queries_per_step=40, weight_decay=0.2)
 
 
 for target, stand_in in QUICK_TARGETS.items():
