@@ -23,6 +23,4 @@ for name in names:
         with TemporaryDirectory() as out:
             attacks = [ReplayBIM(), "replay"]
             result = attack(model, "mnist", attacks, eps=0.25, force=True, images=int(images), train=True, out=out)
-        for run in result.runs:
-            successes = sum(outcome.success for outcome in run.record.outcomes)
-            print(f"{name}, {access}, {run.record.experiment.attack}: {100 * successes / int(images):.1f} %")
+        print(f"{name}, {access}:", *(f"{each.attack} {each.success_rate:.1f} %" for each in result), flush=True)
