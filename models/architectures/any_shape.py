@@ -19,9 +19,9 @@ class OnThumbnails(nn.Module):
 
 
 def thumbnail_shape(shape: tuple[int, int, int]) -> tuple[int, int, int]:
-    """Small images stay as they are, unless they are too small to be halved twice."""
+    """Small images stay as they are, unless they are too small for two unpadded convolutions and poolings."""
     channels, height, width = shape
-    return channels, min(max(height, SIDE // 4), SIDE), min(max(width, SIDE // 4), SIDE)
+    return channels, min(max(height, SIDE // 2), SIDE), min(max(width, SIDE // 2), SIDE)
 
 
 class Shrunk(nn.Module):

@@ -11,10 +11,13 @@ def student(classes: int, *, channels: int, width: int = 16) -> nn.Module:
     def layer(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> tuple[nn.Module, ...]:
         return nn.Conv2d(inputs, outputs, size, stride, (size - 1) // 2, bias=False), nn.BatchNorm2d(outputs), nn.SiLU()
 
-    if channels == 1:  # Where a stroke lies matters, and its finest detail does not.
+    def pooled(inputs: int, outputs: int) -> tuple[nn.Module, ...]:
+        return nn.Conv2d(inputs, outputs, 5, bias=False), nn.MaxPool2d(2), nn.BatchNorm2d(outputs), nn.SiLU()
+
+    if channels == 1:  # It begins as LeNet does, and as the DaST paper's own substitutes do.
         return nn.Sequential(
-            *(*layer(channels, 2 * width, 6, 2), *layer(2 * width, 2 * width), nn.MaxPool2d(2)),
-            *(*layer(2 * width, 4 * width), nn.AdaptiveMaxPool2d(CELLS), nn.Flatten()),
+            *(*pooled(channels, 2 * width), *pooled(2 * width, 4 * width)),
+            *(*layer(4 * width, 4 * width), nn.AdaptiveMaxPool2d(CELLS), nn.Flatten()),
             *(nn.Linear(4 * width * CELLS**2, 8 * width), nn.SiLU(), nn.Linear(8 * width, classes)),
         )
     return nn.Sequential(
