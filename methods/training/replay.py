@@ -6,6 +6,7 @@ class, and pushes some of them towards its own boundaries. Nothing here has a da
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,6 +27,7 @@ from querybench.models.storage import staged
 from querybench.models.training.brief import muon
 from querybench.models.training.loop import Lesson
 from querybench.models.training.recipe import OneCycle, ReplayRecipe
+from querybench.models.user.outputs import NO_ANSWER, SMALLEST_PROBABILITY
 
 AT_ONCE = 100  # drawings in one pass through the substitute
 REQUEST_VALUES = 2**22  # pixels of the images in one request to the target
@@ -39,27 +41,39 @@ class Round:
 
     @property
     def labels(self) -> Tensor:
-        return self.answers if self.answers.ndim == 1 else self.answers.argmax(1)
+        """An abstention counts as the first class, so that a target that mostly abstains is noticed."""
+        return self.answers.clamp(min=0) if self.answers.ndim == 1 else self.answers.argmax(1)
 
 
 def teach_by_replay(
-    recipe: ReplayRecipe, steps: int, substitute: nn.Module, oracle: Oracle, shape: Shape, observe: Observer, kept: Path
+    recipe: ReplayRecipe,
+    steps: int,
+    substitute: nn.Module,
+    oracle: Oracle,
+    shape: Shape,
+    observe: Observer,
+    kept: Path,
+    on_kept: Callable[[], None],
 ) -> Lesson:
-    """`oracle` has one row. Each round is stored in the folder `kept`, and is never asked again."""
+    """`oracle` has one row. Each round's answers are stored in the folder `kept`, and then `on_kept` is called."""
     device, ends = next(substitute.parameters()).device, recipe.period_ends(steps)
     queries = [recipe.queries_per_step * steps * number // len(ends) for number in range(len(ends) + 1)]
     rounds: list[Round] = []
     memory: list[Tensor] = []
 
     def recall(number: int) -> Round:
-        if not (path := kept / f"round-{number}.safetensors").exists():
+        questions, answers = (kept / f"{name}-{number}.safetensors" for name in ("questions", "answers"))
+        # They are stored first, as a resumed training may round differently and would then choose others.
+        if not questions.exists():
             substitute.eval()
             drawings = _questions(recipe, substitute, queries[number + 1] - queries[number], shape, guided=number > 0)
-            asked = _ask(recipe, substitute, oracle, drawings, shape)
+            _store(questions, drawings=drawings, guesses=_logits(substitute, to_unit_range(drawings)).argmax(1))
             substitute.train()
-            with staged(path) as draft:
-                draft.write_bytes(save({name: tensor.cpu().contiguous() for name, tensor in vars(asked).items()}))
-        return Round(**load_file(path, str(device)))
+        asked = _load(questions, device)
+        if not answers.exists():
+            _store(answers, answers=_ask(recipe, oracle, asked["drawings"], shape))
+            on_kept()
+        return Round(**asked, **_load(answers, device))
 
     def backward_at(step: int) -> float:
         lots = torch.rand(recipe.batch_size)  # first, as a round that is read from its file draws nothing
@@ -71,7 +85,7 @@ def teach_by_replay(
         rows = (lots * len(memory[0])).long().to(device)
         logits, wanted = substitute(to_unit_range(memory[0][rows])), memory[1][rows]
         if recipe.access == "labels":
-            loss = functional.cross_entropy(logits, wanted)
+            loss = functional.cross_entropy(logits, wanted, ignore_index=NO_ANSWER, reduction="sum") / len(rows)
         else:
             loss = functional.smooth_l1_loss(_centred(logits), wanted)
         loss.backward()
@@ -82,6 +96,20 @@ def teach_by_replay(
         backward_at=backward_at,
         learning_rate_at=lambda step: recipe.substitute_rate * OneCycle(0.05)(step + 0.5, steps),
     )
+
+
+def _store(path: Path, **tensors: Tensor) -> None:
+    with staged(path) as draft:
+        draft.write_bytes(save({name: tensor.cpu().contiguous() for name, tensor in tensors.items()}))
+
+
+def _load(path: Path, device: torch.device) -> dict[str, Tensor]:
+    return {name: tensor.to(device) for name, tensor in load_file(path).items()}
+
+
+@torch.no_grad()
+def _logits(substitute: nn.Module, drawings: Tensor) -> Tensor:
+    return torch.cat([substitute(each) for each in drawings.split(AT_ONCE)])
 
 
 def _centred(logits: Tensor) -> Tensor:
@@ -101,7 +129,7 @@ def _questions(recipe: ReplayRecipe, substitute: nn.Module, count: int, shape: S
     device = next(substitute.parameters()).device
     drawings = draw(count * (recipe.candidates if guided else 1), thumbnail_shape(shape)).to(device)
     if guided:
-        logits = torch.cat([substitute(each) for each in drawings.split(AT_ONCE)])
+        logits = _logits(substitute, drawings)
         chosen = _of_every_class(logits.cpu(), count).to(device)
         drawings, labels = drawings[chosen], logits[chosen].argmax(1)
         for rows in torch.arange(int(count * recipe.pushed_share), device=device).split(AT_ONCE):
@@ -128,11 +156,12 @@ def _pushed(recipe: ReplayRecipe, substitute: nn.Module, drawings: Tensor, label
     return drawings.lerp(attacked, torch.rand(len(drawings), 1, 1, 1).to(drawings.device))
 
 
-@torch.no_grad()
-def _ask(recipe: ReplayRecipe, substitute: nn.Module, oracle: Oracle, drawings: Tensor, shape: Shape) -> Round:
-    answers, guesses = [], []
-    for part in drawings.split(max(1, REQUEST_VALUES // math.prod(shape))):
-        pixels = functional.interpolate(to_unit_range(part), shape[1:], mode="bilinear")[None]
-        answers.append(_centred(oracle.scores(pixels)[0]) if recipe.access == "scores" else oracle.labels(pixels)[0])
-        guesses += [substitute(to_unit_range(each)).argmax(1) for each in part.split(AT_ONCE)]
-    return Round(drawings, torch.cat(answers), torch.cat(guesses))
+def _ask(recipe: ReplayRecipe, oracle: Oracle, drawings: Tensor, shape: Shape) -> Tensor:
+    parts = drawings.split(max(1, REQUEST_VALUES // math.prod(shape)))
+    enlarged = (functional.interpolate(to_unit_range(part), shape[1:], mode="bilinear") for part in parts)
+    logits = torch.cat([oracle.scores(pixels[None])[0] for pixels in enlarged])
+    if recipe.access == "labels":  # `oracle.labels` would give an abstention to the first class.
+        return logits.argmax(1).masked_fill(logits.amax(1) == logits.amin(1), NO_ANSWER)
+    # A probability that was rounded to zero would drown all the others. It gets half of the least that was given.
+    zeros = logits == math.log(SMALLEST_PROBABILITY)
+    return _centred(logits.where(~zeros, logits.masked_fill(zeros, 0).min() - math.log(2)))

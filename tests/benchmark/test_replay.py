@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -16,8 +17,11 @@ from querybench.models.datasets.dataset import Dataset
 from querybench.models.datasets.samples import bundled_sample
 from querybench.models.registry import get_model
 from querybench.models.training import loop
+from querybench.models.training.recipe import ReplayRecipe
 from querybench.models.training.trained_weights import Trained
 from querybench.models.training.trainer import Training
+from querybench.models.user.outputs import Reading
+from tests.pretend_gpu import pretend_gpu
 
 CPU = torch.device("cpu")
 DIGITS = bundled_sample(DATASETS["mnist"])
@@ -43,12 +47,12 @@ def uncompiled(monkeypatch):
     monkeypatch.setattr("querybench.benchmark.training.stealing.theft.compiled_target", lambda target, *_: target)
 
 
-def stolen(target, name="thief", steps=26, **changes):
+def stolen(target, name="thief", steps=26, device=CPU, **changes):
     model = get_model("quick_replay_p_vs_medium_mnist")
     recipe = replace(model.weights.recipe, **{"steps": steps, "batch_size": 16, "queries_per_step": 10} | changes)
     model = replace(model, name=name, weights=Trained(name, recipe))
     victim = replace(get_model("quick_medium_mnist.bundled").load(), classifier=target)
-    steal(Training.of(model), victim, CPU, stand_in=False)
+    steal(Training.of(model), victim, device, stand_in=False)
     return model.load()
 
 
@@ -74,6 +78,42 @@ def test_a_stopped_theft_pays_for_no_answer_again_and_ends_with_the_same_weights
     assert len(target.seen) == target.seen.total() == 260
     assert [period.queries for period in resumed.history.periods] == list(range(26, 261, 26))
     torch.testing.assert_close(resumed.classifier.state_dict(), whole.classifier.state_dict(), atol=0.02, rtol=0)
+
+
+def test_a_round_goes_on_with_its_own_questions_however_often_it_stops_and_however_the_training_rounds(monkeypatch):
+    monkeypatch.setattr(replay, "REQUEST_VALUES", 13 * 784)
+    with pytest.raises(KeyboardInterrupt):
+        stolen(target := Counting(limit=117))
+    monkeypatch.setattr(replay, "draw", lambda *arguments: draw(*arguments).flip(3))
+    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+    with pytest.raises(KeyboardInterrupt):
+        stolen(target)
+    target.limit = None
+    assert stolen(target).history.calls == target.seen.total() == 260
+
+
+def test_a_probability_that_is_rounded_to_zero_counts_as_half_of_the_least():
+    given = Reading("probabilities", 3, 3).logits(torch.tensor([[1.0, 0, 0], [0.9, 0.08, 0.02]]))
+    oracle, recipe = SimpleNamespace(scores=lambda _: given[None]), ReplayRecipe(access="scores", push=0)
+    learnt = replay._ask(recipe, oracle, torch.zeros(2, 1, 8, 8, dtype=torch.uint8), (1, 8, 8))
+    expected = torch.tensor([[1.0, 0.01, 0.01], [0.9, 0.08, 0.02]]).log()
+    torch.testing.assert_close(learnt.log_softmax(1), expected.log_softmax(1))
+
+
+@pytest.mark.parametrize("access", ["scores", "labels"])
+def test_on_a_gpu_it_mixes_no_devices(access):
+    with pretend_gpu() as gpu:
+        history = stolen(Counting().to("cuda"), steps=2, device=torch.device("cuda"), access=access).history
+    assert (gpu.faults, history.calls) == ([], 20)
+
+
+def test_an_abstention_teaches_no_class():
+    def seven_or_nothing(_, __, logits):
+        return torch.eye(10)[7] * (logits.argmax(1, keepdim=True) == 7)
+
+    (target := Counting()).register_forward_hook(seven_or_nothing)
+    substitute = stolen(target, access="labels", batch_size=8).classifier
+    assert substitute(draw(50, (1, 28, 28))).argmax(1).tolist() == [7] * 50
 
 
 def test_with_labels_it_learns_nothing_from_the_scores_and_with_scores_nothing_from_their_scale():

@@ -3,6 +3,7 @@
 import hashlib
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, fields, replace
+from functools import partial
 from pathlib import Path
 from typing import cast
 
@@ -63,14 +64,16 @@ class Theft:
                     return journal(pixels)
 
             ledger = Ledger.open(1, self.steps * recipe.queries_per_step, "paper")
-            oracle = Oracle(ask, classes, ledger, torch.zeros(1, dtype=torch.long, device=device), recipe.access)
+            oracle_for = partial(Oracle, ask, classes, ledger, torch.zeros(1, dtype=torch.long, device=device))
             if isinstance(recipe, ReplayRecipe):
-                kept = self._account.with_suffix(".rounds")
-                lesson = teach_by_replay(recipe, self.steps, self.substitute, oracle, shape, self.monitor, kept)
+                oracle, kept = oracle_for("scores"), self._account.with_suffix(".rounds")
+                lesson = teach_by_replay(
+                    recipe, self.steps, self.substitute, oracle, shape, self.monitor, kept, on_kept=journal.clear
+                )
             else:
-                lesson = teach_substitute(recipe, self.substitute, oracle, shape, self.monitor)
-            own_state = lesson.own_state | {"counts": self.monitor.counts}
-            lesson = replace(lesson, own_state=own_state, on_saved=journal.clear)
+                lesson = teach_substitute(recipe, self.substitute, oracle_for(recipe.access), shape, self.monitor)
+                lesson = replace(lesson, on_saved=journal.clear)
+            lesson = replace(lesson, own_state=lesson.own_state | {"counts": self.monitor.counts})
             fit(
                 self.substitute,
                 lesson,
