@@ -48,12 +48,14 @@ class Cost:
     def __str__(self) -> str:
         parts = ", ".join(f"{name} {calls:,}" for name, calls in self.parts.items())
         capped = ", where --max-calls stops it" if self.most_calls < sum(self.parts.values()) else ""
+        learning = "Training a substitute takes time on top: minutes, if in full. " * ("training" in self.parts)
         return (
             f"This run makes at most {self.most_calls:,} calls{capped} ({parts}). At the speed of the test questions "
             f"those take about {describe_duration(self.seconds)}, and a robust model comes near that. The likely time "
             f"is {describe_duration(self.likely_seconds)}, for {self.likely_calls:,} calls, if {100 * HOLDING_OUT:g} % "
             f"of the images hold out and the others fall after {CALLS_TO_FALL} calls: a rule of thumb for no defence. "
-            f"Nothing was attacked, and the model was asked only its test questions: {self.calls_made:,} calls."
+            f"{learning}Nothing was attacked, and the model was asked only its test questions: "
+            f"{self.calls_made:,} calls."
         )
 
 
@@ -72,13 +74,14 @@ def most_calls(request: Request, model: OwnModel, classes: int | None = None) ->
     parts = {
         "screening": TEST_QUESTIONS + offered + HEAT_CALLS + FINALISTS * min(offered, MOST_RACED),
         "starts": seeking * (images + min(images, classes or images) * for_a_class),
-        "training": sum(stealing_queries(role, classes or 1, options.train) for role in stolen),
+        "training": sum(stealing_queries(role, options.train, model if classes else None) for role in stolen),
         "attacks": images * sum(map(for_an_image, attacks)),
         "verification": images * len(attacks) * rules.calls,
         "white-box PGD": 0 if model.opened.service else 1 + images * MOST_CALLS,
     }
     if not model.opened.registered:
-        parts["canaries"] = CANARIES * (math.ceil(sum(parts.values()) / CALLS_BETWEEN_CHECKS) + len(attacks) + 2)
+        checks = math.ceil(sum(parts.values()) / CALLS_BETWEEN_CHECKS) + len(attacks) + len(stolen) + 2
+        parts["canaries"] = CANARIES * checks
     return {name: calls for name, calls in parts.items() if calls}
 
 

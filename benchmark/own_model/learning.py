@@ -4,14 +4,17 @@ The weights are kept under a name that stands for all that they depend on, so ea
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import get_args
 
 import torch
 from filelock import FileLock
 from torch import nn
 
+from querybench.benchmark.engine.canaries import BreakdownError, Canaries
 from querybench.benchmark.engine.plan import Described
 from querybench.benchmark.own_model.opened import text_checksum
 from querybench.benchmark.own_model.target import OwnModel
@@ -31,6 +34,7 @@ from querybench.models.datasets.images import Images
 from querybench.models.datasets.mnist import MNIST
 from querybench.models.ensemble import members_of
 from querybench.models.registry import Model
+from querybench.models.storage import remove_folder
 from querybench.models.training.history import History
 from querybench.models.training.loop import fit
 from querybench.models.training.recipe import Recipe, StealingRecipe
@@ -76,7 +80,7 @@ def learn_from_pool(
     return _trained(role, title, build, recipe, (pool.ingredient.checksum, images.checksum), steps, target, train)
 
 
-def stealing_recipe(role: str, classes: int, channels: int, access: Access) -> StealingRecipe:
+def _stealing_recipe(role: str, classes: int, channels: int, access: Access) -> StealingRecipe:
     if role == BY_REPLAY:
         return replay_recipe(access, channels, "the target")
     usual = quick_dast.SUBSTITUTE_RECIPE
@@ -85,15 +89,20 @@ def stealing_recipe(role: str, classes: int, channels: int, access: Access) -> S
     return replace(usual, access=access, pool=("the target",), generator="resized", batch_size=batch_size, steps=steps)
 
 
-def stealing_queries(role: str, classes: int, train: bool | int) -> int:
-    """At most, whether the target gives scores or labels."""
-    recipes = [stealing_recipe(role, classes, 3, access) for access in get_args(Access)]
+def _recipe_against(role: str, target: OwnModel) -> StealingRecipe:
+    access: Access = "labels" if target.reading.kind == "labels" else "scores"
+    return _stealing_recipe(role, target.reading.classes, target.sizing.shape[0], access)
+
+
+def stealing_queries(role: str, train: bool | int, examined: OwnModel | None) -> int:
+    """Before the model is examined, the most for scores or labels."""
+    either = [_stealing_recipe(role, 1, 3, access) for access in get_args(Access)]
+    recipes = [_recipe_against(role, examined)] if examined else either
     return max(each.queries_per_step * (each.steps if train is True else min(train, each.steps)) for each in recipes)
 
 
 def steal_substitute(role: str, target: OwnModel, steps: int | None) -> Described:
-    classes, shape = target.reading.classes, target.sizing.shape
-    recipe = stealing_recipe(role, classes, shape[0], "labels" if target.reading.kind == "labels" else "scores")
+    classes, shape, recipe = target.reading.classes, target.sizing.shape, _recipe_against(role, target)
     letter = "L" if recipe.access == "labels" else "P"
     method = f"Replay-{letter}" if role == BY_REPLAY else f"DaST-{letter} with the slim generator"
 
@@ -107,11 +116,25 @@ def steal_substitute(role: str, target: OwnModel, steps: int | None) -> Describe
     def train(student: Classifier, weights: Trained, steps: int) -> History:
         folder = weights.path_for(steps).with_suffix(".unfinished")
         theft = Theft(recipe, steps, student, target, target.ingredient.checksum, folder)
-        theft.train(shape, classes, f"a substitute by {method}")
+        with _discarded_on_breakdown(folder, target):
+            theft.train(shape, classes, f"a substitute by {method}")
         return theft.conclude(theft.monitor.periods())
 
     sources = target.ingredient.checksum, str(shape)
     return _trained(role, f"small substitute, by {method}", build, recipe, sources, steps, target, train)
+
+
+@contextmanager
+def _discarded_on_breakdown(folder: Path, target: OwnModel) -> Iterator[None]:
+    """A substitute of a broken model would be stored under the sound one's name, and make that look robust."""
+    canaries = None if target.opened.registered else Canaries(target, target.examined.questions, target.examined.logits)
+    yield
+    try:
+        if canaries:
+            canaries.check()
+    except BreakdownError:
+        remove_folder(folder)
+        raise
 
 
 def _model(name: str, title: str, build: Callable[[], nn.Module], weights: Trained | Untrained) -> Model:

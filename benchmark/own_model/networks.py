@@ -131,7 +131,7 @@ class Networks:
         shape = "×".join(map(str, self.model.sizing.shape))
         none = f"None is bundled for these {shape} images and their {self.model.reading.classes:,} classes."
         if role in STOLEN:
-            queries = stealing_queries(role, self.model.reading.classes, train=True)
+            queries = stealing_queries(role, train=True, examined=self.model)
             return f"It first trains a substitute, on {queries:,} queries to the model. {AGAIN} --train to allow that."
         if role == ENSEMBLE:
             return (

@@ -37,6 +37,12 @@ def test_a_dry_run_asks_only_the_test_questions_and_bounds_the_calls(attack, opt
     assert model.net.seen <= cost.most_calls
 
 
+def test_a_dry_run_counts_the_theft_that_this_model_gets_and_says_that_its_time_comes_on_top():
+    cost = api.attack(Metered(), (IMAGES, LABELS), "replay", train=100, device="cpu", dry_run=True).cost
+    assert cost.parts["training"] == 2_000
+    assert "time on top" in str(cost)
+
+
 @pytest.mark.parametrize("name", ["square,signhunter", "nes"])
 def test_a_cap_holds_and_a_higher_one_goes_on_to_the_same_outcomes(attack, name):
     options = {"attack": name, "eps": 0.02, "max_queries": 110}

@@ -10,8 +10,10 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from querybench.benchmark.engine.canaries import CANARIES, BreakdownError
 from querybench.benchmark.own_model.opening import open_model
 from querybench.models.errors import QuerybenchError
+from querybench.models.storage import weights_folder
 from tests.own_model.user import IMAGES, LABELS, Net
 from tests.servers import skip_waits
 
@@ -205,7 +207,22 @@ def test_a_substitute_is_stolen_from_a_service_once_and_only_when_allowed(attack
     first = attack(service.url, None, thief, train=10, images=2)
     assert first.summary.total_calls == service.net.seen
     assert first.record.experiment.ingredients[f"{thief}_substitute"].history.calls == calls
-    assert attack(service.url, None, thief, train=10, images=2).summary.total_calls == first.summary.total_calls - calls
+    again = attack(service.url, None, thief, train=10, images=2)
+    assert again.summary.total_calls == first.summary.total_calls - calls - CANARIES
+
+
+def test_nothing_is_kept_of_a_theft_during_which_the_model_broke_down(attack):
+    net, sound_for = Net(), 90
+
+    def model(pixels):
+        logits = net(pixels)
+        return logits.roll(1, 1) if net.seen > sound_for else logits
+
+    with pytest.raises(BreakdownError):
+        attack(model, None, "replay", train=3, images=2)
+    sound_for = 1e9
+    assert not list(weights_folder().rglob("*.safetensors"))
+    assert attack(model, None, "replay", train=3, images=2).summary.images == 2
 
 
 def test_a_label_beyond_the_known_classes_asks_for_their_number(attack):
