@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from querybench.benchmark.records.format import Grade
 from querybench.models.registry import Model, all_models, get_model
 from querybench.models.stand_ins import QUICK_STAND_INS
+from querybench.models.training.recipe import ReplayRecipe
 
 PUBLIC_CHECKPOINTS = {
     "pyramidnet272": ("pytorchcv:pyramidnet272_a200_bn", Grade.SAME_ARCHITECTURE),
@@ -70,7 +71,12 @@ def paper_models(network: str, dataset: str) -> list[GradedModel]:
 
 def mixed_models(network: str, dataset: str) -> list[GradedModel]:
     """The paper's that need no training, and then the small stand-in."""
-    return [*(each for each in paper_models(network, dataset) if each.obtainable), *quick_models(network, dataset)]
+    papers = paper_models(network, dataset)
+    recipe = getattr(papers[-1].model.weights, "recipe", None)
+    # Replay's stand-in would take as long to train, and would be stolen from another target than the cell's.
+    if isinstance(recipe, ReplayRecipe) and best_obtainable(paper_models(recipe.pool[0], dataset)).obtainable:
+        return papers
+    return [*(each for each in papers if each.obtainable), *quick_models(network, dataset)]
 
 
 def _preference(choice: GradedModel) -> tuple[int, bool, bool]:

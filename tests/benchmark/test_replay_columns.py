@@ -5,7 +5,7 @@ import pytest
 from querybench.benchmark.papers.catalogue import cells_by_name
 from querybench.benchmark.papers.replay import replay_cells
 from querybench.benchmark.records.format import Grade
-from querybench.benchmark.reproduction.presets import PAPER, QUICK
+from querybench.benchmark.reproduction.presets import MIXED, PAPER, QUICK
 from querybench.models.training.history import History, Period
 from tests.benchmark.test_reports import compile_latex, needs_latex, pages, rows
 from tests.doubles import make_record, outcomes_of
@@ -83,7 +83,7 @@ def test_five_columns_and_long_titles_fit_the_page(tmp_path):
     compile_latex(pages(three_kinds("dast1", title))["dast1.tex"], tmp_path)
 
 
-@pytest.mark.parametrize("preset", [QUICK, PAPER])
+@pytest.mark.parametrize("preset", [QUICK, PAPER, MIXED])
 def test_each_cell_has_a_substitute_that_learns_from_its_target(preset):
     for cell in replay_cells():
         target, substitute = (each.model for each in preset.models_for(cell).values())
