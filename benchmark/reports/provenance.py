@@ -62,8 +62,8 @@ def notes(section: Section) -> list[str]:
             "20,000 steps against adversarial training. On TinyImageNet, Meta Attack has m = 5 against the two "
             "purifiers, as its published medians imply. Each target is attacked on images that it gets right."
         )
-    learners = [cell for cell in section.results if cell.attack in ("meta", "simulator")]
-    if section.protocol.preset == "paper" and any(cell.target == "densenet121" for cell in learners):
+    papers = [cell for cell, result in section.results.items() if result.record.experiment.grade is not Grade.STAND_IN]
+    if any(cell.target == "densenet121" and cell.attack in ("meta", "simulator") for cell in papers):
         lines.append("As in the paper, DenseNet-121 meets attackers that learnt from three other DenseNets.")
     if any(len(cell.readings) > 1 for cell in section.results):
         lines.append(

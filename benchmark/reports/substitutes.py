@@ -43,7 +43,8 @@ def _row(stolen: Stolen) -> tuple[str, ...]:
     accuracies = stolen.accuracy, PUBLISHED_ACCURACY.get((cell.method, str(cell.substitute), cell.target))
     counts = history.queries, history.calls, history.assessment_calls, history.periods[history.kept].queries
     collapsed = sum(period.collapsed for period in history.periods)
-    remarks = [*history.changes, *applying({f"collapsed in {collapsed} of {len(history.periods)} periods": collapsed})]
+    one_sided = f"nearly all one label in {collapsed} of {len(history.periods)} periods"
+    remarks = [*history.changes, *applying({one_sided: collapsed})]
     return (
         stolen.title,
         *map(describe_accuracy, accuracies),

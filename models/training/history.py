@@ -39,4 +39,9 @@ class History(BaseModel, frozen=True):
         """Why this is less than the DaST of the recipe. The authors' way of choosing is no such reason."""
         if changes := [change for change in self.changes if change != CHOSEN_ON_TEST_DATA]:
             return f"trained with {', '.join(changes)}"
-        return f"collapsed after {self.periods[self.kept].queries:,} queries" if self.periods[-1].collapsed else None
+        kept, last = self.periods[self.kept], self.periods[-1]
+        if not last.collapsed:
+            return None
+        if kept is last:  # as with replay, which has no generator to collapse
+            return f"whose target gave {last.commonest:.0f} % of its last questions one label, or none"
+        return f"collapsed after {kept.queries:,} queries"
