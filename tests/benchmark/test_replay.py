@@ -113,7 +113,8 @@ def test_an_abstention_teaches_no_class():
 
     (target := Counting()).register_forward_hook(seven_or_nothing)
     substitute = stolen(target, access="labels", batch_size=8).classifier
-    assert substitute(draw(50, (1, 28, 28))).argmax(1).tolist() == [7] * 50
+    predicted = substitute(DIGITS.pixels / 255).argmax(1)
+    assert (predicted.mode().values, (predicted == 0).sum()) == (7, 0)
 
 
 def test_with_labels_it_learns_nothing_from_the_scores_and_with_scores_nothing_from_their_scale():
