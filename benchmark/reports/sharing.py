@@ -104,7 +104,8 @@ def _ingredient(role: str, ingredient: Ingredient) -> Ingredient:
         name=name,
         grade=ingredient.grade,
         checksum=ingredient.checksum,
-        title=ingredient.title if are_images else name,  # Theirs is a count.
+        # The title of images is a count, and that of a stolen substitute names only its method.
+        title=ingredient.title if are_images or ingredient.history else name,
         source="private",
         history=ingredient.history and ingredient.history.model_copy(update={"generated": ""}),
         preparation=passes[0] if passes else None,
