@@ -24,6 +24,7 @@ from querybench.methods.attack import Attack
 from querybench.methods.attacks.transfer import Transfer
 from querybench.methods.targets.meter import CapReachedError
 from querybench.methods.targets.precision import true_float32
+from querybench.models.training.recipe import PERIODS
 
 ASKS_ABOVE = 100_000  # calls to a service
 TEST_QUESTIONS = 400  # of the examination, the fingerprint, compiling and choosing the canaries
@@ -80,7 +81,7 @@ def most_calls(request: Request, model: OwnModel, classes: int | None = None) ->
         "white-box PGD": 0 if model.opened.service else 1 + images * MOST_CALLS,
     }
     if not model.opened.registered:
-        checks = math.ceil(sum(parts.values()) / CALLS_BETWEEN_CHECKS) + len(attacks) + len(stolen) + 2
+        checks = math.ceil(sum(parts.values()) / CALLS_BETWEEN_CHECKS) + len(attacks) + PERIODS * len(stolen) + 2
         parts["canaries"] = CANARIES * checks
     return {name: calls for name, calls in parts.items() if calls}
 

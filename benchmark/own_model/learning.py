@@ -115,8 +115,8 @@ def steal_substitute(role: str, target: OwnModel, steps: int | None) -> Describe
 
     def train(student: Classifier, weights: Trained, steps: int) -> History:
         folder = weights.path_for(steps).with_suffix(".unfinished")
-        theft = Theft(recipe, steps, student, target, target.ingredient.checksum, folder)
-        with _discarded_on_breakdown(folder, target):
+        with _discarded_on_breakdown(folder, target) as canaries:
+            theft = Theft(recipe, steps, student, target, target.ingredient.checksum, folder, canaries)
             theft.train(shape, classes, f"a substitute by {method}")
         return theft.conclude(theft.monitor.periods())
 
@@ -125,11 +125,11 @@ def steal_substitute(role: str, target: OwnModel, steps: int | None) -> Describe
 
 
 @contextmanager
-def _discarded_on_breakdown(folder: Path, target: OwnModel) -> Iterator[None]:
+def _discarded_on_breakdown(folder: Path, target: OwnModel) -> Iterator[Canaries | None]:
     """A substitute of a broken model would be stored under the sound one's name, and make that look robust."""
     canaries = None if target.opened.registered else Canaries(target, target.examined.questions, target.examined.logits)
-    yield
     try:
+        yield canaries
         if canaries:
             canaries.check()
     except BreakdownError:

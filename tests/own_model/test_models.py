@@ -1,6 +1,7 @@
 """Whatever form a model comes in, the same function gives the same outcomes."""
 
 import json
+import math
 import threading
 from contextlib import ExitStack
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -9,8 +10,9 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from safetensors.torch import load
 
-from querybench.benchmark.engine.canaries import CANARIES, BreakdownError
+from querybench.benchmark.engine.canaries import CALLS_BETWEEN_CHECKS, CANARIES, BreakdownError
 from querybench.benchmark.own_model.opening import open_model
 from querybench.models.errors import QuerybenchError
 from querybench.models.storage import weights_folder
@@ -223,6 +225,38 @@ def test_nothing_is_kept_of_a_theft_during_which_the_model_broke_down(attack):
     sound_for = 1e9
     assert not list(weights_folder().rglob("*.safetensors"))
     assert attack(model, None, "replay", train=3, images=2).summary.images == 2
+
+
+@pytest.mark.parametrize("name", ["replay", "dast"])
+def test_a_theft_stops_soon_after_the_model_breaks_down(attack, name):
+    net = Net()
+    with pytest.raises(BreakdownError):
+        attack(lambda pixels: net(pixels).roll(int(net.seen > 200), 1), None, name, train=300, images=2)
+    assert net.seen < 2 * CALLS_BETWEEN_CHECKS
+
+
+@pytest.mark.parametrize("name", ["replay", "dast"])
+def test_a_theft_that_is_stopped_forgets_what_the_model_said_before_it_was_mended(attack, name):
+    net, broken_from, stopped_at = Net(), math.inf, math.inf
+
+    def model(pixels):
+        if net.seen > stopped_at:
+            raise KeyboardInterrupt
+        return net(pixels).roll(int(net.seen > broken_from), 1)
+
+    def stolen():
+        attack(model, None, name, train=4, images=2)
+        (path,) = weights_folder().rglob("*-steps.safetensors")
+        weights = load(path.read_bytes())
+        path.unlink()
+        return weights
+
+    sound = stolen()
+    net.seen, broken_from, stopped_at = 0, 90, 120
+    with pytest.raises((KeyboardInterrupt, BreakdownError)):  # Replay checks after each round.
+        stolen()
+    broken_from = stopped_at = math.inf
+    torch.testing.assert_close(stolen(), sound)
 
 
 def test_a_label_beyond_the_known_classes_asks_for_their_number(attack):

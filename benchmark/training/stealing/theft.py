@@ -10,12 +10,13 @@ from typing import cast
 import torch
 from torch import Tensor
 
+from querybench.benchmark.engine.canaries import Canaries
 from querybench.benchmark.engine.service import serving
 from querybench.benchmark.training.stealing.assessment import Assessment
 from querybench.benchmark.training.stealing.monitor import CollapseError, Monitor
 from querybench.methods.oracle import Ledger, Oracle
 from querybench.methods.targets.compiling import compiled_target
-from querybench.methods.targets.journal import journalled
+from querybench.methods.targets.journal import StaleAnswersError, journalled
 from querybench.methods.targets.meter import booked
 from querybench.methods.targets.precision import true_float32
 from querybench.methods.targets.target import Local, Target
@@ -44,6 +45,7 @@ class Theft:
     target: Target
     checksum: str  # of the target
     folder: Path  # for all that an interrupted training needs to go on
+    canaries: Canaries | None = None  # for a target that could break down
     monitor: Monitor = field(init=False)
     _account: Path = field(init=False)
 
@@ -53,22 +55,35 @@ class Theft:
         self._account = self.folder / f"calls-{hashlib.sha256(identity.encode()).hexdigest()[:16]}.txt"
         ends, stops = recipe.period_ends(self.steps), isinstance(recipe, SubstituteRecipe)
         self.monitor = Monitor(self.substitute, classes, ends, self.folder, stops=stops)
+        agree = self.canaries.agree if self.canaries else None
         with (
             self.target.meter.booking(self._account),
-            journalled(self.target, self._account.with_suffix(".answers"), classes, device) as journal,
+            journalled(self.target, self._account.with_suffix(".answers"), classes, device, agree) as journal,
             suppress(CollapseError),
         ):
 
             def ask(pixels: Tensor, _: Tensor) -> Tensor:
                 with true_float32(device):
-                    return journal(pixels)
+                    try:
+                        logits = journal(pixels)
+                    except StaleAnswersError:
+                        logits = journal(pixels)
+                    if self.canaries and self.canaries.due:
+                        self.canaries.check()
+                return logits
+
+            def end_round() -> None:
+                if self.canaries:
+                    with true_float32(device):
+                        self.canaries.check()
+                journal.clear()
 
             ledger = Ledger.open(1, self.steps * recipe.queries_per_step, "paper")
             oracle_for = partial(Oracle, ask, classes, ledger, torch.zeros(1, dtype=torch.long, device=device))
             if isinstance(recipe, ReplayRecipe):
                 oracle, kept = oracle_for("scores"), self._account.with_suffix(".rounds")
                 lesson = teach_by_replay(
-                    recipe, self.steps, self.substitute, oracle, shape, self.monitor, kept, on_kept=journal.clear
+                    recipe, self.steps, self.substitute, oracle, shape, self.monitor, kept, on_kept=end_round
                 )
             else:
                 lesson = teach_substitute(recipe, self.substitute, oracle_for(recipe.access), shape, self.monitor)
