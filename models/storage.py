@@ -48,3 +48,7 @@ def remove_folder(folder: Path) -> None:
     if folder.exists():
         with TemporaryDirectory(dir=folder.parent, prefix=".staging-") as away:
             folder.rename(Path(away) / "removed")
+
+
+def text_checksum(*words: str) -> str:
+    return f"sha256:{hashlib.sha256(' '.join(words).encode(errors='surrogateescape')).hexdigest()}"

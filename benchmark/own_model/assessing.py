@@ -8,7 +8,7 @@ from querybench.benchmark.engine.plan import Plan, Setup
 from querybench.benchmark.own_model.campaign import Campaign
 from querybench.benchmark.own_model.choices import check_labels_suffice
 from querybench.benchmark.own_model.cost import ask_if_costly, explaining_the_cap
-from querybench.benchmark.own_model.leftovers import Assessed
+from querybench.benchmark.own_model.leftovers import Assessed, discard_drafts
 from querybench.benchmark.own_model.networks import Networks
 from querybench.benchmark.own_model.options import ModelSpec
 from querybench.benchmark.own_model.plans import own_ingredient
@@ -20,11 +20,11 @@ from querybench.methods.targets.precision import true_float32
 from querybench.methods.targets.target import Target
 
 
-def assess(spec: ModelSpec, request: Request, unlike: str | None = None) -> Assessed:
+def assess(spec: ModelSpec, request: Request, unlike: Assessed | None = None) -> Assessed:
     """Until its drafts are discarded, doing this again costs no attack.
 
-    `unlike` is the checksum of another model, for which this one is not taken even if it answers the test questions
-    alike. A defence may well leave those alone.
+    `unlike` is the run of another model, for which this one is not taken even if it answers the test questions alike.
+    A defence may well leave those alone.
     """
     with ExitStack() as cleanup, true_float32(request.device), explaining_memory():
         model = request.open(spec, cleanup)
@@ -32,7 +32,9 @@ def assess(spec: ModelSpec, request: Request, unlike: str | None = None) -> Asse
         watch = cleanup.enter_context(watching(model, request))
         campaign = Campaign(watch, request.store)
         with explaining_the_cap(request, model):
-            watch.examine(request.offer, unlike)
+            watch.examine(request.offer, unlike.checksum if unlike else None)
+            if unlike and watch.is_look_alike:  # A later command would find that run for this model.
+                discard_drafts(request.store, [unlike])
             if model.reading.kind == "labels":
                 request.named.usable(check_labels_suffice)
             subject, plans = watch.preparing(partial(_prepare, campaign, request, cleanup))

@@ -17,7 +17,7 @@ from querybench.benchmark.engine.plan import Plan, Setup, describe_attack
 from querybench.benchmark.engine.recording import make_record
 from querybench.benchmark.engine.white_box import broken_by_pgd
 from querybench.benchmark.own_model.networks import Networks
-from querybench.benchmark.own_model.opened import short, text_checksum
+from querybench.benchmark.own_model.opened import short
 from querybench.benchmark.own_model.plans import plan_of
 from querybench.benchmark.own_model.saving import publish, save_adversarial
 from querybench.benchmark.own_model.subject import Subject
@@ -28,6 +28,7 @@ from querybench.benchmark.records.store import RecordStore
 from querybench.methods.attack import Attack
 from querybench.methods.registry import is_built_in
 from querybench.methods.targets.meter import CapReachedError
+from querybench.models.storage import text_checksum
 from querybench.models.user.code import blaming
 
 

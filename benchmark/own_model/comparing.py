@@ -80,7 +80,7 @@ def compare(
         for module in (spec for spec in (old, new) if isinstance(spec, nn.Module)):  # The other model may call it.
             cleanup.enter_context(borrowed(module, requests[0].device))
         first = assess(old, requests[0])
-        second = assess(new, requests[1], unlike=None if new == old else first.checksum)
+        second = assess(new, requests[1], unlike=None if new == old else first)
     before, after = first.records, second.records
     pairing = Pairing(Assessment.of_command(before), Assessment.of_command(after), no_worse, options.fail_above)
     why = partial(why_it_fails, notify=store.notify, gated=pairing.has_gate)

@@ -10,7 +10,6 @@ from querybench.benchmark.own_model.sizing import Sizing, sizings_to_try
 from querybench.benchmark.own_model.target import LOGIT_SLACK, Examined, OwnModel
 from querybench.methods.randomness import seeded_generator
 from querybench.methods.targets.precision import logit_slack
-from querybench.methods.targets.target import usual_pass_size
 from querybench.models.datasets.images import to_unit_range
 from querybench.models.errors import QuerybenchError
 from querybench.models.user.lookalikes import check_class_scores
@@ -36,7 +35,7 @@ def examine(model: OwnModel, offer: Offer) -> None:
     # Stark noise drives a single logit out of the range in which it would pass for a probability.
     questions = torch.cat([clean, (clean + NOISE * noise).clamp(0, 1), (noise[:2] > 0).float()]).to(model.device)
     _take_services_pass_size(model)
-    passes = questions.split(model.pass_size or usual_pass_size(model.device, model.sizing.shape))
+    passes = questions.split(model.pass_size_for(model.device, model.sizing.shape))
     first, second = (torch.cat([model.ask(part) for part in passes]) for _ in range(2))
     _take_services_pass_size(model)  # Only now does its batch suit the images.
 

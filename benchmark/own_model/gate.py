@@ -1,6 +1,7 @@
 """Whether a result may pass."""
 
 from querybench.benchmark.analysis.assessment import broken_by, broken_share
+from querybench.benchmark.analysis.estimates import rejected_in
 from querybench.benchmark.own_model.summary import Summary
 from querybench.benchmark.records.format import Record
 from querybench.benchmark.records.store import Notify
@@ -35,7 +36,7 @@ def why_it_fails(records: list[Record], fail_above: float | None, notify: Notify
         names = ", ".join(dict.fromkeys(record.experiment.attack for record in records if broken_by([record])))
         return f"The model was fooled on {share:g} % of the images, more than {fail_above:g} % (by {names})."
     for record in records:
-        if rejected := [outcome for outcome in record.outcomes if outcome.rejection]:
+        if rejected := rejected_in(record):
             return (
                 f"{len(rejected):,} successes that {record.experiment.attack} claimed failed verification, and "
                 f"count as failures. Image {rejected[0].file}: {rejected[0].rejection}. Either the attack has a "

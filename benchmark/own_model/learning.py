@@ -16,7 +16,6 @@ from torch import nn
 
 from querybench.benchmark.engine.canaries import BreakdownError, Canaries
 from querybench.benchmark.engine.plan import Described
-from querybench.benchmark.own_model.opened import text_checksum
 from querybench.benchmark.own_model.target import OwnModel
 from querybench.benchmark.records.format import Grade
 from querybench.benchmark.training.provenance import describe_model
@@ -34,7 +33,7 @@ from querybench.models.datasets.images import Images
 from querybench.models.datasets.mnist import MNIST
 from querybench.models.ensemble import members_of
 from querybench.models.registry import Model
-from querybench.models.storage import remove_folder
+from querybench.models.storage import remove_folder, text_checksum
 from querybench.models.training.history import History
 from querybench.models.training.loop import fit
 from querybench.models.training.recipe import Recipe, StealingRecipe
@@ -44,7 +43,8 @@ from querybench.models.weights import Untrained
 from querybench.models.zoo import quick, quick_dast
 from querybench.models.zoo.replay import replay_recipe
 
-STOLEN = BY_DAST, BY_REPLAY = "dast_substitute", "replay_substitute"
+BY_REPLAY = "replay_substitute"
+STOLEN = ("dast_substitute", BY_REPLAY)
 FROM_POOL = ("simulator", "vanilla_simulator", "random_simulator", "autoencoder")
 TASK_VALUES = 2**21  # of the images that one task, or one attack that makes tasks, holds at a time
 

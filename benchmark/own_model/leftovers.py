@@ -11,7 +11,7 @@ from pathlib import Path
 
 from filelock import Timeout
 
-from querybench.benchmark.own_model.watch import ALL_CALLS
+from querybench.benchmark.own_model.watch import ALL_CALLS, SALT
 from querybench.benchmark.records.format import Record
 from querybench.benchmark.records.store import RecordStore
 from querybench.models.storage import remove_folder
@@ -32,7 +32,8 @@ def discard_drafts(store: RecordStore, runs: Sequence[Assessed]) -> None:
         return
     for run in runs:
         with suppress(Timeout), store.open(run.folder.parent.name, on_wait=None) as command:
-            (command.folder / ALL_CALLS).unlink(missing_ok=True)
+            for name in (ALL_CALLS, SALT):
+                (command.folder / name).unlink(missing_ok=True)
             for record in run.records:
                 with suppress(Timeout), store.open(record.experiment.key, on_wait=None) as draft:
                     draft.discard()

@@ -1,6 +1,5 @@
 """A model that is ready to be asked, whatever form it came in."""
 
-import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -10,6 +9,7 @@ from torch import Tensor
 from querybench.benchmark.records.format import Grade, Ingredient
 from querybench.methods.services.scoring import ScoringService
 from querybench.models.classifier import Classifier, Preprocessing
+from querybench.models.storage import text_checksum
 from querybench.models.user.declared import Input
 
 
@@ -21,6 +21,7 @@ class Opened(Input):
     preprocessing: Preprocessing | None = None  # how to bring a photograph to its size, if the model says
     pipeline: Callable[[Image], Tensor] | None = None  # or its own code for that, which every image goes through
     has_weights: bool = False  # Its checksum covers them.
+    has_code: bool = False  # It covers all of that too.
     class_names: Sequence[str] = ()  # in the order of its scores, if the model says
     service: ScoringService | None = None  # which counts for itself, as it may send an image again
 
@@ -32,10 +33,6 @@ class Opened(Input):
 
 def describe_opened(name: str, source: str, *identity: str) -> Ingredient:
     return Ingredient(name=name, title=name, source=source, grade=Grade.STAND_IN, checksum=text_checksum(*identity))
-
-
-def text_checksum(*words: str) -> str:
-    return f"sha256:{hashlib.sha256(' '.join(words).encode(errors='surrogateescape')).hexdigest()}"
 
 
 def short(checksum: str) -> str:

@@ -123,7 +123,7 @@ def _open_callable(
 def _open_exported(path: Path, device: torch.device) -> Opened:
     module, takes = load_exported(path, device)
     ingredient = describe_opened(path.name, "a torch.export file", file_checksum(path))
-    return Opened(call=module, ingredient=ingredient, has_weights=True, **vars(takes))
+    return Opened(call=module, ingredient=ingredient, has_weights=True, has_code=True, **vars(takes))
 
 
 def _open_onnx(path: Path, device: torch.device) -> Opened:
@@ -132,4 +132,4 @@ def _open_onnx(path: Path, device: torch.device) -> Opened:
     if device.type == "cuda" and not model.on_gpu:
         title = f"{path.name}, run on the CPU for want of a working onnxruntime-gpu"
         ingredient = ingredient.model_copy(update={"title": title})
-    return Opened(call=model, ingredient=ingredient, has_weights=True, **vars(model.takes))
+    return Opened(call=model, ingredient=ingredient, has_weights=True, has_code=True, **vars(model.takes))

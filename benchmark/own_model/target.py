@@ -9,13 +9,14 @@ import torch
 from torch import Tensor
 
 from querybench.benchmark.own_model.feeding import feeding_of
-from querybench.benchmark.own_model.opened import Opened, text_checksum
+from querybench.benchmark.own_model.opened import Opened
 from querybench.benchmark.own_model.options import Options
 from querybench.benchmark.own_model.sizing import Sizing
 from querybench.benchmark.records.format import Ingredient
 from querybench.methods.randomness import drawing_from
 from querybench.methods.targets.precision import logit_slack
 from querybench.methods.targets.target import Generators, Target
+from querybench.models.storage import text_checksum
 from querybench.models.user.class_list import read_classes
 from querybench.models.user.classes import ClassIndex
 from querybench.models.user.code import blaming

@@ -11,7 +11,7 @@ from querybench.benchmark.engine.canaries import BreakdownError, Canaries
 from querybench.benchmark.engine.plan import Plan
 from querybench.benchmark.own_model.examination import examine
 from querybench.benchmark.own_model.fingerprint import recognise
-from querybench.benchmark.own_model.opened import short, text_checksum
+from querybench.benchmark.own_model.opened import short
 from querybench.benchmark.own_model.request import Request
 from querybench.benchmark.own_model.subject import Subject
 from querybench.benchmark.own_model.target import OwnModel
@@ -20,9 +20,10 @@ from querybench.methods.targets.journal import StaleAnswersError, journalled
 from querybench.methods.targets.meter import CapReachedError, booked
 from querybench.methods.targets.target import Target
 from querybench.models.errors import QuerybenchError
+from querybench.models.storage import staged, text_checksum
 from querybench.models.user.offer import Offer
 
-ALL_CALLS = "all.calls"
+ALL_CALLS, SALT = "all.calls", "salt"
 
 
 @contextmanager
@@ -44,6 +45,7 @@ class Watch:
     store: RecordStore
     _command: Path  # has a folder for each model that has answered to the name
     canaries: Canaries | None = None
+    is_look_alike: bool = False  # of the other model in a comparison
 
     @property
     def folder(self) -> Path:
@@ -56,12 +58,20 @@ class Watch:
             examine(model, offer)
             checksum = recognise(model, self.store, lambda known: (self._command / short(known)).exists())
             if not model.opened.registered:
-                checksum = text_checksum(checksum) if checksum == unlike else checksum
+                self.is_look_alike = checksum == unlike and not model.opened.has_code
+                checksum = text_checksum(checksum, self._salt()) if self.is_look_alike else checksum
                 self.canaries = Canaries(model, model.examined.questions, model.examined.logits)
         title = model.ingredient.title + (", in half precision" if model.coarse else "")
         model.ingredient = model.ingredient.model_copy(update={"title": title, "checksum": checksum})
         self.folder.mkdir(exist_ok=True)
         account.replace(self.folder / f"screening-{uuid.uuid4().hex}.calls")
+
+    def _salt(self) -> str:
+        """The same at every try of this command, and never in another, whose look-alike may be a third model."""
+        if not (path := self._command / SALT).exists():
+            with staged(path) as draft:
+                draft.write_text(uuid.uuid4().hex, encoding="ascii")
+        return path.read_text(encoding="ascii")
 
     def preparing(self, prepare: Callable[[Target], tuple[Subject, list[Plan]]]) -> tuple[Subject, list[Plan]]:
         """`prepare` gets the model behind a journal."""

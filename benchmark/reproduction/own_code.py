@@ -3,7 +3,6 @@
 A finished cell is not run again, so a checksum covers all that can be found to decide their answers.
 """
 
-import hashlib
 from collections.abc import Sequence
 from functools import cache
 from modulefinder import ModuleFinder
@@ -14,7 +13,7 @@ from querybench.benchmark.papers.cell import Cell
 from querybench.benchmark.records.format import Grade, Ingredient
 from querybench.methods.attack import Attack
 from querybench.methods.registry import get_attack
-from querybench.models.storage import file_checksum
+from querybench.models.storage import file_checksum, text_checksum
 from querybench.models.user.code import names_code
 
 
@@ -36,7 +35,7 @@ def _imported(path: Path, _version: str) -> list[Path]:
 
 
 def checksum_of(files: Sequence[Path], *others: str) -> str:
-    return f"sha256:{hashlib.sha256(' '.join([*sorted(map(file_checksum, files)), *others]).encode()).hexdigest()}"
+    return text_checksum(*sorted(map(file_checksum, files)), *others)
 
 
 def added_ingredient(source: str, checksum: str) -> Ingredient:

@@ -28,6 +28,7 @@ from querybench.models.training.brief import muon
 from querybench.models.training.loop import Lesson
 from querybench.models.training.recipe import OneCycle, ReplayRecipe
 from querybench.models.user.outputs import NO_ANSWER, SMALLEST_PROBABILITY
+from querybench.models.user.pixels import to_8_bits
 
 AT_ONCE = 100  # drawings in one pass through the substitute
 REQUEST_VALUES = 2**22  # pixels of the images in one request to the target
@@ -134,7 +135,7 @@ def _questions(recipe: ReplayRecipe, substitute: nn.Module, count: int, shape: S
         drawings, labels = drawings[chosen], logits[chosen].argmax(1)
         for rows in torch.arange(int(count * recipe.pushed_share), device=device).split(AT_ONCE):
             drawings[rows] = _pushed(recipe, substitute, drawings[rows], labels[rows])
-    return (255 * drawings).round().byte()
+    return to_8_bits(drawings)
 
 
 def _of_every_class(logits: Tensor, count: int) -> Tensor:

@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -34,6 +35,17 @@ def reading(rows):
 
 
 sturdy, frail = reading(slice(1, None)), reading(slice(0, 1))
+
+
+def look_alike(*, flawed):
+    """They have one name, and differ only on images that no test question comes near."""
+
+    def model(pixels):
+        stripe = pixels[:, :, 0].flatten(1)
+        hit = ((stripe.mean(1) - 128 / 255).abs() > 14 / 255) & (stripe.std(1) < 0.01)
+        return sturdy(pixels) * torch.where(hit & flawed, -1, 1)[:, None]
+
+    return model
 
 
 def run(old, new, data=(IMAGES, LABELS), **options):
@@ -177,14 +189,31 @@ def test_a_model_that_has_finished_keeps_its_run_while_the_cap_stops_the_other()
 
 @pytest.mark.parametrize("noise", [0, 0.1])
 def test_two_models_that_answer_the_test_questions_alike_are_each_attacked(noise):
-    def flawed(pixels):
-        stripe = pixels[:, :, 0].flatten(1)
-        hit = ((stripe.mean(1) - 128 / 255).abs() > 14 / 255) & (stripe.std(1) < 0.01)
-        return sturdy(pixels) * torch.where(hit, -1, 1)[:, None]
-
     def noisy(model):
         return lambda pixels: model(pixels) + noise * torch.randn(len(pixels), 2, generator=generator)
 
     generator = torch.Generator().manual_seed(0)
-    found = run(noisy(sturdy), noisy(flawed), images=6, max_queries=60)
+    found = run(noisy(sturdy), noisy(look_alike(flawed=True)), images=6, max_queries=60)
     assert (found.old["robust_accuracy"], found.new["robust_accuracy"]) == (100, 0)
+
+
+def test_a_look_alike_does_not_inherit_the_broken_images_of_an_earlier_one():
+    old = look_alike(flawed=False)
+    assert run(old, look_alike(flawed=True), images=6).new["robust_accuracy"] == 0
+    compare(old, look_alike(flawed=False), (IMAGES, LABELS), "square", **OPTIONS | {"images": 6})
+    assert json.loads(Path("reports/assessment.json").read_text(encoding="utf-8"))["robust_accuracy"] == 100
+
+
+def test_a_look_alike_does_not_inherit_the_old_models_run_after_a_cap():
+    assert run(look_alike(flawed=True), look_alike(flawed=False), max_calls=900).difference is None
+    assert run(look_alike(flawed=False), frail).old["robust_accuracy"] == 100
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ["new/net.onnx", "new/other.onnx"])
+def test_two_copies_of_a_file_are_one_model(name):
+    torch.onnx.export(net := Net(classes=2), IMAGES[:2] / 255, "net.onnx", dynamo=False)
+    Path("new").mkdir()
+    shutil.copy("net.onnx", name)
+    found = run("net.onnx", name, (IMAGES, net(IMAGES / 255).argmax(1)), images=4, max_queries=5, force=True)
+    assert (found.new["checksum"], found.new["name"]) == (found.old["checksum"], Path(name).name)
