@@ -21,7 +21,7 @@ def test_every_page_is_what_its_records_give_byte_for_byte():
     rendered = render_files(RecordStore(REFERENCE).records())
     paths = (path for pattern in ("*.*", "figures/*", "fragments/*", "runs/*") for path in REFERENCE.glob(pattern))
     stored = {path.relative_to(REFERENCE).as_posix() for path in paths}
-    assert stored - PROSE == rendered.keys()
+    assert stored - PROSE == rendered.keys(), "Delete the files that no page shows any more."
     for name, contents in rendered.items():
         contents = contents.make() if isinstance(contents, Costly) else contents
         committed = (REFERENCE / name).read_bytes()

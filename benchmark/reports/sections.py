@@ -50,9 +50,12 @@ class Section:
         return replace(self, runs={result.cell: self.runs[result.cell] for result in self.judged})
 
     @property
+    def _stand_ins(self) -> int:
+        return sum(result.record.experiment.grade is Grade.STAND_IN for result in self.results.values())
+
+    @property
     def heading(self) -> str:
-        protocol, paper = self.protocol, self.cells[0].paper
-        stand_ins = sum(result.record.experiment.grade is Grade.STAND_IN for result in self.results.values())
+        protocol, paper, stand_ins = self.protocol, self.cells[0].paper, self._stand_ins
         caveats = {
             "stand-ins": stand_ins == len(self.results),
             "some stand-ins": 0 < stand_ins < len(self.results),
@@ -72,9 +75,10 @@ class Section:
         ours = f", with a budget of {protocol.budget:,} queries" if self.cells[0].full_budget > 1 else ""
         theirs = f" and {paper.budget:,} queries" if paper.budget else ""
         fewer = "Where a figure has fewer, they are the first of the same images. " * (len(self.sizes) > 1)
+        mixed = ", with stand-ins where marked," * (protocol.preset == "paper" and self._stand_ins > 0)
         return (
             f"Up to {protocol.images:,} images from the {protocol.image_source}{ours}. {fewer}"
-            f"The paper has {paper.images:,} images{theirs}. The {protocol.preset} preset on "
+            f"The paper has {paper.images:,} images{theirs}. The {protocol.preset} preset{mixed} on "
             f"{protocol.device_kind.upper()}, with seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))}."
         )
 

@@ -42,7 +42,7 @@ def _plot_training(stolen: list[Stolen], figure: "Figure") -> None:
             points = np.array([(period.queries, getattr(period, name)) for period in each.history.periods], float)
             axes.plot(*points.T, label=textwrap.fill(each.title, LEGEND_LETTERS), **style(number))
         axes.tick_params("x", which="minor", labelbottom=False)
-        axes.set(xlabel="Calls to the target", xscale="log", ylabel=label, ylim=(-2, 102))
+        axes.set(xlabel="Training queries", xscale="log", ylabel=label, ylim=(-2, 102))
     add_legend(figure, 2)
 
 
