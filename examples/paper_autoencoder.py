@@ -4,7 +4,7 @@ with the gradients of networks that it never saw, and attack with it and with an
 python examples/paper_autoencoder.py STEPS FOLDER NORM ...
 
 The whole recipe has 800 steps. Its rates are constant, so fewer steps are the start of the same training. A step takes
-about 13 seconds of a core that has bfloat16 instructions. The attacks' records go into FOLDER. The same
+about 14 seconds of a core that has bfloat16 instructions. The attacks' records go into FOLDER. The same
 command resumes after a stop.
 """
 
