@@ -59,7 +59,7 @@ def _draw(section: Section, figure: "Figure") -> None:
     for axes in figure.axes:
         axes.locator_params("x", integer=True)
         if axes.get_legend_handles_labels()[0]:
-            axes.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderpad=0)
+            axes.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1), borderpad=0)
 
 
 def _draw_sweep(axes: "Axes", setting: str, metric: Metric, results: list[Result]) -> None:
