@@ -201,16 +201,19 @@ def test_a_missing_or_malformed_key_is_named_and_not_shown(attack, service, monk
         attack(service.url)
 
 
-@pytest.mark.parametrize(("thief", "calls"), [("dast", 480), ("replay", 200)])
-def test_a_substitute_is_stolen_from_a_service_once_and_only_when_allowed(attack, service, thief, calls):
+@pytest.mark.parametrize(("thief", "queries"), [("dast", 480), ("replay", 200)])
+def test_a_substitute_is_stolen_from_a_service_once_and_only_when_allowed(attack, service, thief, queries):
     with pytest.raises(QuerybenchError, match="--train"):
         attack(service.url, None, thief)
     service.net.seen = 0
     first = attack(service.url, None, thief, train=10, images=2)
     assert first.summary.total_calls == service.net.seen
-    assert first.record.experiment.ingredients[f"{thief}_substitute"].history.calls == calls
+    history = first.record.experiment.ingredients[f"{thief}_substitute"].history
+    # Replay checks the canaries after each round, and so short a DaST only once it has ended.
+    during, after = (len(history.periods), 0) if thief == "replay" else (0, 1)
+    assert (history.queries, history.calls) == (queries, queries + during * CANARIES)
     again = attack(service.url, None, thief, train=10, images=2)
-    assert again.summary.total_calls == first.summary.total_calls - calls - CANARIES
+    assert again.summary.total_calls == first.summary.total_calls - history.calls - after * CANARIES
 
 
 def test_nothing_is_kept_of_a_theft_during_which_the_model_broke_down(attack):
