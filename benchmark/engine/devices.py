@@ -10,6 +10,7 @@ import torch
 
 from querybench.benchmark.records.format import Environment
 from querybench.models.errors import QuerybenchError
+from querybench.models.hardware import is_out_of_memory as is_out_of_memory
 
 
 def choose_device(name: str | None) -> torch.device:
@@ -55,8 +56,3 @@ def explaining_memory(fix: str = "Go on with a smaller --batch-size, such as 50.
         if not is_out_of_memory(error):
             raise
         raise QuerybenchError(f"The device ran out of memory. {fix}") from error
-
-
-def is_out_of_memory(error: Exception) -> bool:
-    """PyTorch has no class for it on a CPU."""
-    return isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error)

@@ -2,12 +2,15 @@
 
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from querybench.models.hardware import has_bfloat16
 from querybench.models.training.loop import Lesson
 from querybench.models.training.recipe import BriefRecipe, DistilledRecipe
 from querybench.models.training.supervised import teach_classifier
@@ -17,18 +20,27 @@ from querybench.models.training.trainer import Course
 def muon(
     module: nn.Module, *, weight_decay: float, momentum: float = 0.9, nesterov: bool = True
 ) -> torch.optim.Optimizer:
-    from timm.optim.muon import Muon  # timm is slow to load.
+    from timm.optim import muon as library  # timm is slow to load.
+
+    class Float32Muon(library.Muon):
+        """timm orthogonalises in bfloat16, and its optimiser has no setting for that."""
+
+        def step(self, closure: Any = None) -> Any:
+            in_float32 = partial(library.zeropower_via_newtonschulz, dtype=torch.float32)
+            with patch.object(library, "zeropower_via_newtonschulz", in_float32):
+                return super().step(closure)
 
     groups: list[dict[str, Any]] = [
         {"params": [each for each in module.parameters() if each.ndim > 1]},
         {"params": [each for each in module.parameters() if each.ndim <= 1], "weight_decay": 0},
     ]
-    return Muon(groups, weight_decay=weight_decay, momentum=momentum, nesterov=nesterov)
+    kind = library.Muon if has_bfloat16(next(module.parameters()).device) else Float32Muon
+    return kind(groups, weight_decay=weight_decay, momentum=momentum, nesterov=nesterov)
 
 
 def teach_briefly(recipe: BriefRecipe, course: Course) -> Lesson:
     device = course.images.pixels.device
-    mixed = device.type == "cpu" or torch.cuda.is_bf16_supported(including_emulation=False)
+    mixed = has_bfloat16(device)
 
     def loss_of(inputs: Tensor, labels: Tensor) -> Tensor:
         with torch.autocast(device.type, torch.bfloat16) if mixed else nullcontext():

@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from querybench.models.datasets.images import Images, to_unit_range
 from querybench.models.errors import QuerybenchError
+from querybench.models.hardware import is_out_of_memory
 from querybench.models.training.loop import Lesson
 from querybench.models.training.recipe import ClassifierRecipe
 from querybench.models.training.trainer import Course
@@ -81,8 +82,8 @@ def teach_classifier(
         while True:
             try:
                 return accumulate(inputs, batch.labels)
-            except torch.OutOfMemoryError:
-                if at_once <= FEWEST_AT_ONCE:
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error) or at_once <= FEWEST_AT_ONCE:
                     raise
             course.student.zero_grad()
             at_once = math.ceil(at_once / 2)

@@ -5,6 +5,7 @@ import pytest
 import torch
 from filelock import FileLock
 from safetensors.torch import load_file
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from querybench.benchmark.reproduction.graded_models import best_obtainable
 from querybench.benchmark.reproduction.presets import PAPER
@@ -14,6 +15,7 @@ from querybench.models.datasets.samples import bundled_sample
 from querybench.models.errors import QuerybenchError, UnavailableError
 from querybench.models.registry import get_model
 from querybench.models.training import loop, supervised
+from querybench.models.training.brief import teach_briefly
 from querybench.models.training.recipe import BriefRecipe, ClassifierRecipe, OneCycle, StepDecay
 from querybench.models.training.supervised import augment, teach_classifier
 from querybench.models.training.trained_weights import Trained, TrainingReport, save_trained
@@ -141,11 +143,12 @@ def test_schedules():
     assert [OneCycle()(epoch, 10) for epoch in (0, 2, 6, 10)] == pytest.approx([0, 1, 0.5, 0])
 
 
-def test_a_batch_that_does_not_fit_is_accumulated_to_the_same_gradient():
+@pytest.mark.parametrize("error", [torch.OutOfMemoryError(), RuntimeError("CUDA error: out of memory")])
+def test_a_batch_that_does_not_fit_is_accumulated_to_the_same_gradient(error):
     class Cramped(torch.nn.Linear):
         def forward(self, pixels):
             if len(pixels) > self.room:
-                raise torch.OutOfMemoryError
+                raise error
             return super().forward(pixels.flatten(1))
 
     def gradient(room):
@@ -156,6 +159,27 @@ def test_a_batch_that_does_not_fit_is_accumulated_to_the_same_gradient():
         return student.weight.grad
 
     torch.testing.assert_close(gradient(7), gradient(20))
+
+
+@pytest.mark.parametrize(("instructions", "dtype"), [("avx2", torch.float32), ("avx512_bf16", torch.bfloat16)])
+def test_a_short_training_multiplies_in_bfloat16_only_on_a_cpu_that_has_it(instructions, dtype, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {instructions: True})
+    products = []
+
+    class Watching(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+            if operator.overloadpacket.__name__.endswith("mm"):
+                products.append(args[-1].dtype)
+            return operator(*args, **kwargs or {})
+
+    student = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3072, 10))
+    course = Course(student=student, images=bundled_sample(DATASETS["cifar10"]), classes=10, pool=[], steps=1)
+    lesson = teach_briefly(BriefRecipe(epochs=1, batch_size=20), course)
+    for work in (partial(lesson.backward_at, 0), lesson.optimiser.step):
+        products.clear()
+        with Watching():
+            work()
+        assert set(products) == {dtype}
 
 
 @pytest.mark.parametrize(("accuracy", "grade"), [(95.1, "same architecture"), (95.0, "stand-in")])
