@@ -172,7 +172,7 @@ def test_a_short_training_multiplies_in_bfloat16_only_on_a_cpu_that_has_it(instr
                 products.append(args[-1].dtype)
             return operator(*args, **kwargs or {})
 
-    student = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3072, 10))
+    student = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3072, 32), torch.nn.Linear(32, 10))
     course = Course(student=student, images=bundled_sample(DATASETS["cifar10"]), classes=10, pool=[], steps=1)
     lesson = teach_briefly(BriefRecipe(epochs=1, batch_size=20), course)
     for work in (partial(lesson.backward_at, 0), lesson.optimiser.step):
