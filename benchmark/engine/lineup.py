@@ -30,10 +30,9 @@ class Lineup:
             return
         self._waiting, rows = self._waiting[len(joining) :], torch.tensor(joining, device=self._device)
         if self._parked:
-            positions = torch.arange(len(self._parked.current))
-            back, staying = positions[: len(rows)], positions[len(rows) :]
-            self._add(rows[: len(back)], self._parked.select(back).to(self._device))
-            rows, self._parked = rows[len(back) :], self._parked.select(staying) if len(staying) else None
+            count = min(len(rows), len(self._parked.current))
+            self._add(rows[:count], self._unpark(self._parked, count))
+            rows = rows[count:]
         if len(rows):
             self._add(rows, start(rows))
 
@@ -62,11 +61,18 @@ class Lineup:
         self._waiting = saved["waiting"]
         return True
 
+    def _unpark(self, parked: State, count: int) -> State:
+        """The first so many. The state can take much of the memory, so it is not copied whole."""
+        if count == len(parked.current):
+            self._parked = None
+            return parked.to(self._device)
+        self._parked = replace(parked, **{name: tensor[count:] for name, tensor in vars(parked).items()})
+        return parked.select(torch.arange(count)).to(self._device)
+
     def _add(self, rows: Tensor, state: State) -> None:
-        if count := len(self.rows):
+        if len(self.rows):
             joined, large = _light(self.state).join(_light(state)), _large(self.state)
-            for name, tensor in large.items():  # Its memory still has the rows of the images that have left.
-                tensor.resize_(count + len(rows), *tensor.shape[1:])[count:] = getattr(state, name)
+            large = {name: _extended(tensor, getattr(state, name)) for name, tensor in large.items()}
             state = replace(joined, **large)
         self.rows, self.state = torch.cat([self.rows, rows]), state
 
@@ -79,6 +85,16 @@ class Lineup:
 
 def _large(state: State) -> dict[str, Tensor]:
     return {name: getattr(state, name) for name in state.in_place}
+
+
+def _extended(tensor: Tensor, more: Tensor) -> Tensor:
+    """In place if its memory still has room, from the images that have left."""
+    count = len(tensor)
+    end = tensor.storage_offset() + tensor.numel() + more.numel()
+    if end * tensor.element_size() > tensor.untyped_storage().nbytes():
+        return torch.cat([tensor, more])
+    tensor.resize_(count + len(more), *tensor.shape[1:])[count:] = more
+    return tensor
 
 
 def _light(state: State) -> State:

@@ -9,7 +9,7 @@ from functools import partial
 from querybench.benchmark.engine.audits import audit
 from querybench.benchmark.engine.batching import Batching
 from querybench.benchmark.engine.canaries import CANARIES, BreakdownError, Canaries
-from querybench.benchmark.engine.devices import describe_environment, is_out_of_memory
+from querybench.benchmark.engine.devices import describe_environment
 from querybench.benchmark.engine.growing import largest_beginning
 from querybench.benchmark.engine.job import Job
 from querybench.benchmark.engine.plan import Plan
@@ -22,6 +22,7 @@ from querybench.methods.targets.journal import Journal, StaleAnswersError, journ
 from querybench.methods.targets.meter import CapReachedError, booked
 from querybench.methods.targets.precision import true_float32
 from querybench.models.errors import QuerybenchError
+from querybench.models.hardware import is_out_of_memory
 
 SAVE_SECONDS = 2.0  # between two saves, at least
 SAVE_SHARE = 0.02  # of the time, at most
@@ -118,6 +119,7 @@ class Recorder:
         run = Run(job, self.on_success, tally.outcomes)
         if progress.in_flight:
             run.restore(progress.in_flight)
+            progress.in_flight = {}  # It can be many gigabytes, which the run frees as it moves them to the device.
             if run.finished:
                 return tally
         environment = describe_environment(job.device, batching.at_once, job.target.runtime)

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load, save_file
 from torch import Tensor
 
 from querybench.benchmark.engine import recording
 from querybench.benchmark.engine.audits import PGD_BATCH, PGD_STEP_SHARE, PGD_STEPS, random_starts
-from querybench.benchmark.engine.devices import is_out_of_memory
 from querybench.benchmark.engine.job import Job
 from querybench.benchmark.engine.repetition import shares_that_hold
 from querybench.methods.geometry import peaked
@@ -18,6 +17,7 @@ from querybench.methods.randomness import seeded_generator
 from querybench.methods.targets.meter import CapReachedError
 from querybench.methods.targets.target import Generators
 from querybench.models.errors import QuerybenchError
+from querybench.models.hardware import is_out_of_memory
 from querybench.models.storage import staged
 
 MOST_CALLS = PGD_STEPS + 1  # for an image, unless the model is randomised
@@ -42,7 +42,7 @@ class Descent:
 def broken_by_pgd(job: Job, save: Path) -> list[int] | None:
     """The ids of the images, or None if the model has no gradients. If it is stopped, it goes on from `save`."""
     if save.exists():
-        descent = Descent(**load_file(save))
+        descent = Descent(**load(save.read_bytes()))  # Windows cannot replace a file that is mapped.
     elif _has_gradients(job):
         calls = torch.zeros(len(job.images), dtype=torch.long)
         descent = Descent(random_starts(job, torch.arange(len(job.images))).cpu(), calls, calls.bool())

@@ -6,7 +6,8 @@ import pytest
 import torch
 
 from querybench.benchmark.conformance.toys import Linear, by_image, make_job
-from querybench.benchmark.engine.runner import run_attack
+from querybench.benchmark.engine.lineup import Lineup
+from querybench.benchmark.engine.runner import Run, run_attack
 from querybench.benchmark.engine.verification import judge
 from querybench.methods.attack import Attack, State, Traits
 from querybench.methods.targets.target import Local
@@ -186,3 +187,13 @@ def test_the_witness_keeps_the_closest_point_that_fooled_the_target_even_in_a_fa
         assert outcome.closest == [
             (calls, pytest.approx(share * whole)) for calls, share in ((1, 1), (2, 0.9), (3, 0.8))
         ]
+
+
+def test_a_restored_state_is_not_copied():
+    job = make_job("square", "linf", epsilon=1e-6)
+    (run := Run(job)).step(job.batching)
+    saved = run.saved()
+    lineup = Lineup([], job.device)
+    lineup.restore(saved["lineup"])
+    lineup.fill(len(job.images), pytest.fail, lambda: True)
+    assert lineup.state.current.data_ptr() == saved["lineup"]["state"]["current"].data_ptr()
