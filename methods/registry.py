@@ -68,7 +68,7 @@ def get_attack(name: str) -> type[Attack[Any]]:
     """`name` may also be `file.py:Class`."""
     known = all_attacks()
     if names_code(name):
-        return adopt(load_named(name)[1], name)
+        return adopt(load_named(name).value, name)
     if not (attack := known.get(name) or known.get(name.lower())):
         raise unknown_name("attack", name, known, "`querybench list attacks` shows them all.")
     return attack

@@ -24,7 +24,7 @@ from querybench.models.registry import get_model
 from querybench.models.storage import file_checksum
 from querybench.models.tensors import tensor_checksum
 from querybench.models.user.borrowing import borrowed
-from querybench.models.user.code import build_named, existing_file, names_code
+from querybench.models.user.code import existing_file, load_named, names_code
 from querybench.models.user.declared import Pretrained
 from querybench.models.user.exported import load_exported
 from querybench.models.user.hugging_face import load_hugging_face
@@ -50,8 +50,8 @@ def open_model(spec: ModelSpec, device: torch.device, cleanup: ExitStack, option
     if text.startswith("torchvision:"):
         return _open_pretrained(load_torchvision(text.removeprefix("torchvision:")), device)
     if names_code(text):
-        path, name, model = build_named(text)
-        return _open_callable(model, name, "a Python file", file_checksum(path), device, cleanup)
+        code = load_named(text, build=True)
+        return _open_callable(code.value, code.name, "a Python file", " ".join(code.checksums), device, cleanup)
     if text.lower().endswith(".onnx"):
         return _open_onnx(existing_file(text), device)
     if text.lower().endswith(".pt2"):

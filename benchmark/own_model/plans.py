@@ -11,7 +11,8 @@ from querybench.benchmark.own_model.networks import Networks
 from querybench.benchmark.records.format import CHANGED, OWN_MODEL, Grade, Ingredient
 from querybench.methods.attack import Attack
 from querybench.methods.registry import is_built_in
-from querybench.models.storage import file_checksum
+from querybench.models.storage import text_checksum
+from querybench.models.user.code import code_checksums
 
 
 def own_ingredient(name: str, title: str, checksum: str) -> Ingredient:
@@ -19,9 +20,10 @@ def own_ingredient(name: str, title: str, checksum: str) -> Ingredient:
 
 
 def plan_of(attack: Attack[Any], setup: Setup, networks: Networks) -> Plan:
-    built_in, file = is_built_in(type(attack)), Path(getattr(inspect.getmodule(type(attack)), "__file__", None) or "")
-    if not built_in and file.is_file():
-        code = own_ingredient(file.name, file.name, file_checksum(file))
+    built_in, module = is_built_in(type(attack)), inspect.getmodule(type(attack))
+    if not built_in and module and (checksums := code_checksums(module)):
+        name = Path(inspect.getfile(module)).name
+        code = own_ingredient(name, name, checksums[0] if len(checksums) == 1 else text_checksum(*checksums))
         setup = replace(setup, ingredients=setup.ingredients | {"code": code})
     usual = not built_in or attack == attack.for_images(
         setup.threat, setup.sample.images.pixels.shape[1:], setup.protocol.counting

@@ -8,15 +8,16 @@ import torch
 from torch import Tensor, nn
 
 from querybench.benchmark.records.format import Ingredient
-from querybench.benchmark.reproduction.own_code import added_ingredient, checksum_of, code_checksum
+from querybench.benchmark.reproduction.own_code import added_ingredient
 from querybench.methods.randomness import drawing_from, seeded_generator
 from querybench.models.datasets import DATASETS
 from querybench.models.datasets.images import to_unit_range
 from querybench.models.defences.purified import straight_through
 from querybench.models.errors import QuerybenchError
 from querybench.models.registry import get_model
+from querybench.models.storage import text_checksum
 from querybench.models.tensors import tensor_checksum
-from querybench.models.user.code import blaming, build_named, names_code
+from querybench.models.user.code import blaming, load_named, names_code
 from querybench.models.user.outputs import Reading
 from querybench.models.user.unwrapping import table_of
 
@@ -72,7 +73,7 @@ class AddedModel:
 
     def in_front_of(self, backbone: Ingredient) -> Ingredient:
         own = self.ingredient
-        both = {"name": f"{own.name} + {backbone.name}", "checksum": checksum_of([], own.checksum, backbone.checksum)}
+        both = {"name": f"{own.name} + {backbone.name}", "checksum": text_checksum(own.checksum, backbone.checksum)}
         return backbone.model_copy(
             update={**both, "title": f"{backbone.title} behind {own.name}", "clean_accuracy": None}
         )
@@ -103,7 +104,7 @@ def open_added_model(source: str, dataset: str, device: torch.device) -> AddedMo
     network.reading = _reading(output, own.name, dataset)
     # Code may hold weights or settings that cannot be found, and only its answers show those.
     hidden = [output] if names_code(source) else []
-    checksum = checksum_of([], checksum, tensor_checksum([*network.state_dict().values(), *hidden]))
+    checksum = text_checksum(checksum, tensor_checksum([*network.state_dict().values(), *hidden]))
     own = added_ingredient(source, checksum)
     try:
         with torch.enable_grad():
@@ -120,7 +121,8 @@ def _build(source: str, dataset: str) -> tuple[Callable[..., Any], str]:
         return (loaded := known.load()).classifier, loaded.checksum
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(0)  # Each process must build the same, also from random weights.
-        return build_named(source)[2], code_checksum(source)
+        code = load_named(source, build=True)
+    return code.value, text_checksum(*code.checksums)
 
 
 def _reading(output: Tensor, name: str, dataset: str) -> Reading | None:

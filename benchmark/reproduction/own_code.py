@@ -3,39 +3,21 @@
 A finished cell is not run again, so a checksum covers all that can be found to decide their answers.
 """
 
-from collections.abc import Sequence
 from functools import cache
-from modulefinder import ModuleFinder
 from pathlib import Path
 from typing import Any
 
 from querybench.benchmark.papers.cell import Cell
 from querybench.benchmark.records.format import Grade, Ingredient
 from querybench.methods.attack import Attack
-from querybench.methods.registry import get_attack
+from querybench.methods.registry import adopt, all_attacks, get_attack
 from querybench.models.storage import file_checksum, text_checksum
-from querybench.models.user.code import names_code
+from querybench.models.user.code import load_named, names_code
 
 
 def located(text: str) -> str:
     """So that another process finds the file too."""
     return str(Path(text).expanduser().absolute()) if names_code(text) else text
-
-
-def code_checksum(source: str) -> str:
-    """Of the file, and of all that it imports from its own folder."""
-    path = Path(source.rpartition(":")[0])
-    return checksum_of(_imported(path, file_checksum(path)))
-
-
-@cache
-def _imported(path: Path, _version: str) -> list[Path]:
-    (finder := ModuleFinder([str(path.parent)], excludes=["querybench"])).run_script(str(path))
-    return [Path(file) for module in finder.modules.values() if (file := vars(module)["__file__"])]
-
-
-def checksum_of(files: Sequence[Path], *others: str) -> str:
-    return text_checksum(*sorted(map(file_checksum, files)), *others)
 
 
 def added_ingredient(source: str, checksum: str) -> Ingredient:
@@ -44,16 +26,21 @@ def added_ingredient(source: str, checksum: str) -> Ingredient:
 
 
 def attack_kind(cell: Cell) -> type[Attack[Any]]:
-    source = cell.attack_source
-    return _loaded_attack(source, code_checksum(source)) if source else get_attack(cell.attack)
-
-
-@cache
-def _loaded_attack(source: str, _version: str) -> type[Attack[Any]]:
-    return get_attack(source)
+    return _own_attack(cell.attack_source)[0] if cell.attack_source else get_attack(cell.attack)
 
 
 def code_of(cell: Cell) -> dict[str, Ingredient]:
     """The ingredient that is a user's attack, if the cell has one."""
     source = cell.attack_source
-    return {"code": added_ingredient(source, code_checksum(source))} if source else {}
+    return {"code": added_ingredient(source, _own_attack(source)[1])} if source else {}
+
+
+def _own_attack(source: str) -> tuple[type[Attack[Any]], str]:
+    return _loaded_attack(source, file_checksum(Path(source.rpartition(":")[0])))
+
+
+@cache
+def _loaded_attack(source: str, _version: str) -> tuple[type[Attack[Any]], str]:
+    all_attacks()  # so that it cannot take the name of one of ours
+    code = load_named(source)
+    return adopt(code.value, source), text_checksum(*code.checksums)
