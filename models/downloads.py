@@ -1,7 +1,8 @@
 """Downloads that go on where they broke off, and get their name only once they are whole and checked."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
+from contextlib import closing
 from pathlib import Path
 
 import requests
@@ -12,6 +13,12 @@ from querybench.models.storage import file_checksum
 
 WAITS = (1, 4)  # seconds, after tries in a row that brought nothing
 TIMEOUT = 30
+TRIAL_SECONDS = 20  # after which a source's speed is judged
+SLOW_RATE = 300_000  # bytes a second; CIFAR would take ten minutes
+
+
+class SlowSourceError(Exception):
+    """Another source is worth a try."""
 
 
 def download(sources: Sequence[str], destination: Path, checksum: str | None, *, by_hand: str) -> None:
@@ -24,13 +31,19 @@ def download(sources: Sequence[str], destination: Path, checksum: str | None, *,
 
     if destination.exists() and is_right(destination):
         return
-    for url in sources:
+    # A slow source waits at the end of the queue, and then has all the time that it needs.
+    queue = [(url, SLOW_RATE if len(sources) > 1 else 0) for url in sources]
+    while queue:
+        url, least_rate = queue.pop(0)
         try:
             resumed = _size(part)
-            _fetch(url, part)
+            _fetch(url, part, least_rate)
             if resumed and not is_right(part):  # The fault may lie in what another source or try had left.
                 part.unlink()
-                _fetch(url, part)
+                _fetch(url, part, least_rate)
+        except SlowSourceError:
+            queue.append((url, 0))
+            continue
         except requests.RequestException as error:
             problems.append(f"Could not download {url} ({type(error).__name__}).")
             continue
@@ -42,11 +55,19 @@ def download(sources: Sequence[str], destination: Path, checksum: str | None, *,
     raise UnavailableError(f"{' '.join(problems)} Check the connection and try again, or {by_hand}.")
 
 
-def _fetch(url: str, part: Path) -> None:
+def _fetch(url: str, part: Path, least_rate: float) -> None:
     waits, most = list(WAITS), _size(part)
+    started = time.monotonic()
+    received = 0
     while True:
         try:
-            return _go_on(url, part)
+            with closing(_go_on(url, part)) as pieces:
+                for size in pieces:
+                    received += size
+                    seconds = time.monotonic() - started
+                    if seconds > TRIAL_SECONDS and received < least_rate * seconds:
+                        raise SlowSourceError
+            return
         except requests.RequestException as error:
             if _size(part) > most:
                 waits, most = list(WAITS), _size(part)
@@ -55,7 +76,8 @@ def _fetch(url: str, part: Path) -> None:
             time.sleep(waits.pop(0))
 
 
-def _go_on(url: str, part: Path) -> None:
+def _go_on(url: str, part: Path) -> Generator[int, None, None]:
+    """Yields the size of each piece that it has written."""
     # A range counts the bytes as they are sent, so the server must not compress them.
     headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={_size(part)}-"} if _size(part) else {})
     with requests.get(url, headers=headers, stream=True, timeout=TIMEOUT) as response:
@@ -70,6 +92,7 @@ def _go_on(url: str, part: Path) -> None:
         ):
             for piece in response.iter_content(2**14):
                 bar.update(file.write(piece))
+                yield len(piece)
 
 
 def _size(part: Path) -> int:

@@ -1,10 +1,13 @@
 import hashlib
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import pytest
 
+from querybench.models import downloads
 from querybench.models.downloads import download
+from tests.servers import listening, reply
 
 CONTENTS = bytes(range(256)) * 1024
 CHECKSUM = f"md5:{hashlib.md5(CONTENTS).hexdigest()}"
@@ -38,3 +41,28 @@ def test_a_download_passes_over_bad_sources_and_goes_on_where_it_broke_off(flaky
     download([f"{url}/{name}" for name in ("gone", "other", "file")], tmp_path / "got/file", CHECKSUM, by_hand="")
     assert [path.read_bytes() for path in (tmp_path / "got").iterdir()] == [CONTENTS]
     assert starts == [0, 0, *range(0, len(CONTENTS), 2**16)]
+
+
+@pytest.mark.parametrize(
+    ("hosts", "asked"),
+    [
+        (["slow", "fast"], ["slow", "fast"]),
+        (["fast", "slow"], ["fast"]),
+        (["slow", "gone"], ["slow", "gone", "slow"]),
+        (["slow"], ["slow"]),
+    ],
+)
+def test_a_slow_source_makes_way_for_a_mirror_and_is_the_last_resort(hosts, asked, tmp_path, monkeypatch):
+    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(downloads, "time", clock)
+
+    def respond(request):
+        clock.now += 60 * (request.path == "/slow")
+        start = int(request.headers.get("Range", "bytes=0-")[6:-1])
+        return reply(CONTENTS[start:], 404 if request.path == "/gone" else 206 if start else 200)
+
+    with listening(respond) as server:
+        download([f"{server.url}/{host}" for host in hosts], tmp_path / "file", CHECKSUM, by_hand="")
+    assert (tmp_path / "file").read_bytes() == CONTENTS
+    assert [request.path[1:] for request in server.requests] == asked
+    assert ["Range" in request.headers for request in server.requests] == [False] + [True] * (len(asked) - 1)
