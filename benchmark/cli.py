@@ -1,9 +1,12 @@
 """The `querybench` command."""
 
 import argparse
+import io
 import re
 import sys
 from collections.abc import Sequence
+from contextlib import redirect_stderr, redirect_stdout
+from typing import Any, TextIO
 
 from querybench.benchmark.commands import attack, cells, check, compare, listings, prepare, report, train
 from querybench.benchmark.engine.tuning import tune_process
@@ -24,6 +27,32 @@ COMMANDS = {
 
 PIPE_CLOSED = 141  # as a shell reports it
 NEGATIVE = re.compile(r"-\.?\d")
+# Control characters but the tab and the ends of lines, and those that reverse the direction of text.
+CONTROLS = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]|(?!^)\r(?!\n)")
+CURSOR_UP = re.compile(r"(\x1b\[A)+")
+COLOUR = re.compile(r"(\x1b\[[\d;]*m)")
+
+
+class EscapingStream:
+    """Shows control characters as \\u001b and the like, so that a file's name or a service cannot drive the terminal.
+
+    A progress bar passes: it writes a carriage return only at the start, and moves up in a write of its own.
+    """
+
+    def __init__(self, stream: TextIO, *, coloured: bool = False) -> None:
+        self._stream = stream
+        self._coloured = coloured
+
+    def write(self, text: str) -> int:
+        if CURSOR_UP.fullmatch(text):
+            return self._stream.write(text)
+        for part in COLOUR.split(text) if self._coloured else [text]:
+            is_colour = self._coloured and COLOUR.fullmatch(part)
+            self._stream.write(part if is_colour else CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", part))
+        return len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
 
 
 def _with_values_attached(arguments: Sequence[str]) -> list[str]:
@@ -52,8 +81,17 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     tune_process()
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # A pipe on Windows has a code page without ℓ or ∞.
+            stream.reconfigure(errors="backslashreplace")
     options = _parse(arguments)
     command = vars(options).pop("command")
+    output = EscapingStream(sys.stdout, coloured=command in ("run", "reproduce"))  # by pytest
+    with redirect_stdout(output), redirect_stderr(EscapingStream(sys.stderr)):
+        return _run(command, options)
+
+
+def _run(command: str, options: argparse.Namespace) -> int:
     try:
         return int(options.run(options) or 0)
     except BrokenPipeError:  # The reader, `head` say, has seen enough. Only a list has then done its work.

@@ -1,7 +1,9 @@
+import io
 import subprocess
 import sys
 
 import pytest
+from tqdm import tqdm
 
 from querybench.benchmark import cli
 from querybench.models.registry import get_model
@@ -22,6 +24,7 @@ def test_list_shows_cells_attacks_and_models(capsys):
         (["train", "wrn28_cifar10.authors"], "no training recipe"),
         (["train", "wrn10_cifar10", "--steps", "99999999"], "only shorten"),
         (["train", "wrn10_cifar10", "--device", "tpu"], "--device cpu"),
+        (["train", "wrn10_cifar10", "--device", "mps"], "no float64"),
         (["train", "wrn10_cifar10", "--yes"], "Could not download"),
         (["train", "simulator_l2_untargeted_cifar10"], "The pool lacks alexnet_cifar10"),
         (["train", "autoencoder_cifar10", "--pool", "wrn10_cifar10.bundled"], "is a target"),
@@ -55,3 +58,34 @@ def test_reports_and_collection_do_not_load_pytorch():
         subprocess.run([sys.executable, "-c", f"import sys, {modules}; sys.exit('torch' in sys.modules)"]).returncode
         == 0
     )
+
+
+def command_that_prints(text, monkeypatch):
+    def run(_):
+        print(text)
+        print(text, file=sys.stderr)
+
+    monkeypatch.setitem(cli.COMMANDS, "list", (lambda parser: parser.set_defaults(run=run), ""))
+
+
+def test_control_characters_reach_the_terminal_as_text(capsys, monkeypatch):
+    command_that_prints("a\x1b[2J\x1b[8m\x9b\x07\rb\u202e\tℓ∞", monkeypatch)
+    assert cli.main(["list"]) == 0
+    assert set(capsys.readouterr()) == {"a\\u001b[2J\\u001b[8m\\u009b\\u0007\\u000db\\u202e\tℓ∞\n"}
+
+
+def test_progress_bars_and_pytests_colours_pass():
+    stream = cli.EscapingStream(shown := io.StringIO(), coloured=True)
+    with tqdm(total=1, file=stream), tqdm(total=1, file=stream, leave=False):
+        stream.write("\x1b[32mpassed\x1b[0m")
+    assert "\\u" not in shown.getvalue()
+    assert all(code in shown.getvalue() for code in ("\r", "\x1b[A", "\x1b[32m"))
+    stream.write("\x1b[2J")
+    assert shown.getvalue().endswith("\\u001b[2J")
+
+
+def test_a_pipe_with_the_code_page_of_windows_takes_any_text(monkeypatch):
+    command_that_prints("é ℓ∞", monkeypatch)
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(piped := io.BytesIO(), "cp1252", write_through=True))
+    assert cli.main(["list"]) == 0
+    assert piped.getvalue().decode("cp1252").strip() == "é \\u2113\\u221e"
