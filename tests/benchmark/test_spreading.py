@@ -128,6 +128,9 @@ def test_on_slurm_a_cell_waits_only_for_what_it_needs_and_nothing_is_queued_twic
     assert submit("--yes") == []
     Path("alive").write_text("1_0 3 4_0 4_1 5")
     assert len(submit("--yes")) == 2, "the cell whose job is gone, and the rendering"
+    Path("alive").write_text("")
+    once, _ = submit("--sbatch=no-requeue")
+    assert re.findall(r"--.*requeue.*", once.partition("# command")[0]) == ["--no-requeue"]
 
 
 @pytest.mark.slow

@@ -19,7 +19,8 @@ from querybench.models.errors import QuerybenchError
 
 REQUEUES = 100  # after running out of time; a Simulator trains for days
 NO_TIME_LIMIT = 10**7  # minutes
-MEMORY = {"cpu": "8G", "cuda": "32G"}
+# To be saved, the Simulator's copies pass through the host. They take a fifth of the card: 28 GiB of an H200.
+MEMORY = {"cpu": "8G", "cuda": "48G"}
 
 
 @dataclass(frozen=True)
@@ -41,13 +42,24 @@ class Group:
 Sent = list[tuple[Task, "submitit.Job[Any]"]]
 
 
+def _sbatch_options(options: RunOptions, cluster: Cluster) -> dict[str, object]:
+    """The user's, and ours where those say nothing."""
+    kind = options.device.type
+    # submitit writes an option without a value only if it is True.
+    given = {name.replace("_", "-"): value or True for name, value in cluster.sbatch.items()}
+    ours: dict[str, object] = {"cpus-per-task": options.threads or (1 if kind == "cpu" else 4)}
+    if "no-requeue" not in given:
+        ours["requeue"] = True
+    if not any(name.startswith("mem") for name in given):
+        ours["mem"] = MEMORY[kind]
+    # Some sites refuse a job without a GPU on their GPU partitions, so the brief rendering gets one too.
+    if kind != "cpu" and not any(name.startswith("gpus") for name in given):
+        ours["gres"] = "gpu:1"
+    return ours | given
+
+
 def send_to_slurm(groups: Sequence[Group], options: RunOptions, cluster: Cluster) -> Sent:
     """A task that an earlier command has queued is not sent again, and is waited for all the same."""
-    kind = options.device.type
-    # Some sites refuse a job without a GPU on their GPU partitions, so the brief rendering gets one too.
-    resources: dict[str, object] = {"cpus-per-task": options.threads or (1 if kind == "cpu" else 4), "requeue": True}
-    resources |= {} if any(name.startswith("mem") for name in cluster.sbatch) else {"mem": MEMORY[kind]}
-    resources |= {} if kind == "cpu" or any(name.startswith("gpus") for name in cluster.sbatch) else {"gres": "gpu:1"}
     sent: Sent = []
     with queued_jobs(options) as queued, ExitStack() as undo:
         for group in groups:
@@ -65,7 +77,7 @@ def send_to_slurm(groups: Sequence[Group], options: RunOptions, cluster: Cluster
                 time=cluster.minutes,
                 array_parallelism=cluster.parallel or 64,
                 stderr_to_stdout=True,
-                additional_parameters=resources | cluster.sbatch | dependency,
+                additional_parameters=_sbatch_options(options, cluster) | dependency,
             )
             jobs = executor.submit_array(tasks)
             sent += zip(tasks, jobs, strict=True)
