@@ -40,6 +40,7 @@ class Copies:
         self._sizes = [parameter.numel() for parameter in self._parameters.values()]
         held, vectorised = float(MAX_HELD_WEIGHTS), float(MAX_VECTORISED_WEIGHTS)
         if (device := next(network.parameters()).device).type == "cuda":
+            torch.cuda.empty_cache()  # What an earlier cell has left in it would count as taken.
             free = torch.cuda.mem_get_info(device)[0] / torch.float32.itemsize
             held, vectorised = HELD_SHARE * free, TUNING_SHARE * free / TUNING_COPIES
         self.capacity = max(1, int(held / sum(self._sizes)))  # how many images can have a copy at once

@@ -13,14 +13,18 @@ from querybench.benchmark import api
 from querybench.benchmark.conformance.running import forms_of
 from querybench.benchmark.conformance.toys import Linear, by_image, make_job
 from querybench.benchmark.engine import canaries, recording
+from querybench.benchmark.engine.devices import choose_device
 from querybench.benchmark.engine.runner import run_attack
 from querybench.benchmark.own_model import campaign, sweeping
 from querybench.benchmark.papers.catalogue import cells_by_name
 from querybench.benchmark.records.store import RecordStore
 from querybench.benchmark.reproduction.options import RunOptions
+from querybench.benchmark.training.costs import seconds_of
 from querybench.benchmark.training.stealing.theft import steal
+from querybench.methods.copies import Copies
 from querybench.methods.registry import all_attacks
 from querybench.models.architectures.wrn import WideResNet
+from querybench.models.errors import QuerybenchError
 from querybench.models.registry import get_model
 from querybench.models.training.recipe import ClassifierRecipe, OneCycle
 from querybench.models.training.supervised import teach_classifier
@@ -83,6 +87,50 @@ def test_the_device_counts_launches_and_waits():
         assert (gpu.launches, gpu.waits) == (2, 0)
         assert total.item() == total.tolist() == total.cpu()
         assert (gpu.launches, gpu.waits) == (2, 3)
+
+
+@pytest.mark.parametrize(
+    ("card", "built", "runs"),
+    [
+        ((7, 0), ["sm_75", "sm_80", "compute_120"], False),
+        ((8, 9), ["sm_86", "sm_90a"], True),
+        ((12, 0), ["sm_86", "sm_90"], False),
+        ((12, 0), ["sm_86", "compute_90"], True),
+    ],
+)
+def test_a_card_is_chosen_only_if_pytorch_has_kernels_for_it(card, built, runs):
+    with pretend_gpu(), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch.cuda, "get_device_capability", lambda _: card)
+        patch.setattr(torch.cuda, "get_arch_list", lambda: built)
+        assert choose_device("cpu") == CPU
+        if runs:
+            assert choose_device(None) == CUDA
+        else:
+            with pytest.raises(QuerybenchError, match=f"sm_{card[0]}{card[1]}, but .* only for {built[0]}"):
+                choose_device(None)
+
+
+def test_memory_in_pytorchs_cache_is_free_for_the_copies():
+    with pretend_gpu(), pytest.MonkeyPatch.context() as patch:
+        network = torch.nn.Linear(1000, 1000).to(CUDA)
+        at_first = Copies(network).capacity
+        cache = [60 * 2**30]
+        patch.setattr(torch.cuda, "mem_get_info", lambda _: (80 * 2**30 - sum(cache), 80 * 2**30))
+        patch.setattr(torch.cuda, "empty_cache", cache.clear)
+        assert Copies(network).capacity == at_first
+
+
+def test_an_attacks_passes_are_timed_in_true_float32(monkeypatch):
+    monkeypatch.setattr("querybench.benchmark.training.costs.TIMED_SECONDS", 0)
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    precisions = set()
+
+    def compute():
+        precisions.add(torch.backends.cudnn.conv.fp32_precision)
+        return torch.ones(1)
+
+    seconds_of(compute, CPU, backward=False)
+    assert precisions == {"ieee"}
 
 
 # Norms and goals take turns.

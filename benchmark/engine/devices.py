@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from importlib.metadata import version
+from string import ascii_lowercase
 
 import torch
 
@@ -12,16 +13,64 @@ from querybench.benchmark.records.format import Environment
 from querybench.models.errors import QuerybenchError
 from querybench.models.hardware import is_out_of_memory as is_out_of_memory
 
+OTHER_BUILD = "Install a build of PyTorch that suits it (see docs/scaling.md), or use --device cpu."
+
 
 def choose_device(name: str | None) -> torch.device:
+    name = name.lower() if name else "cuda" if torch.cuda.is_available() else "cpu"
+    if name == "cpu":
+        return torch.device(name)
+    if name.startswith("mps"):
+        raise QuerybenchError(
+            "Apple's GPUs are not supported: they have no float64, and nothing here has checked their rounding, "
+            "on which the attacks depend. Use --device cpu."
+        )
     gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if name.startswith("cuda") and not gpus:
+        raise QuerybenchError(f"No GPU can be used. {why_no_gpu()}")
     choices = ["cpu", *(["cuda"] if gpus else []), *(f"cuda:{index}" for index in range(gpus))]
-    name = name.lower() if name else "cuda" if gpus else "cpu"
     if name not in choices:
         raise QuerybenchError(
             f"This machine has no device {name!r} for querybench. Use --device {' or '.join(choices)}."
         )
-    return torch.device(name)
+    device = torch.device(name)
+    _check_card(device)
+    return device
+
+
+def why_no_gpu() -> str:
+    """With the fix. `is_available` keeps the cause to itself, but starting CUDA gives it."""
+    if not torch.backends.cuda.is_built():
+        return f"PyTorch {torch.__version__} was built without CUDA. If this machine has a GPU: {OTHER_BUILD}"
+    try:
+        torch.cuda.init()
+    except RuntimeError as error:
+        cause = str(error).splitlines()[0].partition(". ")[0].rstrip(".")
+        return (
+            f"PyTorch {torch.__version__} needs a driver for CUDA {torch.version.cuda}, and says: {cause}. "
+            f"If this machine has a GPU, check its driver with nvidia-smi. {OTHER_BUILD}"
+        )
+    return "CUDA shows none. Check CUDA_VISIBLE_DEVICES, or use --device cpu."
+
+
+def _check_card(device: torch.device) -> None:
+    """PyTorch calls any card available, and fails at its first kernel. Launching one here would take memory."""
+    if torch.version.hip:
+        return
+    card = torch.cuda.get_device_capability(device)
+    built = torch.cuda.get_arch_list()
+    if not any(_runs_on(code, card) for code in built):
+        raise QuerybenchError(
+            f"{torch.cuda.get_device_name(device)} is of the architecture sm_{card[0]}{card[1]}, but PyTorch "
+            f"{torch.__version__} has kernels only for {', '.join(built)}. {OTHER_BUILD}"
+        )
+
+
+def _runs_on(code: str, card: tuple[int, int]) -> bool:
+    """Code for sm_86 runs on later cards of the generation 8. That for compute_86 is compiled for any later card."""
+    kind, _, number = code.partition("_")
+    oldest = divmod(int(number.rstrip(ascii_lowercase)), 10)
+    return oldest <= card and (kind == "compute" or oldest[0] == card[0])
 
 
 def device_of_worker(device: torch.device, worker: int) -> torch.device:

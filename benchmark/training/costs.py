@@ -2,11 +2,13 @@
 
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import cache, partial
 
 import torch
 from torch import Tensor, nn
 
+from querybench.methods.targets.precision import true_float32
 from querybench.models.architectures.generators import GENERATORS
 from querybench.models.datasets import DATASETS
 from querybench.models.defences.comdefend import Codec
@@ -50,7 +52,10 @@ def seconds_of(compute: Callable[[], Tensor], device: torch.device, *, backward:
             total.backward()
         total.item()  # Waits for a GPU.
 
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):  # Dropout draws numbers.
+    with (
+        torch.random.fork_rng([device] if device.type == "cuda" else []),  # Dropout draws numbers.
+        nullcontext() if backward else true_float32(device),  # A training may use TF32, and an attack may not.
+    ):
         one_pass()  # The first sets up kernels and buffers.
         passes, start = 0, time.perf_counter()
         while (elapsed := time.perf_counter() - start) < TIMED_SECONDS or not passes:
