@@ -58,6 +58,7 @@ class Campaign:
                 plan = replace(plan, calls_before=0, canaries=self.watch.canaries)
                 record = make_record(plan, draft, lambda done: bar.update(done - bar.n), save)
             record = in_users_terms(self._with_shared_work(record, plan.job), subject)
+            record = record.model_copy(update={"labels_only": self.watch.model.reading.kind == "labels"})
             publish(record, saved, self.store)
             self.store.write(record)
         self.records.append(record)

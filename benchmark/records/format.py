@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from datetime import datetime
 from enum import StrEnum
 from typing import Final, Literal
@@ -14,6 +15,7 @@ from querybench.models.training.history import History
 FORMAT_VERSION: Final = 1
 OWN_MODEL = "attack"  # the preset of a record of `querybench attack`, and the first word of its cell
 CHANGED = "-changed"  # ends such a cell if the user gave the attack other settings
+JOINED_BY = " + "  # between the names of an ensemble's networks
 
 Stop = Literal["budget spent", "request too large", "gave up", "cap reached"]
 
@@ -43,6 +45,17 @@ class Ingredient(BaseModel, frozen=True):
     clean_accuracy: float | None = None
     history: History | None = None  # of a substitute's training
     preparation: str | None = None  # what its training took, if querybench did it
+
+    @property
+    def members(self) -> list[str]:
+        """The names of an ensemble's networks, or else the one name."""
+        return self.name.split(JOINED_BY)
+
+    @property
+    def passes(self) -> str | None:
+        """The cost of its training, as in "1,200 passes", without what it learnt from."""
+        found = re.match(r"[\d,]+ passes", self.preparation or "")
+        return found[0] if found else None
 
     @property
     def deciding(self) -> dict[str, JsonValue]:
@@ -182,6 +195,14 @@ class Record(BaseModel, frozen=True):
     remarks: list[str] = []
     fixed_set: FixedSet | None = None
     white_box: list[int] | None = None  # the ids of the images that PGD broke, if the model has gradients
+    labels_only: bool | None = None  # The model gave no scores.
+
+    @property
+    def is_hard_label(self) -> bool:
+        """A record of 0.2.0 says so only in its remarks."""
+        if self.labels_only is None:
+            return any("gives labels for" in remark for remark in self.remarks)
+        return self.labels_only
 
     @property
     def is_partial(self) -> bool:
