@@ -1,22 +1,18 @@
 """The recorded runs in reports/reference."""
 
-import io
 from pathlib import Path
 
 from matplotlib.figure import Figure
-from PIL import Image
 
 from querybench.benchmark.records.store import RecordStore
 from querybench.benchmark.records.written import Costly
-from querybench.benchmark.reports.ablation_plots import ablation_plots
+from querybench.benchmark.reports.plots import DRAWN_BY
 from querybench.benchmark.reports.render import render_files
+from querybench.benchmark.reports.tables.ablations import ablation_plots
 
 REFERENCE = Path(__file__).parents[1] / "reports/reference"
+README_PLOT = "figures/ranking-5f98b192.svg"
 PROSE = {"README.md", "findings.md"}
-
-
-def drawn_by(png):
-    return Image.open(io.BytesIO(png)).info["Software"]
 
 
 def test_every_page_is_what_its_records_give_byte_for_byte():
@@ -25,16 +21,25 @@ def test_every_page_is_what_its_records_give_byte_for_byte():
     stored = {path.relative_to(REFERENCE).as_posix() for path in paths}
     assert stored - PROSE == rendered.keys(), "Delete the files that no page shows any more."
     for name, contents in rendered.items():
-        contents = contents.make() if isinstance(contents, Costly) else contents
         committed = (REFERENCE / name).read_bytes()
-        # Another release of Matplotlib or Pillow gives other bytes for the same plot.
-        if not name.endswith(".png") or drawn_by(contents) == drawn_by(committed):
-            assert contents == committed, f"Run `querybench report --reports reports/reference` to renew {name}."
+        if isinstance(contents, Costly):
+            # Another release of Matplotlib or Pillow gives other bytes for the same plot.
+            if DRAWN_BY.encode() not in (REFERENCE / README_PLOT).read_bytes():
+                continue
+            contents = contents.make()
+        assert contents == committed, f"Run `querybench report --reports reports/reference` to renew {name}."
+
+
+def test_the_claims_page_states_the_queries_at_which_the_longest_interval_really_stopped():
+    records = [each for each in RecordStore(REFERENCE).records() if "interval_90" in each.experiment.cell]
+    most = max(outcome.queries for record in records for outcome in record.outcomes)
+    assert f"leaves {most} queries at m = 90".encode() in render_files(records)["claims.md"]
+    assert b"queries at m =" not in render_files([])["claims.md"]
 
 
 def test_figure_3_has_room_for_the_legends_of_both_goals():
-    (drawing,) = ablation_plots(RecordStore(REFERENCE).records()).values()
-    drawing.draw(figure := Figure(layout="constrained"))
+    (plot,) = ablation_plots(RecordStore(REFERENCE).records())
+    plot.draw(figure := Figure(layout="constrained"))
     figure.draw_without_rendering()
     assert [len(axes.get_legend().get_texts()) for axes in figure.axes] == [3, 2, 2, 2]
     assert all(axes.get_legend().get_window_extent().x1 <= axes.get_window_extent().x1 for axes in figure.axes)

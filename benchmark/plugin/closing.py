@@ -13,7 +13,7 @@ from querybench.benchmark.plugin.terminal_tables import result_tables
 from querybench.benchmark.records.format import Record
 from querybench.benchmark.records.store import RecordStore
 from querybench.benchmark.reports.folder import render_reports
-from querybench.benchmark.reports.sections import sections_of
+from querybench.benchmark.reports.tables.results import result_sets
 from querybench.models.errors import USER_ERRORS, explain
 
 
@@ -59,19 +59,16 @@ class Closing:
         self._written = list(written.paths.values())
         self._records = [record for record in written.records if record.experiment.key in keys]
         cells = [cell for record in self._records if (cell := recorded_cell(record))]
-        sections = (
-            section
-            for table in grouped(dict.fromkeys(cells), lambda cell: cell.table).values()
-            for section in sections_of(table, written.records)
-        )
-        shown = {record.experiment.key for section in sections for record in section.records}
+        tables = grouped(dict.fromkeys(cells), lambda cell: cell.table).values()
+        sets = [each for table in tables for each in result_sets(table, written.records)]
+        shown = {record.experiment.key for each in sets for record in each.records}
         self._outranked = [label for label, news in self._news.items() if news.record in keys - shown]
 
     @pytest.hookimpl(trylast=True)
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if self._records:
             terminalreporter.write_sep("=", "ours (published); † marks a stand-in")
-            terminalreporter.write_line("\n".join(result_tables(self._records)))
+            terminalreporter.write_line(result_tables(self._records))
         skipped = [news for news in self._news.values() if news.skipped]
         for reason, count in Counter(news.skipped for news in skipped).items():
             self._say(f"{count} skipped. {reason}")

@@ -1,1 +1,1 @@
-"""Markdown and LaTeX pages, as a pure function of the records."""
+"""The pages and plots, as a pure function of the records."""

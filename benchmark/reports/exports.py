@@ -8,7 +8,7 @@ from querybench.benchmark.records.format import Record
 from querybench.benchmark.records.latest import Latest
 from querybench.benchmark.records.store import RecordStore
 from querybench.benchmark.records.written import Costly, writing
-from querybench.benchmark.reports.markup import as_csv
+from querybench.benchmark.reports.formats import as_csv
 from querybench.benchmark.reports.render import pdf_files
 
 OF_AN_IMAGE = (

@@ -12,12 +12,15 @@ from querybench.benchmark.papers.catalogue import is_known
 from querybench.benchmark.records.format import Record
 from querybench.benchmark.records.latest import Command, Compared, Latest
 from querybench.benchmark.records.store import RecordStore
-from querybench.benchmark.records.written import Costly, writing
-from querybench.benchmark.reports.attack_pages import REPORT, attack_files
-from querybench.benchmark.reports.comparison_page import COMPARISON
-from querybench.benchmark.reports.headline import describe_result
+from querybench.benchmark.records.written import Written, writing
+from querybench.benchmark.reports.assessment.comparison import COMPARISON
+from querybench.benchmark.reports.assessment.files import REPORT, SWEEP, assessment_files
+from querybench.benchmark.reports.assessment.headline import describe_result
+from querybench.benchmark.reports.formats import Files
 from querybench.models.errors import QuerybenchError
 
+FIGURE_LINK = re.compile(r"figures/[\w.-]+\.(?:png|svg)")
+OUR_PLOT = re.compile(rb"Matplotlib \S+, Pillow ")
 SENTENCE_END = re.compile(rb"\. |\r?\n")
 OWN_SENTENCE = 90  # letters; a sentence so long is no common boilerplate
 OWN_ENDINGS = (b"|", b"- This page shows", b"`tox -e", b"Not run", b"- A cell gets a verdict")
@@ -43,12 +46,12 @@ def render_run(
     `failure` says why the gate fails, where that may be something that the records do not show.
     """
     command = Command(keys=_keys(records), fail_above=fail_above, failure=failure)
-    return _write(store, partial(attack_files, changed=command.keys), attack=command).paths[REPORT]
+    return _write(store, partial(assessment_files, changed=command.keys), attack=command).paths[REPORT]
 
 
 def render_sweep(store: RecordStore, records: list[Record]) -> Path:
     """The page that pools several runs of one command."""
-    return _write(store, partial(attack_files, changed=()), sweep=_keys(records)).paths["sweep.md"]
+    return _write(store, partial(assessment_files, changed=()), sweep=_keys(records)).paths[SWEEP]
 
 
 def describe_run(records: list[Record]) -> str:
@@ -61,7 +64,7 @@ def render_comparison(store: RecordStore, pairing: Pairing, failure: str | None)
     old, new = _keys(pairing.old.records), _keys(pairing.new.records)
     compared = Compared(old=old, new=new, margin=pairing.margin, fail_above=pairing.fail_above, failure=failure)
     command = Command(keys=new, fail_above=pairing.fail_above, failure=failure)
-    render = partial(attack_files, changed=old + new)
+    render = partial(assessment_files, changed=old + new)
     return _write(store, render, attack=command, comparison=compared).paths[COMPARISON]
 
 
@@ -71,7 +74,7 @@ def _keys(records: Iterable[Record]) -> list[str]:
 
 def _write(
     store: RecordStore,
-    render: Callable[[list[Record], Latest], dict[str, bytes | Costly]],
+    render: Callable[[list[Record], Latest], Files],
     **news: Command | Compared | list[str],
 ) -> Rendered:
     nothing = QuerybenchError(
@@ -88,7 +91,18 @@ def _write(
         if news:
             latest.write(store)
         files = render(records, latest)
-        return Rendered({name: written.write(name, files[name], _looks_ours) for name in sorted(files)}, records)
+        paths = {name: written.write(name, files[name], _looks_ours) for name in sorted(files)}
+        if not news:  # An attack does not wait for all other pages to be read.
+            _remove_unlinked_figures(store.reports, written, paths.values())
+        return Rendered(paths, records)
+
+
+def _remove_unlinked_figures(reports: Path, written: Written, rendered: Iterable[Path]) -> None:
+    """Only those that are as we wrote them. A page whose records are gone stays, and keeps its figures."""
+    pages = [path for pattern in ("*", "runs/*", "fragments/*") for path in reports.glob(pattern) if path.is_file()]
+    texts = (path.read_text(encoding="utf-8", errors="replace") for path in pages if path.suffix == ".md")
+    linked = [reports / name for text in texts for name in FIGURE_LINK.findall(text)]
+    written.remove_all_but({*pages, *linked, *rendered})
 
 
 def _known_records(store: RecordStore) -> list[Record]:
@@ -101,8 +115,8 @@ def _known_records(store: RecordStore) -> list[Record]:
 
 def _looks_ours(old: bytes, new: bytes) -> bool:
     """A plot that names our libraries, or a page that has one of our sentences and begins and ends as ours do."""
-    if new.startswith(b"\x89PNG"):
-        return b"Software\0Matplotlib " in old[:200] and b", Pillow " in old[:200]
+    if new.startswith((b"\x89PNG", b"<?xml")):
+        return bool(OUR_PLOT.search(old[:1000]))
     last = old.rstrip().rpartition(b"\n")[2]
     ends_alike = last in new.splitlines() or last.startswith(OWN_ENDINGS)
     shared = set(SENTENCE_END.split(old)) & set(SENTENCE_END.split(new))

@@ -1,130 +1,172 @@
-"""The plots of a table's section."""
+"""Every plot is drawn with Matplotlib. That is slow to load, so a plot is drawn only when its records have changed."""
 
-from functools import partial
-from typing import TYPE_CHECKING
+import io
+import math
+import re
+import textwrap
+import warnings
+from bisect import bisect_right
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any, Literal
 
-import numpy as np
-
-from querybench.benchmark.analysis.estimates import Figures, summarise
-from querybench.benchmark.analysis.grouping import grouped
-from querybench.benchmark.papers.added import RADIUS
-from querybench.benchmark.papers.cell import Cell
-from querybench.benchmark.reports.curves import Plot, success_by_budget
-from querybench.benchmark.reports.drawing import MOST_CURVES, PAGE_WIDTH, Drawing, add_legend, style
-from querybench.benchmark.reports.layout import Block
-from querybench.benchmark.reports.metrics import MAXIMUM
-from querybench.benchmark.reports.sections import Section
-from querybench.benchmark.reports.sweep_plots import Row, sweep_plots
-from querybench.methods.vocabulary import PUBLISHED_EPSILON
+from querybench.benchmark.records.format import Record
+from querybench.benchmark.records.written import Costly
+from querybench.benchmark.reports.wording import printable
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-HISTOGRAM_BINS = 20
+Kind = Literal["png", "svg", "pdf"]
+Curve = tuple[Sequence[int], Sequence[float]]  # the corners of a staircase, from left to right
+
+DRAWN_BY = f"Matplotlib {version('matplotlib')}, Pillow {version('pillow')}"
+RELEASE = version("querybench")
+PAGE_WIDTH = 6.9  # inches, of both columns
+TITLE_LETTERS = 100
+NAME_LETTERS = 50
+CURVE_POINTS = 150  # at most
+# A colour of Okabe and Ito, dashes and a marker, so that print and any eye can tell the curves apart.
+STYLES = (
+    ("#000000", "solid", "o"),
+    ("#0072b2", (0, (4.5, 2)), "s"),
+    ("#d55e00", (0, (1, 1.5)), "^"),
+    ("#009e73", (0, (4.5, 1.5, 1, 1.5)), "D"),
+    ("#cc79a7", (0, (2, 2)), "v"),
+    ("#e69f00", (0, (7.5, 2)), "x"),
+    ("#56b4e9", (0, (4.5, 1.5, 1, 1.5, 1, 1.5)), "+"),
+)
+SETTINGS: dict[Any, Any] = {
+    "font.size": 9,
+    "pdf.fonttype": 42,  # Publishers refuse the Type 3 fonts of the default.
+    "svg.fonttype": "none",
+    "svg.hashsalt": "querybench",
+}
+# Matplotlib gives each point of a line six decimals. One is enough, and it keeps the files small.
+SVG_POINT = re.compile(rb"^(L \d+\.\d)\d* (\d+\.\d)\d* $", re.MULTILINE)
+# With no date, the same records give the same bytes.
+METADATA: dict[str, dict[str, str | None]] = {
+    "png": {"Software": DRAWN_BY},
+    "svg": {"Creator": DRAWN_BY, "Date": None},
+    "pdf": {"CreationDate": None},
+}
 
 
-def mean_by_success(figures: Figures) -> tuple[list[float], list[float]]:
-    """Equation 3: the mean over the cheapest images that make up each success rate."""
-    reached = np.arange(1, len(figures.queries) + 1)
-    return list(100 * reached / figures.images), list(np.cumsum(sorted(figures.queries)) / reached)
+@dataclass(frozen=True)
+class Plot:
+    name: str  # of its file
+    title: str
+    records: Sequence[Record]  # all that it shows
+    draw: Callable[["Figure"], None]  # It sets the figure's size too.
+    kind: Kind = "png"
+
+    @property
+    def path(self) -> str:
+        return f"figures/{self.name}.{self.kind}"
+
+    @property
+    def description(self) -> str:
+        return self.title or self.name
+
+    @cached_property
+    def version(self) -> str:
+        shown = [(record.experiment.key, record.finished_at.isoformat()) for record in self.records]
+        return f"{RELEASE} {DRAWN_BY} {self.title} {shown}"
+
+    @cached_property
+    def contents(self) -> bytes:
+        return self._render()
+
+    def file(self) -> Costly:
+        return Costly(self.version, lambda: self.contents)
+
+    def _render(self) -> bytes:
+        import matplotlib
+        from matplotlib.figure import Figure
+
+        image = io.BytesIO()
+        with matplotlib.rc_context(), warnings.catch_warnings():
+            matplotlib.rcdefaults()  # The user's own program may have changed them.
+            matplotlib.rcParams.update(SETTINGS)
+            # A user's names may be in any script. The page has them.
+            warnings.filterwarnings("ignore", "Glyph .* missing")
+            figure = Figure(layout="constrained")
+            self.draw(figure)
+            figure.suptitle(wrapped(self.title, TITLE_LETTERS), parse_math=False, fontsize=9)
+            figure.savefig(image, format=self.kind, dpi=100, metadata=METADATA[self.kind])
+        return SVG_POINT.sub(rb"\1 \2", image.getvalue()) if self.kind == "svg" else image.getvalue()
 
 
-def _pooled(section: Section, cells: list[Cell]) -> dict[str, Figures]:
-    """Over all seeds. Only the first few get a name in a plot, so a user's own attacks go first."""
-    theirs = {cell.attack for cell in section.cells}
-    return {
-        cell.attack_title: summarise([outcome for result in section.runs[cell] for outcome in result.record.outcomes])
-        for cell in sorted(cells, key=lambda cell: cell.attack in theirs)
-    }
+def wrapped(title: str, letters: int) -> str:
+    """For a title with a user's names in it."""
+    return "\n".join(textwrap.fill(printable(line), letters, max_lines=4) for line in title.splitlines())
 
 
-def _columns(block: Block) -> dict[str, tuple[str, list[Cell]]]:
-    """A title and the cells for each, by a name for its files."""
-    return {
-        f"{block.name}-{cells[0].target}": (f"{block.title}: {block.model(column)}", cells)
-        for column, cells in block.columns.items()
-    }
+def style(number: int) -> dict[str, Any]:
+    """Curves beyond the first few are grey."""
+    if number >= len(STYLES):
+        return {"color": "0.75", "zorder": 1}
+    colour, dashes, marker = STYLES[number]
+    return {"color": colour, "linestyle": dashes, "marker": marker, "markersize": 5}
 
 
-def curves(block: Block) -> dict[str, bytes]:
-    """Success against budget for each column, as SVG."""
-    section, budget, files = block.section, block.section.protocol.budget, {}
-    for name, (title, cells) in _columns(block).items():
-        drawn = {
-            row: success_by_budget(each.queries, each.images, budget) for row, each in _pooled(section, cells).items()
-        }
-        files[name] = Plot("Budget, in queries", "Success %", budget, dict(drawn)).svg(title, section.heading).encode()
-    return files
+def curve_style(number: int) -> dict[str, Any]:
+    """With a few markers. The curves take turns, so that one that lies on another still shows."""
+    return style(number) | {"markevery": (number / len(STYLES) / 3, 1 / 3), "linewidth": 1.2}
 
 
-def panels(block: Block) -> dict[str, Drawing]:
-    """The three kinds of plot of the paper's Figures 4 to 17, for each column."""
-    section = block.section
-    return {
-        name: Drawing(f"{title}\n{section.heading}", section.records, partial(_draw_panels, section, cells))
-        for name, (title, cells) in _columns(block).items()
-    }
+def add_legend(figure: "Figure", columns: int = 4) -> None:
+    """It names each label once, and the grey curves together."""
+    lines = [line for axes in figure.axes for line in axes.lines if not str(line.get_label()).startswith("_child")]
+    named = {str(line.get_label()): line for line in lines if line.get_marker() != "None"}
+    grey = {line.get_label(): line for line in lines if line.get_marker() == "None"}
+    if grey:
+        named[f"{len(grey)} more"] = next(iter(grey.values()))
+    labels = [wrapped(name, TITLE_LETTERS).replace("$", r"\$") for name in named]
+    figure.legend(list(named.values()), labels, loc="outside lower center", ncols=columns, frameon=False)
 
 
-def _draw_panels(section: Section, cells: list[Cell], figure: "Figure") -> None:
-    figure.set_size_inches(PAGE_WIDTH, 3)
-    (by_budget, by_success, histogram), rows = figure.subplots(1, 3), _pooled(section, cells)
-    dearest = max((queries for figures in rows.values() for queries in figures.queries), default=1)
-    for number, (title, figures) in enumerate(rows.items()):
-        look = style(number) | {"markevery": (number / MOST_CURVES / 3, 1 / 3), "linewidth": 1}
-        budgets = np.unique(np.geomspace(1, section.protocol.budget, 200).round())
-        reached = 100 * np.searchsorted(sorted(figures.queries), budgets, "right") / figures.images
-        by_budget.plot(budgets, reached, label=title, **look)
-        by_success.plot(*mean_by_success(figures), **look | ({} if figures.queries else {"markevery": None}))
-        images, edges = np.histogram(figures.queries, HISTOGRAM_BINS, (0, dearest))
-        histogram.plot((edges[1:] + edges[:-1]) / 2, 100 * images / figures.images, **look)
-    by_budget.set(xlabel="Budget", ylabel="Success %", xscale="log", ylim=(-2, 102))
-    by_success.set(xlabel="Success %", ylabel="Avg. queries", xlim=(0, 100))
-    histogram.set(xlabel="Queries", ylabel="Images %")
-    add_legend(figure)
+def success_by_budget(counts: Collection[int], images: int, budget: int) -> tuple[list[int], list[float]]:
+    """From one query to the budget. `counts` are those of the successes."""
+    budgets = sorted({1, budget, *counts})
+    ordered = sorted(counts)
+    return budgets, [100 * bisect_right(ordered, each) / images for each in budgets]
 
 
-def against_published(section: Section, blocks: list[Block]) -> Drawing:
-    judged = section.judged_part
-    return Drawing(f"Ours against published\n{judged.heading}", judged.records, partial(_draw_against, judged, blocks))
+def draw_curves(axes: "Axes", curves: Mapping[str, Curve], budget: int, names: Sequence[str]) -> None:
+    """Against the budget, on a logarithmic axis. A curve's place among `names` decides its style."""
+    end = max(budget, 2)
+    for name, curve in curves.items():
+        points = [point for point in zip(*curve, strict=True) if math.isfinite(point[1])]
+        kept = {round(CURVE_POINTS * math.log(max(x, 1), end)): (x, y) for x, y in points}.values()
+        look = curve_style(names.index(name))
+        if len(kept) < 2:  # Markers cannot be spaced along a line of no length.
+            look["markevery"] = None
+        label = name if len(name) <= NAME_LETTERS else f"{name[: NAME_LETTERS - 8]}…{name[-7:]}"
+        axes.plot([x for x, _ in kept], [y for _, y in kept], drawstyle="steps-post", label=label, **look)
+    axes.set(xscale="log", xlim=(1, end))
+    ticks = [*(10**power for power in range(len(str(end))) if 3 * 10**power <= end), end]
+    axes.set_xticks(ticks, [f"{tick:,}" for tick in ticks])
+    axes.minorticks_off()
+    axes.grid(color="0.9")
 
 
-def _draw_against(section: Section, blocks: list[Block], figure: "Figure") -> None:
-    metrics = [metric for metric in blocks[0].metrics if metric is not MAXIMUM]
-    rows = grouped((result.cell for result in section.judged), lambda cell: cell.attack_title)
-    figure.set_size_inches(PAGE_WIDTH, 3.3)
-    for axes, metric in zip(figure.subplots(1, len(metrics)), metrics, strict=True):
-        for number, (title, cells) in enumerate(rows.items()):
-            points = [
-                (metric.published_value(cell.published), ours.value, *(ours.interval or (ours.value, ours.value)))
-                for cell in cells
-                if cell.published and (ours := metric.estimate(section.results[cell].figures))
-            ]
-            published, value, low, high = np.array(points, float).reshape(-1, 4).T
-            axes.vlines(published, low, high, style(number)["color"], linewidth=0.8)
-            axes.plot(published, value, label=title, **style(number) | {"linestyle": "none"})
-        limits = 0, max(axes.get_xlim()[1], axes.get_ylim()[1])
-        axes.plot(limits, limits, color="0.6", linewidth=0.8, zorder=0)
-        axes.set(title=metric.title, xlabel="Published", xlim=limits, ylim=limits, box_aspect=1)
-    figure.axes[0].set_ylabel("Ours, with 95 % intervals")
-    add_legend(figure)
-
-
-def sweeps(block: Block) -> dict[str, Drawing]:
-    section, radii = block.section, any(RADIUS in cell.swept for cell in block.cells)
-    rows = [
-        Row(
-            model=block.model(cell.column),
-            attack=cell.plain_title,
-            norm=cell.norm,
-            values=(cell.addition.settings if cell.addition else {}) | ({RADIUS: _radius(cell)} if radii else {}),
-            runs=[result.figures for result in section.runs[cell]],
-        )
-        for cell in block.cells
-    ]
-    plots = sweep_plots(rows, f"{block.title}\n{section.heading}", section.records)
-    return {f"{block.name}-{name}": each for name, each in plots.items()}
-
-
-def _radius(cell: Cell) -> float:
-    return (cell.addition and cell.addition.radius) or PUBLISHED_EPSILON[cell.norm]
+def draw_budget_plot(
+    figure: "Figure", curves: Mapping[str, Curve], budget: int, labels: tuple[str, str], *, percent: bool = True
+) -> None:
+    """A figure of one panel. `labels` are those of its axes."""
+    figure.set_size_inches(PAGE_WIDTH, 4)
+    axes = figure.subplots()
+    draw_curves(axes, curves, budget, list(curves))
+    axes.set(xlabel=labels[0], ylabel=labels[1])
+    if percent:
+        axes.set_ylim(-2, 102)
+    elif any(0 < value < math.inf for _, values in curves.values() for value in values):
+        axes.set_yscale("log", subs=(2, 5))
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.yaxis.set_minor_formatter("{x:g}")
+    if curves:
+        add_legend(figure, columns=2)

@@ -6,7 +6,6 @@ from collections.abc import Iterable
 
 from pydantic import JsonValue
 
-from querybench.benchmark.analysis.arenas import GIVES_LABELS, had_only_labels
 from querybench.benchmark.papers.added import AddedCell, as_word
 from querybench.benchmark.records.format import Addition, Experiment, Ingredient, Outcome, Record
 from querybench.benchmark.records.latest import Latest
@@ -17,7 +16,6 @@ from querybench.models.registry import all_models
 
 PRIVATE_IMAGES = "a private set"
 REMARK = "This is an export. File names, class names, pictures and the remarks of the run are left out."
-LABELS_REMARK = f"The model {GIVES_LABELS} its images, and no scores."
 FAILURE = "The reason is left out of this export."
 
 
@@ -49,7 +47,8 @@ def _anonymous(record: Record, keys: dict[str, str]) -> Record:
             "experiment": _experiment(record.experiment, keys),
             "outcomes": list(map(_outcome, record.outcomes)),
             "class_names": {},
-            "remarks": [REMARK, *[LABELS_REMARK] * had_only_labels(record)],
+            "remarks": [REMARK],
+            "labels_only": record.is_hard_label,
         }
     )
 
@@ -91,15 +90,14 @@ def _outcome(outcome: Outcome) -> Outcome:
 def _is_public(name: str) -> bool:
     datasets = "|".join(re.escape(each.title) for each in DATASETS.values())
     known = rf"the ({datasets}) (test set|sample that is bundled)|timm:\w+(\.\w+)?"
-    return all(re.fullmatch(known, member) or member in all_models() for member in name.split(" + "))
+    return bool(re.fullmatch(known, name)) or name in all_models()
 
 
 def _ingredient(role: str, ingredient: Ingredient) -> Ingredient:
-    if _is_public(ingredient.name):
+    if all(map(_is_public, ingredient.members)):
         return ingredient
     are_images = role in ("images", "starts")
     name = PRIVATE_IMAGES if are_images else f"private-{role}-{ingredient.checksum[-8:]}"
-    passes = re.match(r"[\d,]+ passes", ingredient.preparation or "")
     return Ingredient(
         name=name,
         grade=ingredient.grade,
@@ -108,7 +106,7 @@ def _ingredient(role: str, ingredient: Ingredient) -> Ingredient:
         title=ingredient.title if are_images or ingredient.history else name,
         source="private",
         history=ingredient.history and ingredient.history.model_copy(update={"generated": ""}),
-        preparation=passes[0] if passes else None,
+        preparation=ingredient.passes,
     )
 
 

@@ -1,6 +1,6 @@
 """Success and cost against a setting or the radius."""
 
-import textwrap
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -11,9 +11,8 @@ from querybench.benchmark.analysis.estimates import Figures
 from querybench.benchmark.analysis.grouping import grouped
 from querybench.benchmark.papers.added import RADIUS, as_word
 from querybench.benchmark.papers.titles import describe_radius
-from querybench.benchmark.records.format import Record
-from querybench.benchmark.reports.drawing import PAGE_WIDTH, Drawing, add_legend, style
 from querybench.benchmark.reports.metrics import MEAN, SUCCESS
+from querybench.benchmark.reports.plots import PAGE_WIDTH, add_legend, style, wrapped
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -40,13 +39,13 @@ class Row:
         return float(255 * value if (name, self.norm) == (RADIUS, "linf") else value)
 
 
-def sweep_plots(rows: list[Row], title: str, records: list[Record]) -> dict[str, Drawing]:
-    """One for each name that has several values, by a word for its file."""
-    plots = {}
+def sweep_plots(rows: list[Row]) -> dict[str, Callable[["Figure"], None]]:
+    """What draws the plot of each name that has several values, by a word for its file."""
+    plots: dict[str, Callable[[Figure], None]] = {}
     for name in dict.fromkeys(name for row in rows for name in row.values):
         having = [row for row in rows if name in row.values]
         if len({row.position(name) for row in having}) > 1:
-            plots["eps" if name == RADIUS else as_word(name)] = Drawing(title, records, partial(_draw, having, name))
+            plots["eps" if name == RADIUS else as_word(name)] = partial(_draw, having, name)
     return plots
 
 
@@ -62,7 +61,7 @@ def _draw(rows: list[Row], name: str, figure: "Figure") -> None:
             for axes, metric in zip(pair, (SUCCESS, MEAN), strict=True):
                 means = [np.mean(metric.over_seeds(row.runs) or np.nan) for row in along]
                 axes.plot(np.array(places), means, label=title, **style(titles.index(title)))
-        pair[0].set_title(textwrap.fill(model, 90 // len(models)), parse_math=False, fontsize=9)
+        pair[0].set_title(wrapped(model, 90 // len(models)), parse_math=False, fontsize=9)
         pair[1].set_xlabel(f"{name} × 255" if (name, rows[0].norm) == (RADIUS, "linf") else name)
     grid[0, 0].set(ylabel=SUCCESS.title, ylim=(-2, 102))
     grid[1, 0].set_ylabel(MEAN.title)

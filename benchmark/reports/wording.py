@@ -1,14 +1,30 @@
 """How numbers, threats and models are written, in the terminal and on every page."""
 
 import math
+import re
 from collections.abc import Callable, Iterable, Mapping
+from datetime import UTC
 
 from querybench.benchmark.analysis.estimates import Estimate
 from querybench.benchmark.papers.titles import TITLES, describe_radius
-from querybench.benchmark.records.format import Experiment, Ingredient, Record
+from querybench.benchmark.records.format import Experiment, Grade, Ingredient, Record
 
 NOTHING = "–"
 CHECKSUM_LENGTH = len("sha256:") + 12
+STAND_IN_MARK = "†"
+NO_BREAK = "\u00a0"
+SPACES = re.compile(rf"[^\S{NO_BREAK}]+")
+# XML admits no control character, and those that turn the direction of writing would reorder our own words.
+UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ufffe\uffff]")
+
+
+def code_point(character: str) -> str:
+    return f"U+{ord(character):04X}"
+
+
+def printable(text: str) -> str:
+    """On one line, and with no control character."""
+    return UNPRINTABLE.sub(lambda match: code_point(match[0]), SPACES.sub(" ", text))
 
 
 def count(value: float) -> str:
@@ -67,6 +83,14 @@ def describe_terms(experiment: Experiment) -> str:
 def describe_target(target: Ingredient) -> str:
     kind = ", a small stand-in" if target.source.startswith("bundled") else ""
     return target.title if target.title.startswith(target.name) else f"{target.title} ({target.name}{kind})"
+
+
+def describe_date(records: Iterable[Record]) -> str:
+    return f"{max(record.finished_at for record in records).astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+
+
+def stand_in_mark(record: Record) -> str:
+    return STAND_IN_MARK if record.experiment.grade is Grade.STAND_IN else ""
 
 
 def listing(names: Iterable[str]) -> str:

@@ -6,8 +6,10 @@ import re
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
+import matplotlib
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 
 from querybench import attack
 from querybench.benchmark import cli
@@ -17,9 +19,10 @@ from querybench.benchmark.analysis.distances import median_distance
 from querybench.benchmark.papers.simulator import simulator_cells
 from querybench.benchmark.records.format import FixedSet, Outcome
 from querybench.benchmark.records.latest import Command, Latest
-from querybench.benchmark.reports.attack_pages import attack_files
-from querybench.benchmark.reports.comparison_page import inequalities
-from querybench.benchmark.reports.curves import BOTTOM, LEFT, RIGHT, TOP, Plot
+from querybench.benchmark.records.written import Costly
+from querybench.benchmark.reports.assessment.comparison import inequalities
+from querybench.benchmark.reports.assessment.files import assessment_files
+from querybench.benchmark.reports.plots import draw_budget_plot
 from querybench.models.pictures import encode_row
 from querybench.models.registry import get_model
 from tests.doubles import make_record
@@ -54,10 +57,17 @@ def record(attack, broken, *, images=ATTACKED, each=None, day=1, name="net", sur
     )
 
 
+class Pages(dict):
+    """Draws a plot only when a test reads it."""
+
+    def __getitem__(self, name):
+        contents = super().__getitem__(name)
+        return (contents.make() if isinstance(contents, Costly) else contents).decode()
+
+
 def render(*records, fail_above=None, last=None):
     command = Command(keys=[each.experiment.key for each in last or records], fail_above=fail_above)
-    files = attack_files(list(records), Latest(attack=command))
-    pages = {name: contents.decode() for name, contents in files.items() if not name.endswith(".png")}
+    pages = Pages(assessment_files(list(records), Latest(attack=command)))
     return pages, json.loads(pages["assessment.json"], parse_constant=pytest.fail)
 
 
@@ -137,7 +147,7 @@ def test_a_row_says_what_settings_and_networks_it_had_and_which_stage_did_the_wo
         "cascade": ("querybench's", "net:"),
         "cascade without surrogates": ("querybench's", "none"),
         "nes": ("the authors'", "none"),
-        "pgd": ("suited to the images", "none"),
+        "pgd": ("scaled to the images", "none"),
         "square": ("the user's", "none"),
     }
     assert [row[-1] != "–" for row in table[1:6]] == [True, False, False, False, False]
@@ -158,6 +168,7 @@ def test_with_no_radius_the_distance_at_the_end_of_the_budget_decides():
     assert medians == [["adba", "∞", "0.3", "0.1"], ["rays", "0.2", "0.2", "0.2"]]
     assert [each["median_distance"] for each in found["by_budget"]] == [0.2, 0.2, 0.1]
     assert found["robust_accuracy"] is None
+    assert "Median distance" in pages[next(name for name in pages if name.endswith(".svg"))]
     assert render(late)[1]["by_budget"][0]["median_distance"] is None
 
 
@@ -180,20 +191,28 @@ def test_the_html_asks_for_nothing_and_names_stay_text():
     )
     parser.feed(pages["report.html"])
     assert not {tag for tag, _ in tags} & {"script", "link", "a", "iframe"}
-    assert [attributes["src"][:15] for _, attributes in tags if "src" in attributes] == ["data:image/png;"] * 4
+    sources = [attributes["src"].partition(";")[0] for _, attributes in tags if "src" in attributes]
+    assert sources == ["data:image/svg+xml", *["data:image/png"] * 4]
     shown = HOSTILE.replace("\x07", "U+0007").replace("\u202e", "U+202E")
     assert f"The model said “{shown}”, and “dog” after 7 calls" in "".join(text)
-    for svg in (page for name, page in pages.items() if name.endswith(".svg")):
+    for svg in (pages[name] for name in pages if name.endswith(".svg")):
         assert not [each for each in ElementTree.fromstring(svg).iter() if each.tag.endswith(("script", "img"))]
 
 
 def test_a_plot_names_seven_curves_that_differ_without_colour_and_puts_them_in_their_place():
-    curves = {f"attack {number}": ([1, 10, 100], [0, 50, 100]) for number in range(9)}
-    svg = ElementTree.fromstring(Plot("Budget", "Success", 100, curves).svg())
-    texts, lines = [each.text for each in svg.iter()], [each for each in svg.iter() if each.get("stroke-dasharray")]
-    assert [name for name in (*curves, "2 more") if name in texts] == [*list(curves)[:7], "2 more"]
-    assert len({line.get("stroke-dasharray") for line in lines}) == 7
-    assert lines[0].get("d").startswith(f"M{LEFT} {BOTTOM}H{(LEFT + RIGHT) // 2}V{(TOP + BOTTOM) // 2}H{RIGHT}V{TOP}")
+    curves = {f"_attack {number}": ([1, 10, 100], [0, 50, 100]) for number in range(9)}
+    draw_budget_plot(figure := Figure(layout="constrained"), curves, 100, ("Budget", "Success"))
+    assert [text.get_text() for text in figure.legends[0].get_texts()] == [*list(curves)[:7], "2 more"]
+    lines = figure.axes[0].lines
+    assert len({line.get_marker() for line in lines[:7]}) == 7
+    assert (lines[0].get_xydata().tolist(), lines[0].get_drawstyle()) == ([[1, 0], [10, 50], [100, 100]], "steps-post")
+
+
+def test_a_users_settings_of_matplotlib_neither_change_a_plot_nor_are_changed():
+    plain = render(record("square", {0: 5}))[0]["report.html"]
+    with matplotlib.rc_context({"text.usetex": True, "axes.facecolor": "red"}):
+        assert render(record("square", {0: 5}))[0]["report.html"] == plain
+        assert matplotlib.rcParams["text.usetex"]
 
 
 def pairing(gained, lost, images, margin=5):
@@ -240,19 +259,10 @@ def test_a_comparison_says_where_the_two_attacks_were_not_the_same():
     assert "had net among its networks" in itself
 
 
-def test_names_stand_at_their_curves_unless_two_curves_lie_on_each_other():
-    early, late = ([1, 10, 100], [0, 70, 100]), ([1, 30, 100], [0, 40, 50])
-    svg = ElementTree.fromstring(Plot("Budget", "Success", 100, {"early": early, "late": late}).svg())
-    dots = {each.get("fill"): (each.get("cx"), each.get("cy")) for each in svg.iter() if each.tag.endswith("circle")}
-    named = {each.text: dots[each.get("fill")] for each in svg.iter() if each.text in ("early", "late")}
-    assert named == {"early": ("254", "82"), "late": ("450", "130")}
-    assert "stroke-dasharray" in Plot("Budget", "Success", 100, {"one": early, "other": early}).svg()
-
-
-def test_a_crowded_arena_plots_its_leader_and_the_best_known():
+def test_a_crowded_board_plots_its_leader_and_the_best_known():
     names = ("mine", "gfcs", "square", "signhunter", "prgf", "simulator", "bandits", "rgf", "nes")
     pages, _ = render(*(record(name, dict.fromkeys(ATTACKED, 2**rank)) for rank, name in enumerate(names)))
-    (svg,) = (page for name, page in pages.items() if name.startswith("figures/ranking"))
+    (svg,) = (pages[name] for name in pages if name.startswith("figures/ranking"))
     assert sorted(re.findall(r">(\d\. \w+)<", svg)) == ["1. mine", "3. square", "6. simulator", "7. bandits", "9. nes"]
     assert "among 9 attacks" in svg
 

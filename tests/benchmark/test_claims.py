@@ -3,12 +3,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from querybench.benchmark.analysis.arenas import arenas_of
+from querybench.benchmark.analysis.leaderboard import leaderboard_groups
 from querybench.benchmark.analysis.pairwise import cost_ratio, costs, success_gain
 from querybench.benchmark.papers.claims import PUBLISHED_CLAIMS, SOURCES_OF_THE_SAVING, claim_cells
 from querybench.benchmark.records.format import Grade
 from querybench.benchmark.records.store import RecordStore
-from querybench.benchmark.reports.claims_page import tabulate_claim
+from querybench.benchmark.reports.tables.claims import trials_of
 from querybench.methods.registry import all_attacks
 from tests.doubles import make_record, outcomes_of
 
@@ -24,7 +24,8 @@ def record(attack, queries, failures=0, *, strict=False, **changes):
 
 
 def findings(*records, claim=CHEAPER_THAN_BANDITS):
-    return [(row[2], row[-3], row[-1]) for row in tabulate_claim(claim, arenas_of(records)).rows]
+    rows = [trial.row for trial in trials_of(claim, leaderboard_groups(records))]
+    return [(row["Counting"], row["Cost ratio"], row["Finding"]) for row in rows]
 
 
 def test_every_claim_has_its_cells_under_both_countings():

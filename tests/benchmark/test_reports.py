@@ -13,9 +13,12 @@ from querybench.benchmark.papers.cell import Published
 from querybench.benchmark.papers.simulator import simulator_cells
 from querybench.benchmark.records.format import Audit, Grade
 from querybench.benchmark.records.store import RecordStore
-from querybench.benchmark.reports.curves import success_by_budget
-from querybench.benchmark.reports.plots import mean_by_success
+from querybench.benchmark.reports.document import Bullets, Document, Table, bold, subtitle
+from querybench.benchmark.reports.folder import render_reports
+from querybench.benchmark.reports.formats import as_text, page_files
+from querybench.benchmark.reports.plots import Plot, success_by_budget
 from querybench.benchmark.reports.render import pdf_files, render_files
+from querybench.benchmark.reports.tables.plots import mean_by_success
 from querybench.benchmark.reports.wording import count
 from tests.doubles import make_record, outcomes_of
 
@@ -113,7 +116,7 @@ def test_an_added_row_meets_the_best_of_the_paper_under_each_count_and_changes_n
     assert rows(rendered["table3.md"], "In calls")[2][1:] == [
         "mine",
         "A network",
-        "dearer than Bandits: 1.50 (1.50–1.50)",
+        "costlier than Bandits: 1.50 (1.50–1.50)",
         "cheaper than NES: 0.50 (0.50–0.50)",
     ]
     assert all(rendered[name] == pages(papers)[name] for name in ("summary.md", "claims.md", "leaderboard.md"))
@@ -167,7 +170,7 @@ def test_a_dataset_in_a_later_section_is_plotted_and_not_called_missing():
     cells = {dataset: CELLS[f"table5-{dataset}-linf-untargeted-nes-pcl"] for dataset in sources}
     files = render_files([make_record(cells[name], outcomes_of([5]), image_source=sources[name]) for name in sources])
     assert b"have not been run" not in files["table5.md"]
-    assert b"(figures/table5-tinyimagenet-linf-pcl-2.svg)" in files["table5.md"]
+    assert b"(figures/table5-tinyimagenet-linf-2.svg)" in files["table5.md"]
 
 
 def test_halves_round_up():
@@ -254,8 +257,8 @@ def test_the_curves_count_failures_against_the_success_rate():
 def test_plots_are_drawn_even_if_nothing_succeeded():
     records = [make_record(CELL, outcomes_of([], failures=2), title="$\\notmath$")]
     files = render_files(records)
-    assert b"(figures/table3-cifar10-l2-wrn28.svg)" in files["table3.md"]
-    assert b"<svg" in files["figures/table3-cifar10-l2-wrn28.svg"]
+    assert b"(figures/table3-cifar10-l2.svg)" in files["table3.md"]
+    assert b"<svg" in files["figures/table3-cifar10-l2.svg"].make()
     assert pdf_files(records)["figures/table3-cifar10-l2-wrn28.pdf"].make().startswith(b"%PDF")
 
 
@@ -279,3 +282,51 @@ def test_the_outcomes_export_as_one_line_for_each_image(tmp_path):
         ["Bandits", "'=cmd()", "0", "1", "False", "10000", "10001"],
         ["mine", "A network", "2", "0", "True", "7", "8"],
     ]
+
+
+def test_every_format_has_the_same_text_and_leaves_out_what_is_empty():
+    page = Document("A <title>")
+    page.add(("Plain and ", bold("50%*")), "- no list", None, Table(["Unused"], [], "No rows"))
+    page.section("No content").add(Bullets([]))
+    page.add(Table([("Model", subtitle("x_1")), "Rate"], [["*a|b\x1b", "7"]], "Rates", "A note."), folded=True)
+    files = page_files(page, "page.md", "page.tex", "page.html")
+    written = {
+        files["page.md"].decode(): [r"# A \<title\>", r"and **50%\***", r"\- no list", r"| \*a\|bU+001B"],
+        files["page.tex"].decode(): [r"and \textbf{50\%*}", r"Model (x\_1) & Rate", r"{}*a\textbar{}bU+001B & 7"],
+        files["page.html"].make().decode(): ["<h1>A &lt;title&gt;</h1>", "<summary>Rates</summary>", "*a|bU+001B"],
+        as_text(page): ["A <title>\nPlain and 50%*", "Model (x_1)", "*a|bU+001B"],
+    }
+    for text, expected in written.items():
+        assert [each for each in (*expected, "A note.") if each not in text] == []
+        assert "No rows" not in text
+        assert "No content" not in text
+
+
+def test_a_plot_is_drawn_again_only_when_its_own_records_change(tmp_path, monkeypatch):
+    drawn = []
+    monkeypatch.setattr(Plot, "_render", lambda plot: drawn.append(plot.name) or plot.version.encode())
+    store = RecordStore(tmp_path)
+    for name in ("l2-untargeted-nes-gdas", "linf-untargeted-nes-gdas", "linf-untargeted-nes-wrn28"):
+        store.write(make_record(CELLS[f"table3-cifar10-{name}"], outcomes_of([5])))
+        render_reports(store)
+    render_reports(store)
+    assert drawn == ["table3-cifar10-l2", "table3-cifar10-linf", "table3-cifar10-linf"]
+
+
+@pytest.mark.parametrize("kept_by", [None, "an edit", "a link"])
+def test_a_plot_that_no_page_links_goes_unless_the_user_changed_it(kept_by, tmp_path):
+    store = RecordStore(tmp_path)
+    store.write(make_record(CELL, outcomes_of([5])))
+    render_reports(store)
+    first = tmp_path / "figures/table3-cifar10-l2.svg"
+    mine = tmp_path / "figures/mine.svg"
+    mine.write_text("mine")
+    if kept_by == "an edit":
+        first.write_text("edited")
+    if kept_by == "a link":
+        (tmp_path / "notes.md").write_text("![](figures/table3-cifar10-l2.svg)")
+    store.write(make_record(CELLS["table3-cifar10-linf-untargeted-nes-gdas"], outcomes_of([5, 5])))
+    render_reports(store)
+    assert (tmp_path / "figures/table3-cifar10-l2-2.svg").exists()
+    assert mine.exists()
+    assert first.exists() == bool(kept_by)

@@ -1,0 +1,1 @@
+"""The pages on the papers: one for each table, the summary and the claims."""

@@ -1,0 +1,203 @@
+"""The page that tests the papers' comparative claims."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from querybench.benchmark.analysis.estimates import rejected_in
+from querybench.benchmark.analysis.leaderboard import LeaderboardGroup, leaderboard_groups
+from querybench.benchmark.analysis.pairwise import cost_ratio, costs, success_gain
+from querybench.benchmark.papers.catalogue import cells_by_name, is_ranked, recorded_cell
+from querybench.benchmark.papers.cell import SIMULATOR_PAPER
+from querybench.benchmark.papers.claims import DAST_CLAIMS, PUBLISHED_CLAIMS, SOURCES_OF_THE_SAVING, Claim, DastClaim
+from querybench.benchmark.papers.dast import DAST
+from querybench.benchmark.papers.titles import TITLES
+from querybench.benchmark.records.format import Record
+from querybench.benchmark.reports.document import Document, Table, Text, code, italic
+from querybench.benchmark.reports.tables.ablations import ablation_plots
+from querybench.benchmark.reports.tables.results import ResultSet
+from querybench.benchmark.reports.wording import STAND_IN_MARK, describe_interval, describe_threat, stand_in_mark
+
+FINDINGS = {"observed": "Observed", "contrary observed": "Contrary", "cannot tell": "Cannot tell"}  # and their columns
+MEASURES = {"cost": "Cost ratio", "success": "Gain in success, points"}
+LEGEND: tuple[Text, ...] = (
+    "An image's cost is its queries under paper counting, and every call under strict counting. A failure costs the "
+    "whole budget. The ratio is of the mean costs, so below 1 the first attack is cheaper.",
+    "Under paper counting the Simulator Attack and its schedule stop at the authors' cap on steps, most of which ask "
+    "the target nothing. With a large budget that counts against them. Strict counting has no such cap.",
+    "A finding needs the whole 95 % interval on one side. The intervals are not widened for the number of rows.",
+    f"{STAND_IN_MARK} marks models or images other than the paper's.",
+    "The small Simulators and auto-encoders learnt from a ResNet-8 among others, so a ResNet target's family is in "
+    "their pool. Those for the defended targets did not.",
+    "DaST's rows come from its table cells. Each asks the target once, so the two ways of counting agree.",
+    (
+        code("pytest benchmark/studies.py -k ..."),
+        " runs the missing cells. Runs of ",
+        code("querybench attack"),
+        " count only if the attacks had their authors' settings, as they do with ",
+        code("--counting paper"),
+        ".",
+    ),
+)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A claim's test in one setting."""
+
+    finding: str
+    has_stand_ins: bool
+    row: dict[str, str]
+
+
+def claims_page(records: list[Record], results: dict[str, list[ResultSet]]) -> Document:
+    """`results` are by table."""
+    groups = leaderboard_groups(filter(is_ranked, records))
+    topics = {
+        "What the paper says of the Simulator Attack": {
+            claim.sentence: trials_of(claim, groups) for claim in PUBLISHED_CLAIMS
+        },
+        "Where its saving comes from": {claim.sentence: trials_of(claim, groups) for claim in SOURCES_OF_THE_SAVING},
+        "What the paper says of DaST": {
+            claim.sentence: _dast_trials(claim, results[claim.table]) for claim in DAST_CLAIMS
+        },
+    }
+    page = Document("Claims")
+    page.add(
+        _opening([trials for claims in topics.values() for trials in claims.values()]),
+        "Each line counts the settings in which the claim was observed, in which the contrary was, and in which we "
+        "cannot tell.",
+    )
+    for topic, claims in topics.items():
+        page.add(Table.of([_counts(sentence, trials) for sentence, trials in claims.items()], topic))
+    page.add(_ablations(records))
+    details = page.section("Each setting")
+    for claims in topics.values():
+        for sentence, trials in claims.items():
+            details.add(Table.of([trial.row for trial in trials], sentence), folded=True)
+    page.add_legend(*LEGEND)
+    return page
+
+
+def _opening(claims: list[list[Trial]]) -> Text:
+    trials = [trial for each in claims for trial in each]
+    stand_ins = sum(trial.has_stand_ins for trial in trials)
+    others = "All" if 0 < stand_ins == len(trials) else f"{stand_ins:,}"
+    return (
+        "The comparative claims of ",
+        italic(SIMULATOR_PAPER.title),
+        " and ",
+        italic(DAST.title),
+        f", tested pairwise on the same images. {sum(map(bool, claims))} of the {len(claims)} claims have been tested, "
+        f"in {len(trials):,} comparisons. {others} of those ran on other models or images than the papers'. Rankings "
+        "change with the target, so a finding is an observation on these models and never a refutation of a paper.",
+    )
+
+
+def _counts(sentence: str, trials: list[Trial]) -> dict[str, str]:
+    found = Counter(trial.finding for trial in trials)
+    return {"Claim": sentence} | {
+        column: str(found[word]) if trials else "not run" for word, column in FINDINGS.items()
+    }
+
+
+def _ablations(records: list[Record]) -> Document:
+    section = Document("Ablations (Figure 3)")
+    section.add(
+        "The paper finds that meta-training makes the simulation more precise (a), that a hard attack needs a short "
+        "interval (b), and that a longer warm-up costs queries (c). Panel (a) is on logits of length 1, before the "
+        "Simulator has seen the pair.",
+        _longest_interval(records),
+    )
+    plots = ablation_plots(records)
+    section.add(*plots, None if plots else "Not run.")
+    return section
+
+
+def _longest_interval(records: list[Record]) -> str | None:
+    swept: list[dict[str, Any]] = [
+        record.experiment.settings
+        for record in records
+        if (cell := recorded_cell(record)) and cell.change and cell.change[0] == "interval"
+    ]
+    if not swept:
+        return None
+    settings = max(swept, key=lambda each: each["interval"])
+    asking = settings["warm_up"] + (settings["max_steps"] - settings["warm_up"]) // settings["interval"]
+    queries = 2 * asking  # A step that asks the target sends a pair of images.
+    return (
+        f"In (b), a long interval also cuts the budget: the authors' cap of {settings['max_steps']:,} steps leaves "
+        f"{queries:,} queries at m = {settings['interval']}."
+    )
+
+
+def trials_of(claim: Claim, groups: list[LeaderboardGroup]) -> list[Trial]:
+    """One for each group in which both attacks were run."""
+    trials = []
+    for group in groups:
+        ours = group.usual(claim.attack)
+        theirs = group.usual(claim.rival)
+        if ours and theirs and _comparable(ours, theirs):
+            trials.append(_trial(_setting(ours), ours, theirs, claim.measure, claim.bound))
+    return sorted(trials, key=lambda trial: [trial.row[column] for column in ("Setting", "Target", "Counting")])
+
+
+def _dast_trials(claim: DastClaim, sets: list[ResultSet]) -> list[Trial]:
+    trials = []
+    for results in sets:
+        records = {cell.words: result.record for cell, result in results.results.items()}
+        for cell, result in results.results.items():
+            ours = result.record
+            theirs = records.get(tuple(claim.rival if word == claim.winner else word for word in cell.words))
+            if claim.covers(cell) and theirs and _comparable(ours, theirs):
+                setting = {
+                    "Attack": f"{cell.attack_title}, {cell.goal}",
+                    "Target": ours.experiment.ingredients["target"].title,
+                    "Images": str(min(len(ours.outcomes), len(theirs.outcomes))),
+                }
+                trials.append(_trial(setting, ours, theirs, "success"))
+    return trials
+
+
+def _comparable(first: Record, second: Record) -> bool:
+    ours, theirs = first.experiment.ingredients, second.experiment.ingredients
+    shared = ours.keys() & theirs.keys() - {"substitute"}
+    if first.experiment.protocol.images != second.experiment.protocol.images:
+        shared -= {"images"}  # The smaller run has the first of the other's, and they are paired by image.
+    same = all(ours[role].checksum == theirs[role].checksum for role in shared)
+    return same and first.experiment.protocol.seed == second.experiment.protocol.seed and not rejected_in(first, second)
+
+
+def _setting(record: Record) -> dict[str, str]:
+    experiment = record.experiment
+    protocol = experiment.protocol
+    data = protocol.image_source if protocol.on_own_model else TITLES[cells_by_name()[experiment.cell].dataset]
+    return {
+        "Setting": f"{data}, {describe_threat(experiment)}",
+        "Target": experiment.ingredients["target"].title,
+        "Counting": protocol.counting,
+        "Images": str(len(record.outcomes)),
+        "Budget": str(protocol.budget),
+    }
+
+
+def _trial(setting: dict[str, str], ours: Record, theirs: Record, measure: str, bound: float = 1) -> Trial:
+    if measure == "cost":
+        estimate = cost_ratio(costs(ours), costs(theirs))
+        write = "{:.2f}".format
+        holds, fails = estimate.is_below(bound), estimate.is_above(bound)
+    else:
+        estimate = success_gain(ours, theirs)
+        write = "{:+.1f}".format
+        holds, fails = estimate.is_above(0), estimate.is_below(0)
+    finding = "observed" if holds else "contrary observed" if fails else "cannot tell"
+    mark = stand_in_mark(ours) or stand_in_mark(theirs)
+    protocol = ours.experiment.protocol
+    kind = "querybench attack" if protocol.on_own_model else f"{protocol.preset}, {protocol.image_source}"
+    row = setting | {
+        "Run": f"{kind}, {protocol.device_kind}, seed {protocol.seed}",
+        MEASURES[measure]: write(estimate.value) + mark,
+        "95 %": describe_interval(estimate, write),
+        "Finding": finding,
+    }
+    return Trial(finding, bool(mark), row)

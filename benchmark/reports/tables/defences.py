@@ -1,0 +1,79 @@
+"""The checks that stand under a table of defended targets."""
+
+from querybench.benchmark.analysis.estimates import Estimate, success_rate
+from querybench.benchmark.analysis.grouping import grouped
+from querybench.benchmark.analysis.leaderboard import shared_checksums
+from querybench.benchmark.papers.results import Result
+from querybench.benchmark.papers.titles import TITLES
+from querybench.benchmark.records.format import Audit
+from querybench.benchmark.reports.document import Table
+from querybench.benchmark.reports.tables.results import ResultSet, model_title
+from querybench.benchmark.reports.wording import (
+    NOTHING,
+    describe_accuracy,
+    describe_holds,
+    percentage,
+    stand_in_mark,
+    with_interval,
+)
+
+
+def defence_checks(results: ResultSet) -> list[Table]:
+    audited = [(result, result.record.audit) for result in results.results.values() if result.record.audit]
+    return [
+        Table.of(
+            [_resend_row(result, audit) for result, audit in audited if audit.resends is not None],
+            "Does the randomised target fall with no attack?",
+            "One wrong answer counts as a success, so every check is a lottery ticket. The clean image was sent as "
+            "often as the attack checked its longest-lived image. The last column is the share of wrong answers when "
+            "each success is sent again. Brackets hold 95 % intervals.",
+        ),
+        Table.of(
+            [_white_box_row(*best) for best in _best_for_each_target(audited)],
+            "Is the target robust, or are its gradients masked?",
+            "White-box PGD takes 20 steps of ε/4 on the same images, straight through any purifier. If it fools nearly "
+            "all of them, the target is not robust, and a low rate above means only that those attacks ran out of "
+            "queries or met masked gradients. If they beat PGD, the defence misleads it or they were lucky. "
+            "Brackets hold 95 % intervals.",
+        ),
+    ]
+
+
+def _rate(estimate: Estimate, result: Result) -> str:
+    return with_interval(estimate, percentage, stand_in_mark(result.record))
+
+
+def _resend_row(result: Result, audit: Audit) -> dict[str, str]:
+    figures = result.figures
+    holds = describe_holds(result.record)
+    return {
+        "Dataset": TITLES[result.cell.dataset],
+        "Target": model_title(result),
+        "Attack": result.cell.attack_title,
+        "Images": str(figures.images),
+        "Checks": str(audit.resends),
+        "Attack, success %": _rate(figures.success_rate, result),
+        "Clean, success %": _rate(success_rate(audit.resend_successes or 0, figures.images), result),
+        "Holds %": holds if holds == NOTHING else holds + stand_in_mark(result.record),
+    }
+
+
+def _best_for_each_target(audited: list[tuple[Result, Audit]]) -> list[tuple[Result, Audit]]:
+    groups = grouped(
+        audited, lambda pair: (pair[0].cell.block, pair[0].cell.target, shared_checksums(pair[0].record.experiment))
+    )
+    return [max(group, key=lambda pair: pair[0].figures.success_rate.value) for group in groups.values()]
+
+
+def _white_box_row(result: Result, audit: Audit) -> dict[str, str]:
+    figures = result.figures
+    accuracy = result.record.experiment.ingredients["target"].clean_accuracy
+    return {
+        "Dataset": TITLES[result.cell.dataset],
+        "Target": model_title(result),
+        "Clean accuracy %": describe_accuracy(accuracy, stand_in_mark(result.record)),
+        "Images": str(figures.images),
+        "PGD, success %": _rate(success_rate(audit.white_box_successes, figures.images), result),
+        "Best attack, success %": _rate(figures.success_rate, result),
+        "Attack": result.cell.attack_title,
+    }

@@ -1,0 +1,108 @@
+"""The page of one of the papers' tables, with our figures above the published ones."""
+
+from querybench.benchmark.papers.catalogue import tables
+from querybench.benchmark.papers.cell import Cell
+from querybench.benchmark.papers.replay import ReplayCell
+from querybench.benchmark.papers.titles import TITLES
+from querybench.benchmark.reports.document import Bullets, Document, Table, Text, bold, code, italic, link, subtitle
+from querybench.benchmark.reports.tables.defences import defence_checks
+from querybench.benchmark.reports.tables.plots import against_published, budget_curves, sweeps
+from querybench.benchmark.reports.tables.provenance import ingredients, notes
+from querybench.benchmark.reports.tables.results import ResultSet, Subtable
+from querybench.benchmark.reports.tables.statistics import added_rows, intervals, ratios
+from querybench.benchmark.reports.tables.substitutes import substitute_costs, substitute_plots
+from querybench.benchmark.reports.tables.summary import LEGEND, answer
+from querybench.benchmark.reports.wording import NO_BREAK, STAND_IN_MARK, applying, stand_in_mark
+
+WIDEST_UNBROKEN = 4  # columns
+POOLED_NOTE = "With several seeds it is their mean ± their standard deviation, and a verdict is on the first."
+REPLAY_NOTE = (
+    "Replay is querybench's own way to extract a substitute with no real image, from scores (P) or labels (L). The "
+    "attacks on it are the paper's. It has nothing published, gets no verdict, and is in no count of cells."
+)
+
+
+def table_page(table: str, sets: list[ResultSet]) -> Document:
+    cells = tables()[table]
+    page = Document(TITLES[table])
+    page.add(answer(table, sets))
+    if sets:
+        source = "The published figures are from ", italic(cells[0].paper.title), ". "
+        claims = link("The claims", "claims.md"), " say which attack beat which on the models that ran."
+        page.add((*source, *claims), *map(_section, sets), _missing_datasets(cells, sets))
+    else:
+        page.add(("To run them all: ", code(f"pytest benchmark -k {table}")))
+    page.add_legend(*LEGEND)
+    return page
+
+
+def _section(results: ResultSet) -> Document:
+    footnotes = list(dict.fromkeys(slip for cell in results.results for slip in cell.slips))
+    section = Document(results.heading)
+    section.add(results.description, _how_to_read(results))
+    section.add(*(_beside_the_paper(subtable, footnotes) for subtable in results.subtables))
+    section.add(*(f"[{number}] {footnote}" for number, footnote in enumerate(footnotes, 1)))
+    section.add(added_rows(results), against_published(results), *sweeps(results))
+    section.add(ratios(results), intervals(results), *defence_checks(results), substitute_costs(results), folded=True)
+    section.section("Success against budget", folded=True).add(*budget_curves(results))
+    section.section("Plots of the substitutes and images", folded=True).add(*substitute_plots(results))
+    section.section("What was run", folded=True).add(ingredients(results), Bullets(notes(results)))
+    return section
+
+
+def _how_to_read(results: ResultSet) -> str:
+    entry = " / ".join(metric.title.lower() for metric in results.subtables[0].metrics)
+    has_stand_ins = any(map(stand_in_mark, results.records))
+    sentences = {
+        f"Each entry is {entry}.": True,
+        POOLED_NOTE: len(results.seeds) > 1,
+        f"{STAND_IN_MARK} marks a stand-in, whose figures need not match the paper's.": has_stand_ins,
+        REPLAY_NOTE: any(isinstance(cell, ReplayCell) for cell in results.results),
+    }
+    return " ".join(applying(sentences))
+
+
+def _beside_the_paper(subtable: Subtable, footnotes: list[str]) -> Table:
+    """Each attack has a line of ours, and lines for the paper's figures and the verdicts if there are any."""
+    results = subtable.parent
+    # A browser would rather break the figures than a long heading. They stay on one line if there is room.
+    has_room = len(subtable.columns) <= WIDEST_UNBROKEN and len(results.seeds) == 1
+    slash = f"{NO_BREAK}/{NO_BREAK}" if has_room else " / "
+
+    def ours(cell: Cell) -> Text:
+        runs = [result.figures for result in results.runs[cell]]
+        return bold(slash.join(metric.pooled(runs) for metric in subtable.metrics) + subtable.mark(cell))
+
+    def paper(cell: Cell) -> str:
+        marks = "".join(f" [{footnotes.index(slip) + 1}]" for slip in cell.slips)
+        return slash.join(metric.published(cell.published) for metric in subtable.metrics) + marks
+
+    def verdict(cell: Cell) -> str:
+        if any(result.rejected for result in results.runs[cell]):
+            return "INVALID"
+        result = results.results[cell]
+        return str(result.verdict) if result.is_judged else ""
+
+    rows: list[list[Text]] = []
+    for title, cells in subtable.rows.items():
+        rows.append([title, "ours", *(ours(cell) if cell else "not run" for cell in cells)])
+        rows.append(["", "paper", *(paper(cell) if cell and cell.published else "" for cell in cells)])
+        rows.append(["", "verdict", *(verdict(cell) if cell else "" for cell in cells)])
+    headers: list[Text] = ["Attack", ""]
+    for column in subtable.columns:
+        headers.append((subtable.model(column), *map(subtitle, subtable.subtitles(column))))
+    return Table(headers, [row for row in rows if any(row[2:])], subtable.title, right_from=2)
+
+
+def _missing_datasets(cells: list[Cell], sets: list[ResultSet]) -> Text | None:
+    missing = {cell.dataset for cell in cells} - {cell.dataset for results in sets for cell in results.results}
+    if not missing:
+        return None
+    selection = f"{cells[0].table} and ({' or '.join(sorted(missing))})"
+    return (
+        "Some datasets have not been run. ",
+        code(f'querybench prepare -k "{selection}"'),
+        " gets what they need, and ",
+        code("pytest benchmark"),
+        " with the same selection runs them.",
+    )
