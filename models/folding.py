@@ -19,6 +19,8 @@ def folded(module: ModuleT) -> ModuleT:
 
 
 def _fold(module: nn.Module) -> None:
+    if getattr(module, "random_weights", False):
+        return
     try:
         calls = [node for node in fx.Tracer().trace(module).nodes if node.op == "call_module"]
     except Exception:  # A forward pass that looks at its input cannot be traced, and can raise anything.

@@ -1,5 +1,6 @@
 """Opens a network in onnxruntime."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +8,8 @@ import torch
 
 
 def open_session(model: Path | bytes, device: torch.device) -> Any:
+    # Otherwise its import stores an id for the machine, and queues reports to Microsoft.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
 
     options = onnxruntime.SessionOptions()

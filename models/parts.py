@@ -18,6 +18,9 @@ class Parts(Weights):
     def on_disk(self) -> bool:
         return all(model.weights.on_disk() for model in self.models.values())
 
+    def obtainable(self) -> bool:
+        return all(model.weights.obtainable() for model in self.models.values())
+
     def shortfall(self) -> str | None:
         found = [f"{model.title} {text}" for model in self.models.values() if (text := model.weights.shortfall())]
         return ", ".join(found) or None

@@ -1,20 +1,16 @@
 """Where a model's weights come from. No source runs code from a file."""
 
-import argparse
 import re
-import warnings
 from abc import ABC, abstractmethod
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import torch
 from filelock import FileLock
 from torch import Tensor, nn
 
+from querybench.models.checkpoints import read_state_dict
 from querybench.models.downloads import download
 from querybench.models.errors import QuerybenchError, UnavailableError
 from querybench.models.storage import file_checksum, weights_folder
@@ -23,20 +19,6 @@ from querybench.models.training.history import History
 
 AUTHORS_FILES = "https://pan.baidu.com/s/1JsldHn-RMdy4osmXbqzDTw?pwd=1wg6"  # `docs/models.md` has the other links.
 WRAPPERS = re.compile(r"^(?:module\.|cnn\.)+|(?<=\.)module\.")  # DataParallel's prefix, and that of the authors' own
-
-# Training scripts often save their parsed options, or NumPy's numbers and arrays, beside the weights.
-_NUMPY_SCALAR = np.float64(0).__reduce__()[0]
-PLAIN_DATA: list[Any] = [
-    argparse.Namespace,
-    np.dtype,
-    np.ndarray,
-    defaultdict,
-    dict,
-    (dict, "__builtin__.dict"),
-    *(type(np.dtype(kind)) for kind in ("f4", "f8", "i4", "i8")),
-    *((np.zeros(0).__reduce__()[0], f"numpy.{core}.multiarray._reconstruct") for core in ("core", "_core")),
-    *((_NUMPY_SCALAR, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")),
-]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +34,6 @@ class Checkpoint:
 
 class Weights(ABC):
     checksum: str | None = None  # expected, as "algorithm:digest"; None where none is published
-    downloadable = False
 
     @property
     @abstractmethod
@@ -69,6 +50,10 @@ class Weights(ABC):
         """Why the weights on disk are less than the model's recipe asks for, if they are."""
         return None
 
+    def obtainable(self) -> bool:
+        """Whether reading them needs no training, and nothing from the user."""
+        return self.on_disk()
+
     def complete(self) -> bool:
         return self.on_disk() and not self.shortfall()
 
@@ -82,15 +67,10 @@ class Weights(ABC):
 def read_torch_file(path: Path, fix: str, rename: Callable[[str], str | None] = str) -> Checkpoint:
     """Read a state dict, bare or under "state_dict". `rename` maps its keys to ours, or to None to drop them."""
     try:
-        with torch.serialization.safe_globals(PLAIN_DATA), warnings.catch_warnings(action="ignore"):
-            # Python 2 pickled raw bytes as text.
-            contents = torch.load(path, map_location="cpu", weights_only=True, encoding="latin1")
-        stored = contents.get("state_dict", contents)
+        stored = read_state_dict(path)
         tensors = {name: tensor for key, tensor in stored.items() if (name := rename(WRAPPERS.sub("", key)))}
     except Exception as error:  # A damaged file can raise nearly anything.
-        raise QuerybenchError(
-            f"{path} is truncated, is no PyTorch checkpoint, or holds objects that loading would have to run. {fix}"
-        ) from error
+        raise QuerybenchError(f"{path} is truncated, or is no PyTorch checkpoint with a state dict. {fix}") from error
     return Checkpoint(tensors=tensors, checksum=file_checksum(path), origin=str(path), fix=fix)
 
 
@@ -164,8 +144,6 @@ class PublicFile(Weights):
     rename: Callable[[str], str | None] = str
     file_name: str | None = None  # where that of the URL is not unique
 
-    downloadable = True
-
     @property
     def source(self) -> str:
         return self.url
@@ -176,6 +154,9 @@ class PublicFile(Weights):
 
     def on_disk(self) -> bool:
         return self.path.exists()
+
+    def obtainable(self) -> bool:
+        return True
 
     def fetch(self) -> None:
         download([self.url], self.path, self.checksum, by_hand=f"save it yourself as {self.path}")

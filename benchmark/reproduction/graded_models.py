@@ -16,6 +16,7 @@ PUBLIC_CHECKPOINTS = {
     "preresnet110": ("pytorchcv:preresnet110", Grade.SAME_ARCHITECTURE),
     "resnext29_16x64d": ("pytorchcv:resnext29_16x64d", Grade.SAME_ARCHITECTURE),
     "densenet100": ("pytorchcv:densenet100_k12_bc", Grade.SAME_ARCHITECTURE),
+    "comdefend": ("comdefend_resnet50", Grade.SAME_ARCHITECTURE),
     "densenet190": ("pytorchcv:densenet190_k40_bc", Grade.SAME_ARCHITECTURE),
 }
 
@@ -27,7 +28,7 @@ class GradedModel:
 
     @property
     def obtainable(self) -> bool:
-        return self.model.weights.on_disk() or self.model.weights.downloadable
+        return self.model.weights.obtainable()
 
 
 def best_obtainable(choices: list[GradedModel]) -> GradedModel:

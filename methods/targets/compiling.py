@@ -109,7 +109,7 @@ def _export(module: nn.Module, examples: Tensor) -> bytes:
 
 def fastest(network: nn.Module, like: Tensor, checksum: str | None = None) -> nn.Module:
     """One of querybench's own networks, for inputs `like` these. Of a randomised one, the other parts are compiled."""
-    if like.device.type != "cpu" or network.training:
+    if like.device.type != "cpu" or network.training or getattr(network, "random_weights", False):
         return network
     examples = torch.rand(3, *like.shape[1:], generator=torch.Generator().manual_seed(0))
     if not getattr(network, "randomised", False):

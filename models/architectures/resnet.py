@@ -13,14 +13,15 @@ def projection_shortcut(inputs: int, outputs: int, stride: int = 2) -> nn.Module
 
 
 class PaddingShortcut(nn.Module):
-    """The paper's option A: every second pixel, with zero channels on both sides."""
+    """The paper's option A: every second pixel, with zero channels on both sides or else after the others."""
 
-    def __init__(self, inputs: int, outputs: int) -> None:
+    def __init__(self, inputs: int, outputs: int, *, centred: bool = True) -> None:
         super().__init__()
-        self.margin = (outputs - inputs) // 2
+        self.before = (outputs - inputs) // 2 if centred else 0
+        self.after = outputs - inputs - self.before
 
     def forward(self, x: Tensor) -> Tensor:
-        return functional.pad(x[:, :, ::2, ::2], (0, 0, 0, 0, self.margin, self.margin))
+        return functional.pad(x[:, :, ::2, ::2], (0, 0, 0, 0, self.before, self.after))
 
 
 def cifar_resnet(

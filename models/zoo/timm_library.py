@@ -21,7 +21,8 @@ class HubWeights(Weights):
     repository: str | None  # A few models are not on the hub, and come from `url`.
     url: str
 
-    downloadable = True
+    def obtainable(self) -> bool:
+        return True
 
     @property
     def source(self) -> str:
