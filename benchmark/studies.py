@@ -1,4 +1,4 @@
-"""The runs behind the claims page and Figure 3. The file's name keeps them out of `pytest benchmark`."""
+"""The runs behind the claims, Figure 3 and the replication. The file's name keeps them out of `pytest benchmark`."""
 
 from collections.abc import Callable
 
@@ -7,10 +7,16 @@ import pytest
 from querybench.benchmark.papers.ablations import ablation_cells
 from querybench.benchmark.papers.cell import Cell
 from querybench.benchmark.papers.claims import claim_cells
+from querybench.benchmark.papers.replication import REPLICATION, replication_cells
 
 pytest_plugins = ["querybench.benchmark.plugin"]
 
 
-@pytest.mark.parametrize("cell", [*claim_cells(), *ablation_cells()], ids=lambda cell: cell.name)
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    """The replication downloads networks and takes hours, so it exists only for a `-k` that names it."""
+    extra = replication_cells() if REPLICATION in metafunc.config.option.keyword.lower() else ()
+    metafunc.parametrize("cell", [*claim_cells(), *ablation_cells(), *extra], ids=lambda cell: cell.name)
+
+
 def test_cell(cell: Cell, reproduce: Callable[[Cell], None]) -> None:
     reproduce(cell)

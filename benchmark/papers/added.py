@@ -4,11 +4,10 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from querybench.benchmark.papers.cell import Cell
+from querybench.benchmark.papers.cell import PAPERS_BACKBONE, Cell
 from querybench.benchmark.papers.titles import describe_radius
 from querybench.benchmark.records.format import Addition, Experiment
 
-BACKBONE = "resnet50"  # undefended; the purifiers of Table 5 stand in front of it
 RADIUS = "ε"
 
 
@@ -65,7 +64,7 @@ class AddedCell(Cell):
 
     def network(self, role: str) -> str:
         if role == "target" and self.model:
-            return BACKBONE
+            return PAPERS_BACKBONE
         return super().network("surrogate" if role == "ensemble" else role)
 
     @property

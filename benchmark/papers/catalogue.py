@@ -5,10 +5,11 @@ from functools import cache
 from querybench.benchmark.analysis.grouping import grouped
 from querybench.benchmark.papers.ablations import ablation_cells
 from querybench.benchmark.papers.added import AddedCell
-from querybench.benchmark.papers.cell import Cell
+from querybench.benchmark.papers.cell import BACKBONES, Cell
 from querybench.benchmark.papers.claims import claim_cells
 from querybench.benchmark.papers.dast import dast_cells
 from querybench.benchmark.papers.replay import replay_cells
+from querybench.benchmark.papers.replication import replication_cells
 from querybench.benchmark.papers.simulator import simulator_cells
 from querybench.benchmark.records.format import Record
 
@@ -19,8 +20,9 @@ def all_cells() -> tuple[Cell, ...]:
 
 @cache
 def cells_by_name() -> dict[str, Cell]:
-    """With both readings of each, and with those of the studies and of replay."""
-    cells = *all_cells(), *claim_cells(), *ablation_cells(), *replay_cells()
+    """With both readings of each, and with those of other backbones, of the studies and of replay."""
+    behind = (cell.behind(backbone) for cell in all_cells() if cell.has_backbone for backbone in BACKBONES)
+    cells = *all_cells(), *behind, *claim_cells(), *ablation_cells(), *replication_cells(), *replay_cells()
     return {reading.name: reading for cell in cells for reading in cell.readings}
 
 

@@ -1,6 +1,7 @@
 """A cell is a named configuration with its published figures."""
 
 import csv
+import math
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import ClassVar
@@ -12,6 +13,9 @@ from querybench.methods.vocabulary import PUBLISHED_EPSILON, Counting, Goal, Nor
 PUBLISHED_IMAGES = 1_000
 PUBLISHED_BUDGET = 10_000
 DEFENCES = ("comdefend", "pcl", "feature_distillation", "adv_train")
+PURIFIERS = ("comdefend", "feature_distillation")
+PAPERS_BACKBONE = "resnet50"  # the undefended classifier behind a purifier
+BACKBONES = ("resnet44", PAPERS_BACKBONE, "resnet56")
 STUDIES = ("claims", "figure3")  # in the place of a table
 
 
@@ -40,6 +44,11 @@ class Published:
     distance: float | None = None  # the mean ℓ₂ distance over all attempts
 
 
+def allowance(count: float) -> float:
+    """A published count is rounded, and the authors charged a step of NES or RGF as 50 or as 51."""
+    return 0.5 + count / 50
+
+
 def published_rows(name: str) -> list[dict[str, str]]:
     return list(csv.DictReader((Path(__file__).parent / "published" / name).read_text(encoding="utf-8").splitlines()))
 
@@ -60,6 +69,8 @@ class Cell:
     as_released: bool = False
     change: tuple[str, int] | None = None  # one of the attack's settings, and its value in an ablation
     seed: int | None = None  # if a run has several; otherwise it is the run's
+    backbone: str | None = None  # behind a purifier, if it is not the paper's
+    to_median: bool = False  # Its budget ends at the published median.
     # The rest is for running a user's own attack or model. The first two are as in `/path/file.py:name`.
     attack_source: str | None = field(default=None, compare=False)
     model_source: str | None = field(default=None, compare=False)
@@ -68,6 +79,7 @@ class Cell:
     @property
     def words(self) -> tuple[str, ...]:
         words = [self.table, self.dataset, self.norm, self.goal, self.attack, self.target]
+        words += [self.backbone] if self.backbone else []
         words += [] if self.counting == "paper" else [self.counting]
         words += ["{}_{}".format(*self.change)] if self.change else []
         return tuple(words)
@@ -103,6 +115,25 @@ class Cell:
     @property
     def full_budget(self) -> int:
         return PUBLISHED_BUDGET
+
+    @property
+    def median_budget(self) -> int | None:
+        """The budget that reaches the published median, if there is one."""
+        median = self.published.median_queries if self.published else None
+        return math.floor(median + allowance(median)) if median else None
+
+    @property
+    def has_backbone(self) -> bool:
+        """Whether there are other classifiers to put behind its purifier."""
+        return bool(self.published) and self.target in PURIFIERS and self.dataset != "tinyimagenet"
+
+    def behind(self, backbone: str) -> "Cell":
+        return replace(self, backbone=None if backbone == PAPERS_BACKBONE else backbone)
+
+    @property
+    def needs_real_networks(self) -> bool:
+        """Whether it is pointless on the small stand-ins."""
+        return self.to_median or bool(self.backbone)
 
     @property
     def ranked(self) -> bool:
@@ -146,7 +177,7 @@ class Cell:
         # The defended targets are ResNets, so their attackers must not have learnt from one.
         pool = "_no_resnet" if self.defended else ""
         special = {
-            "target": self.target,
+            "target": f"{self.target}_{self.backbone}" if self.backbone else self.target,
             "surrogate": "resnet101" if self.dataset == "tinyimagenet" else "resnet110",
             "simulator": f"simulator_{self.norm}_{self.goal}{pool}",
             "autoencoder": f"autoencoder{pool}",
@@ -155,7 +186,7 @@ class Cell:
 
     @property
     def target_title(self) -> str:
-        return TITLES[self.target]
+        return TITLES[self.target] + (f", {TITLES[self.backbone]}" if self.backbone else "")
 
     @property
     def images_title(self) -> str:

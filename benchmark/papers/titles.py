@@ -57,7 +57,12 @@ TITLES = {
     "vgg13": "VGG-13",
     "vgg16": "VGG-16",
     "resnet18": "ResNet-18",
+    "resnet20": "ResNet-20",
+    "resnet44": "ResNet-44",
     "resnet50": "ResNet-50",
+    "resnet56": "ResNet-56",
+    "googlenet": "GoogLeNet",
+    "densenet100": "DenseNet-100",
 }
 
 

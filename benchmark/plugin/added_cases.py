@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from querybench.benchmark.papers.cell import Cell
+from querybench.benchmark.papers.cell import BACKBONES, Cell
 from querybench.benchmark.plugin.options import as_usage_error
 from querybench.benchmark.plugin.selection import ADDED_CELL, cell_of
 
@@ -33,9 +33,34 @@ def _all_cells(cells: list[Cell], options: Namespace) -> list[Cell]:
 
         with as_usage_error():
             cells = with_additions(cells, options)
+    if options.backbone:
+        cells = _on_backbones(cells, [name.lower() for name in options.backbone])
+    if options.to_median:
+        cells = _to_median(cells, options)
     if options.seeds and options.seed:
         raise pytest.UsageError("Give --seed or --seeds, and not both.")
     return [replace(cell, seed=seed) for seed in options.seeds or [None] for cell in cells]
+
+
+def _on_backbones(cells: list[Cell], backbones: list[str]) -> list[Cell]:
+    if unknown := set(backbones) - set(BACKBONES):
+        raise pytest.UsageError(f"There is no backbone {min(unknown)!r}. Choose among {', '.join(BACKBONES)}.")
+    if not all(cell.has_backbone for cell in cells):
+        raise pytest.UsageError(
+            "--backbone is for the paper's cells of the two purifiers on CIFAR. Select among them with "
+            '-k "(comdefend or feature_distillation) and not tinyimagenet".'
+        )
+    return [cell.behind(backbone) for backbone in dict.fromkeys(backbones) for cell in cells]
+
+
+def _to_median(cells: list[Cell], options: Namespace) -> list[Cell]:
+    if options.max_queries:
+        raise pytest.UsageError("--to-median sets each cell's budget. Leave out --max-queries.")
+    if lacking := [cell for cell in cells if not cell.median_budget]:
+        raise pytest.UsageError(
+            f"{lacking[0].name} has no published median. Use --to-median on the paper's own cells of Tables 2 to 7."
+        )
+    return [replace(cell, to_median=True) for cell in cells]
 
 
 def _case(cell: Cell, module: pytest.Collector) -> pytest.Item:

@@ -24,6 +24,8 @@ def prepare_command(config: pytest.Config, *, studies: bool) -> str:
     option, command = config.option, ["querybench", "prepare", *["--studies"] * studies]
     given = {"-k": option.keyword, "--preset": option.preset, "--images": option.images}
     given |= {"--attack": ",".join(option.attack), "--model": ",".join(option.model)}
+    given |= {"--backbone": ",".join(option.backbone)}
+    command += ["--to-median"] * option.to_median
     return shlex.join([*command, *(str(part) for pair in given.items() if pair[1] for part in pair)])
 
 

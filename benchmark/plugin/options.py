@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from querybench.benchmark.arguments import listed, positive_integer, radii, seeds, setting
+from querybench.benchmark.papers.cell import BACKBONES
 from querybench.models.errors import USER_ERRORS, explain
 
 
@@ -41,6 +42,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="The budget for each image. Default: 10000, or for quick 1000 (2000 if targeted).",
     )
     add(
+        "--to-median",
+        action="store_true",
+        help="Stop each attack at its cell's published median, and test that one point. It costs far less.",
+    )
+    add(
         "--minutes",
         type=positive_integer,
         metavar="N",
@@ -58,6 +64,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     several = partial(add, action="extend", type=listed, default=[])
     several("--attack", metavar="NAMES", help="Add a row for each of these attacks, by name or as file.py:Class.")
     several("--model", metavar="MODELS", help="Add a column for each: file.py:build, or a registered classifier.")
+    several(
+        "--backbone",
+        metavar="NAMES",
+        help=f"The classifiers behind Table 5's two purifiers, among {', '.join(BACKBONES)}. Default: resnet50.",
+    )
     several("--eps", type=radii, metavar="A,B", help="Run every row at these radii too, as in 4/255,16/255.")
     several(
         "--set",

@@ -11,7 +11,7 @@ from torch import nn
 from querybench.benchmark.engine.plan import Described
 from querybench.benchmark.engine.screening import first_correct
 from querybench.benchmark.engine.service import serving
-from querybench.benchmark.papers.cell import Cell
+from querybench.benchmark.papers.cell import PUBLISHED_IMAGES, Cell
 from querybench.benchmark.records.format import Grade
 from querybench.benchmark.reproduction.added_models import Adapted, AddedModel, open_added_model
 from querybench.benchmark.reproduction.graded_models import GradedModel
@@ -51,7 +51,7 @@ class Loader:
         self._services.close()
 
     def model(self, network: str, dataset: str) -> Described:
-        return self._once((network, dataset), lambda: self._load_best(self._preset.graded_models(network, dataset)))
+        return self._once((network, dataset), lambda: self._load_best(self._preset.choices(network, dataset)))
 
     def target_model(self, cell: Cell) -> Described:
         """Labelled with the precision that was asked for."""
@@ -86,14 +86,13 @@ class Loader:
         return self._once((source.name, dataset), lambda: self._agreed_images(source, dataset))
 
     def clean_accuracy(self, cell: Cell) -> float | None:
-        """As the source of the weights states it, or else measured now if the test set is on disk."""
+        """As the source of the weights states it, or else measured now on a sample if the test set is on disk."""
         stated = self.target_model(cell).ingredient.clean_accuracy
         if stated is not None or not DATASETS[cell.dataset].on_disk():
             return stated
-        test_set = self.images(TEST_SET, cell.dataset)
-        return self._once(
-            (f"accuracy of {cell.target}", cell.dataset), lambda: accuracy(self.target(cell), test_set, self._device)
-        )
+        test_set = self.images(TEST_SET, cell.dataset)[:PUBLISHED_IMAGES]
+        key = f"accuracy of {cell.target} {cell.network('target')}", cell.dataset
+        return self._once(key, lambda: accuracy(self.target(cell), test_set, self._device))
 
     def _own_model(self, cell: Cell) -> AddedModel | None:
         if not (source := cell.model_source):

@@ -124,7 +124,8 @@ class Planner:
             )
             plan = setup.plan(cell.name, attack_of(cell), models)
         experiment = plan.experiment.model_copy(update={"added": cell.addition})
-        return replace(plan, experiment=experiment, audited=cell.defended and not cell.is_study)
+        # The checks on a defence would cost more than an attack that stops at the median.
+        return replace(plan, experiment=experiment, audited=cell.defended and not cell.is_study and not cell.to_median)
 
     def record(self, cell: Cell, store: RecordStore, on_wait: Callable[[], None] | None) -> Record:
         """The stored one, which is made first if there is none."""

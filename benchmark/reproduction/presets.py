@@ -1,6 +1,6 @@
 """Which models, images and budget a cell runs on."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import get_args
 
@@ -8,6 +8,7 @@ import torch
 
 from querybench.benchmark.papers.cell import PUBLISHED_BUDGET, PUBLISHED_IMAGES, SIMULATOR_PAPER, Cell, Paper
 from querybench.benchmark.papers.dast import DAST, QUERY_ATTACK_BUDGET
+from querybench.benchmark.records.format import Grade
 from querybench.benchmark.reproduction.graded_models import (
     GradedModel,
     best_obtainable,
@@ -20,6 +21,8 @@ from querybench.benchmark.reproduction.own_code import attack_kind
 from querybench.methods.vocabulary import Goal
 from querybench.models.datasets import DATASETS
 from querybench.models.datasets.dataset import Dataset
+from querybench.models.errors import QuerybenchError
+from querybench.models.registry import get_model
 
 QUICK_IMAGES = 6  # The Simulator Attack takes up to 5,000 steps an image, and a run should take minutes.
 
@@ -44,8 +47,14 @@ class Preset:
         """`mixed` shares its records and its tables with `paper`, as a record names each of its networks anyway."""
         return PAPER.name if self is MIXED else self.name
 
+    def choices(self, network: str, dataset: str) -> list[GradedModel]:
+        """Best first. A full name from the registry, which has a dot, is no network of the paper's."""
+        if "." in network:
+            return [GradedModel(get_model(network), Grade.STAND_IN)]
+        return self.graded_models(network, dataset)
+
     def best_model(self, network: str, dataset: str) -> GradedModel:
-        return best_obtainable(self.graded_models(network, dataset))
+        return best_obtainable(self.choices(network, dataset))
 
     def models_for(self, cell: Cell) -> dict[str, GradedModel]:
         """By role."""
@@ -58,6 +67,8 @@ class Preset:
         return scale.image_source(DATASETS[cell.dataset], count), count
 
     def budget_for(self, cell: Cell) -> int:
+        if cell.to_median and cell.median_budget:
+            return cell.median_budget
         return self.scales[cell.paper].budgets[cell.goal]
 
 
@@ -106,11 +117,15 @@ def networks_of(cell: Cell) -> dict[str, str]:
 
 
 def choose_preset(
-    asked: str | None, cells: Iterable[Cell], device: torch.device, images: int | None
+    asked: str | None, cells: Sequence[Cell], device: torch.device, images: int | None
 ) -> tuple[Preset, str]:
     """The preset, and why. By default `paper` is chosen only if it needs no download and has a GPU."""
+    if asked == QUICK.name and any(cell.backbone for cell in cells):
+        raise QuerybenchError("The quick preset has only its small backbones. Leave out --preset or --backbone.")
     if asked:
         return PRESETS[asked], "it was asked for"
+    if any(cell.needs_real_networks for cell in cells):
+        return MIXED, "these cells need real networks"
     if device.type != "cuda":
         return QUICK, "the run is not on a CUDA GPU"
     for cell in cells:
