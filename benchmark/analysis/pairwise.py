@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from operator import attrgetter
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import special
 
 from querybench.benchmark.analysis.estimates import CONFIDENCE, MIN_FOR_INTERVAL, Estimate, standard_error, t_quantile
@@ -42,3 +43,25 @@ def paired_gain(wins: int, losses: int, pairs: int) -> Estimate:
     margin = special.ndtri((1 + CONFIDENCE) / 2) * math.sqrt((won + lost - (won - lost) ** 2) / (pairs + 2))
     interval = 100 * max(won - lost - margin, -1), 100 * min(won - lost + margin, 1)
     return Estimate(100 * (wins - losses) / pairs, interval)
+
+
+def mean_queries_ratio(record: Record, baseline: Record | None, confidence: float = CONFIDENCE) -> Estimate:
+    """Of the mean queries of each one's successes, which is what the papers print. With no baseline, the mean itself.
+
+    The interval is a paired t interval for the logarithm (delta method). Both records have the same images.
+    """
+    ratio, influence = _mean_of_successes(record)
+    if baseline:
+        mean, their_influence = _mean_of_successes(baseline)
+        ratio /= mean
+        influence -= their_influence
+    factor = math.exp(t_quantile(len(influence), confidence) * standard_error(influence))
+    return Estimate(ratio, (ratio / factor, ratio * factor))
+
+
+def _mean_of_successes(record: Record) -> tuple[float, NDArray[np.float64]]:
+    """The mean, and each image's influence on its logarithm."""
+    queries = np.array([outcome.queries for outcome in record.outcomes])
+    success = np.array([outcome.success for outcome in record.outcomes])
+    mean = float(queries[success].mean())
+    return mean, success * (queries / mean - 1) / success.mean()

@@ -96,7 +96,7 @@ class Cell:
     @property
     def label(self) -> str:
         """Tells it from all other cells of a run."""
-        return self.name + ("" if self.seed is None else f"-seed{self.seed}")
+        return self.name + "-to_median" * self.to_median + ("" if self.seed is None else f"-seed{self.seed}")
 
     @property
     def is_study(self) -> bool:

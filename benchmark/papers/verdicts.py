@@ -4,7 +4,7 @@ A published figure is one run on a sample, so each interval and test allows for 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -19,16 +19,18 @@ from querybench.benchmark.analysis.estimates import (
     success_rate,
     t_quantile,
 )
-from querybench.benchmark.papers.cell import Cell
+from querybench.benchmark.papers.cell import Cell, Published, allowance
 from querybench.benchmark.records.format import Experiment, Grade
 
-# The three figures of all 399 cells share a chance of 1 % that an exact reproduction differs somewhere.
-LEVEL = 0.01 / (3 * 399)
+FALSE_ALARM = 0.01  # the chance that an exact reproduction differs anywhere among a table's compared cells
+FIGURES = 3  # of a cell, at most
 MIN_IMAGES = 100
 MIN_SUCCESSES = 30  # on either side, for the mean and the median
-# A published count is rounded, and one step of NES or RGF was charged as 50 or as 51.
-ROUNDING, STEP_ALLOWANCE = 0.5, 1 / 50
-COUNT_MARGIN, DISTANCE_MARGIN = 1.3, 1.05  # factors, either way
+# Factors, either way
+COUNT_MARGIN = 1.3
+DISTANCE_MARGIN = 1.05
+MEDIAN_SHARE_MARGIN = 1.25
+MEDIAN_SHARE = "share within the median"
 
 Word = Literal["agrees", "differs", "cannot tell"]
 
@@ -38,6 +40,11 @@ class Comparison:
     ratio: Estimate | None  # ours ÷ published
     word: Word
 
+    @property
+    def is_higher(self) -> bool:
+        """Without a ratio, we had no success at all."""
+        return bool(self.ratio and self.ratio.value > 1)
+
 
 @dataclass(frozen=True)
 class Verdict:
@@ -45,19 +52,34 @@ class Verdict:
     reasons: tuple[str, ...] = ()
     indicative: bool = False
     comparisons: dict[str, Comparison] = field(default_factory=dict)  # by figure
+    stand_in: bool = False  # The attack's own network was one, so a difference may be the stand-in's.
+
+    @property
+    def is_judged(self) -> bool:
+        """Whether it comes from a comparison with the paper's figures."""
+        return self.word != "no verdict" and bool(self.comparisons)
+
+    @property
+    def differences(self) -> set[tuple[str, bool]]:
+        """The figures that differ, and on which side."""
+        return {(name, each.is_higher) for name, each in self.comparisons.items() if each.word == "differs"}
 
     def __str__(self) -> str:
         reasons = f": {', '.join(self.reasons)}" if self.reasons else ""
-        return f"{self.word}{reasons}{' (indicative)' if self.indicative else ''}"
+        return f"{self.word}{'†' * self.stand_in}{reasons}{' (indicative)' if self.indicative else ''}"
 
 
-def give_verdict(cell: Cell, experiment: Experiment, figures: Figures) -> Verdict:
+def stand_ins(experiment: Experiment) -> set[str]:
+    return {role for role, each in experiment.ingredients.items() if each.grade is Grade.STAND_IN}
+
+
+def give_verdict(cell: Cell, experiment: Experiment, figures: Figures, compared: int) -> Verdict:
+    """On all of a cell's figures, and one network. `compared` is the number of such cells in its table."""
     if cell.is_extra:
         return Verdict("no verdict", ("not in the paper",))
     budget = cell.paper.budget
-    stand_ins = {role for role, each in experiment.ingredients.items() if each.grade is Grade.STAND_IN}
     obstacles = {
-        "stand-in": bool(stand_ins - {"simulator"}),
+        "stand-in": bool(stand_ins(experiment) - {"simulator"}),
         "cut budget": experiment.protocol.budget < (budget or 0),
         "raised budget": experiment.protocol.budget > (budget or math.inf),
         "settings unpublished": not cell.has_published_settings,
@@ -66,10 +88,10 @@ def give_verdict(cell: Cell, experiment: Experiment, figures: Figures) -> Verdic
         return Verdict("no verdict", tuple(name for name, present in obstacles.items() if present))
     if cell.published is None:
         return Verdict("no verdict", ("nothing published",))
-    # The authors count only the images that a defended target gets right, and do not say how many those are.
-    right = (experiment.ingredients["target"].clean_accuracy or 50) / 100 if cell.defended else 1
-    comparisons = compare(cell, figures, round(right * cell.paper.images)) if figures.images >= MIN_IMAGES else {}
-    if stand_ins:
+    comparisons = {}
+    if figures.images >= MIN_IMAGES:
+        comparisons = compare(cell, figures, _their_images(cell, experiment), FALSE_ALARM / FIGURES / compared)
+    if stand_ins(experiment):
         return Verdict("no verdict", ("stand-in Simulator",), comparisons=comparisons)
     if not comparisons:
         return Verdict("cannot tell", ("too few images",))
@@ -79,63 +101,172 @@ def give_verdict(cell: Cell, experiment: Experiment, figures: Figures) -> Verdic
     return Verdict(word, reasons, experiment.grade is not Grade.ORIGINAL, comparisons)
 
 
-def compare(cell: Cell, figures: Figures, their_images: int) -> dict[str, Comparison]:
+def verdict_at_median(cell: Cell, experiment: Experiment, figures: Figures, compared: int) -> Verdict:
+    """On one point: half of the published successes should come within the published median."""
+    if not cell.published or not cell.median_budget:
+        return Verdict("no verdict", ("no published median",))
+    obstacles = {
+        "stand-in": bool(stand_ins(experiment) & {"target", "images", "starts"}),
+        "cut budget": experiment.protocol.budget < cell.median_budget,
+    }
+    if any(obstacles.values()):
+        return Verdict("no verdict", tuple(name for name, present in obstacles.items() if present))
+    if figures.images < MIN_IMAGES:
+        return Verdict("cannot tell", ("too few images",))
+    found = compare_at_median(cell.published, figures, _their_images(cell, experiment), FALSE_ALARM / compared)
+    return Verdict(
+        found.word,
+        indicative=experiment.grade is not Grade.ORIGINAL,
+        comparisons={MEDIAN_SHARE: found},
+        stand_in=bool(stand_ins(experiment)),
+    )
+
+
+def over_networks(verdicts: Collection[Verdict]) -> Verdict:
+    """A cell's verdict, from one for each network that was tried.
+
+    Two trainings of one network can differ widely, so other weights than the authors' count only if they concur.
+    """
+    verdicts = [each for each in verdicts if not each.stand_in] or verdicts
+    verdicts = [each for each in verdicts if not each.indicative] or verdicts
+    first, *others = verdicts
+    if not others:
+        return first
+    words = {each.word for each in verdicts}
+    shared = first.differences.intersection(*(each.differences for each in others))
+    word: Word = "cannot tell"
+    reasons: tuple[str, ...] = ()
+    if shared:
+        word = "differs"
+        reasons = tuple(name for name in first.reasons if name in dict(shared))
+    elif "differs" in words:
+        reasons = ("depends on the network",)
+    elif "agrees" in words:
+        word = "agrees"
+    return Verdict(word, reasons, first.indicative, stand_in=first.stand_in)
+
+
+def _their_images(cell: Cell, experiment: Experiment) -> int:
+    """The authors count only the images that a defended target gets right, and do not say how many those are."""
+    right = (experiment.ingredients["target"].clean_accuracy or 50) / 100 if cell.defended else 1
+    return round(right * cell.paper.images)
+
+
+def compare(cell: Cell, figures: Figures, their_images: int, level: float) -> dict[str, Comparison]:
     published = cell.published
     assert published
     theirs = round(published.success_rate / 100 * their_images)
-    comparisons = {"success rate": _rates(figures, published.success_rate, their_images, cell.paper.rate_margin)}
+    rates = _rates(figures, published.success_rate, their_images, cell.paper.rate_margin, level)
+    comparisons = {"success rate": rates}
     if published.distance is not None:
-        comparisons["distance"] = _means(figures.distances, published.distance, their_images, DISTANCE_MARGIN, 0.005, 0)
+        comparisons["distance"] = _means(
+            figures.distances, published.distance, their_images, margin=DISTANCE_MARGIN, allowed=0.005, level=level
+        )
     elif published.mean_queries and published.median_queries:
         if min(len(figures.queries), theirs) < MIN_SUCCESSES:
             return comparisons | dict.fromkeys(("mean", "median"), Comparison(None, "cannot tell"))
         # A small sample often misses the long tail. For log-normal counts, the published mean and median give it.
         spread = math.sqrt(max(0, (published.mean_queries / published.median_queries) ** 2 - 1))
-        allowed = ROUNDING + STEP_ALLOWANCE * published.mean_queries
-        comparisons["mean"] = _means(figures.queries, published.mean_queries, theirs, COUNT_MARGIN, allowed, spread)
-        comparisons["median"] = _medians(figures.queries, published.median_queries, theirs)
+        comparisons["mean"] = _means(
+            figures.queries,
+            published.mean_queries,
+            theirs,
+            margin=COUNT_MARGIN,
+            allowed=allowance(published.mean_queries),
+            level=level,
+            least_spread=spread,
+        )
+        comparisons["median"] = _medians(figures.queries, published.median_queries, theirs, level)
     return comparisons
 
 
-def _judged(ratio: float, low: float, high: float, margin: float, *, differs: bool) -> Comparison:
-    agrees = 1 / margin <= low and high <= margin
-    return Comparison(Estimate(ratio, (low, high)), "agrees" if agrees else "differs" if differs else "cannot tell")
+def around_median(published: Published, queries: Sequence[int]) -> tuple[int, int]:
+    """How many of the counts lie below the published median, and how many lie below it or tie with it."""
+    median = published.median_queries
+    assert median
+    below = sum(count < median - allowance(median) for count in queries)
+    within = sum(count <= median + allowance(median) for count in queries)
+    return below, within
 
 
-def _rates(figures: Figures, published: float, their_images: int, margin: float) -> Comparison:
-    """The intervals of the difference and of the ratio are put together from those of the two rates."""
-    from scipy import stats  # Slow, and stand-ins never need it.
+def compare_at_median(published: Published, figures: Figures, their_images: int, level: float) -> Comparison:
+    expected = published.success_rate / 2
+    below, within = around_median(published, figures.queries)
+    # Counts move in steps, so many tie with the median. The paper's own ties lay on both sides of it.
+    fallen = min(max(round(expected / 100 * figures.images), below), within)
+    ratio = _rate_ratio(success_rate(fallen, figures.images), expected, their_images)
+    differs = _rates_differ(fallen, figures.images, expected, their_images, level)
+    return _judged(ratio, MEDIAN_SHARE_MARGIN, differs=differs)
 
-    ours, theirs = len(figures.queries), round(published / 100 * their_images)
-    rate, (low, high) = figures.success_rate.value, figures.success_rate.interval or (0, 100)
-    their_low, their_high = success_rate(theirs, their_images).interval or (0, 100)
-    below, above = math.hypot(rate - low, their_high - published), math.hypot(high - rate, published - their_low)
-    agrees = -margin <= rate - published - below and rate - published + above <= margin
-    differs = stats.fisher_exact([[ours, figures.images - ours], [theirs, their_images - theirs]]).pvalue < LEVEL
-    ratio = None
-    if ours and theirs:
-        down = math.hypot(math.log(rate / low), math.log(their_high / published))
-        up = math.hypot(math.log(high / rate), math.log(published / their_low))
-        ratio = Estimate(rate / published, (rate / published / math.exp(down), rate / published * math.exp(up)))
+
+def _judged(ratio: Estimate | None, margin: float, *, differs: bool) -> Comparison:
+    agrees = ratio and ratio.interval and 1 / margin <= ratio.interval[0] and ratio.interval[1] <= margin
     return Comparison(ratio, "agrees" if agrees else "differs" if differs else "cannot tell")
 
 
+def _their_interval(published: float, their_images: int) -> tuple[float, float]:
+    return success_rate(round(published / 100 * their_images), their_images).interval or (0, 100)
+
+
+def _rates(figures: Figures, published: float, their_images: int, margin: float, level: float) -> Comparison:
+    """The interval of the difference is put together from those of the two rates."""
+    rate = figures.success_rate.value
+    low, high = figures.success_rate.interval or (0, 100)
+    their_low, their_high = _their_interval(published, their_images)
+    least = rate - published - math.hypot(rate - low, their_high - published)
+    most = rate - published + math.hypot(high - rate, published - their_low)
+    agrees = -margin <= least and most <= margin
+    differs = _rates_differ(len(figures.queries), figures.images, published, their_images, level)
+    ratio = _rate_ratio(figures.success_rate, published, their_images)
+    return Comparison(ratio, "agrees" if agrees else "differs" if differs else "cannot tell")
+
+
+def _rate_ratio(ours: Estimate, published: float, their_images: int) -> Estimate | None:
+    low, high = ours.interval or (0, 100)
+    their_low, their_high = _their_interval(published, their_images)
+    if not low or not their_low:
+        return None
+    down = math.hypot(math.log(ours.value / low), math.log(their_high / published))
+    up = math.hypot(math.log(high / ours.value), math.log(published / their_low))
+    ratio = ours.value / published
+    return Estimate(ratio, (ratio / math.exp(down), ratio * math.exp(up)))
+
+
+def _rates_differ(successes: int, images: int, published: float, their_images: int, level: float) -> bool:
+    from scipy import stats  # Slow, and stand-ins never need it.
+
+    theirs = round(published / 100 * their_images)
+    return bool(stats.fisher_exact([[successes, images - successes], [theirs, their_images - theirs]]).pvalue < level)
+
+
 def _means(
-    values: Sequence[float], published: float, theirs: int, margin: float, allowed: float, least_spread: float
+    values: Sequence[float],
+    published: float,
+    theirs: int,
+    *,
+    margin: float,
+    allowed: float,
+    level: float,
+    least_spread: float = 0,
 ) -> Comparison:
     """By t intervals on the logarithm. The paper gives no spread, so ours is taken for both samples."""
-    mean, spread, noise = float(np.mean(values)), relative_spread(values), math.sqrt(1 / len(values) + 1 / theirs)
+    mean = float(np.mean(values))
+    spread = relative_spread(values)
+    noise = math.sqrt(1 / len(values) + 1 / theirs)
     factor = math.exp(t_quantile(len(values)) * noise * spread)
-    strict = math.exp(t_quantile(len(values), 1 - LEVEL) * noise * max(spread, least_spread))
+    strict = math.exp(t_quantile(len(values), 1 - level) * noise * max(spread, least_spread))
     differs = not (published - allowed) / strict <= mean <= (published + allowed) * strict
-    return _judged(ratio := mean / published, ratio / factor, ratio * factor, margin, differs=differs)
+    ratio = mean / published
+    return _judged(Estimate(ratio, (ratio / factor, ratio * factor)), margin, differs=differs)
 
 
-def _medians(queries: list[int], published: float, theirs: int) -> Comparison:
+def _medians(queries: list[int], published: float, theirs: int, level: float) -> Comparison:
     """By a sign test, and the quantiles of our counts that it does not reject. That allows for steps of 50."""
-    counts, noise = np.array(queries), math.sqrt(1 / len(queries) + 1 / theirs) / 2
-    reach, strict = (noise * special.ndtri(1 - chance / 2) for chance in (1 - CONFIDENCE, LEVEL))
+    counts = np.array(queries)
+    noise = math.sqrt(1 / len(queries) + 1 / theirs) / 2
+    reach = noise * special.ndtri((1 + CONFIDENCE) / 2)
     low, high = np.quantile(counts, [0.5 - reach, 0.5 + reach], method="inverted_cdf") / published
-    allowed = ROUNDING + STEP_ALLOWANCE * published
-    differs = max(np.mean(counts < published - allowed), np.mean(counts > published + allowed)) > 0.5 + strict
-    return _judged(float(np.median(counts)) / published, low, high, COUNT_MARGIN, differs=bool(differs))
+    allowed = allowance(published)
+    larger_side = max(np.mean(counts < published - allowed), np.mean(counts > published + allowed))
+    differs = larger_side > 0.5 + noise * special.ndtri(1 - level / 2)
+    return _judged(Estimate(float(np.median(counts)) / published, (low, high)), COUNT_MARGIN, differs=bool(differs))

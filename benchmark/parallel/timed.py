@@ -14,7 +14,7 @@ from querybench.benchmark.records.format import Grade, Record
 from querybench.benchmark.records.store import Notify, RecordStore
 from querybench.benchmark.reproduction.options import RunOptions
 from querybench.benchmark.reproduction.preparation import Need
-from querybench.benchmark.reproduction.schedule import Step, prospect_of, schedule
+from querybench.benchmark.reproduction.schedule import Step, prospect_of, schedule, with_median_runs
 from querybench.models.errors import USER_ERRORS, UnavailableError, explain
 from querybench.models.registry import get_model
 
@@ -35,18 +35,28 @@ def fullest_records(options: RunOptions, cells: list[Cell]) -> dict[Cell, Record
     return found
 
 
-def plan_time(options: RunOptions, cells: list[Cell], deadline: float, processes: int, notify: Notify) -> list[Step]:
-    """Download what the schedule needs, and make it anew if some of that cannot be had."""
-    records, unreachable = fullest_records(options, cells), set[str]()
+def _steps(options: RunOptions, cells: list[Cell], seconds: float, processes: int, unreachable: set[str]) -> list[Step]:
+    cells = with_median_runs(cells)
     done = {
         cell: each.experiment.protocol.images
-        for cell, each in records.items()
+        for cell, each in fullest_records(options, cells).items()
         if each.experiment.grade is not Grade.STAND_IN
     }
+    with options.using_threads():
+        prospects = [prospect_of(cell, options, done.get(cell, 0), unreachable) for cell in cells]
+    return schedule([each for each in prospects if each], seconds, processes, options.images)
+
+
+def show_plan(options: RunOptions, cells: list[Cell], seconds: float, cores: int, notify: Notify) -> None:
+    """What so much time would be spent on, if every download works."""
+    _announce(_steps(options, cells, seconds, processes_for(options, cores), set()), len(cells), notify)
+
+
+def plan_time(options: RunOptions, cells: list[Cell], deadline: float, processes: int, notify: Notify) -> list[Step]:
+    """Download what the schedule needs, and make it anew if some of that cannot be had."""
+    unreachable = set[str]()
     while True:
-        with options.using_threads():
-            prospects = [each for cell in cells if (each := prospect_of(cell, options, done.get(cell, 0), unreachable))]
-        steps = schedule(prospects, deadline - time.monotonic(), processes, options.images)
+        steps = _steps(options, cells, deadline - time.monotonic(), processes, unreachable)
         failed = len(unreachable)
         for need in _expected_needs(steps):
             try:
@@ -56,7 +66,7 @@ def plan_time(options: RunOptions, cells: list[Cell], deadline: float, processes
                 notify(str(error))
                 unreachable.add(need.name)
         if len(unreachable) == failed:
-            _announce(steps, sum(not each.cell.is_extra for each in prospects), len(cells), notify)
+            _announce(steps, len(cells), notify)
             return steps
 
 
@@ -64,8 +74,9 @@ def _expected_needs(steps: list[Step]) -> list[Need]:
     return list({need.name: need for step in steps if step.expected for need in step.needs}.values())
 
 
-def _announce(steps: list[Step], comparable: int, selected: int, notify: Notify) -> None:
-    notify(f"{comparable} of the {selected} cells can be compared with the paper after at most a short training.")
+def _announce(steps: list[Step], selected: int, notify: Notify) -> None:
+    waiting = len({step.cell.name for step in steps if not step.cell.is_extra})
+    notify(f"{waiting} of the {selected} cells are unfinished, and can be compared after at most a short training.")
     expected = [step for step in steps if step.expected]
     if trainings := [need.name for need in _expected_needs(steps) if need.action == "train"]:
         notify(f"Expected to train: {', '.join(trainings)}.")

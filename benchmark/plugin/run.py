@@ -2,6 +2,7 @@
 
 from collections.abc import Generator
 from contextlib import nullcontext, suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 
@@ -10,11 +11,11 @@ import torch
 
 from querybench.benchmark.engine.devices import choose_device, device_of_worker
 from querybench.benchmark.engine.recording import complete
-from querybench.benchmark.papers.cell import Cell
+from querybench.benchmark.papers.cell import PAPERS_BACKBONE, Cell
 from querybench.benchmark.papers.results import Result
 from querybench.benchmark.parallel.deadline import deadline_after
 from querybench.benchmark.parallel.processes import sharing_cells
-from querybench.benchmark.parallel.timed import fullest_records, spend_time
+from querybench.benchmark.parallel.timed import fullest_records, show_plan, spend_time
 from querybench.benchmark.plugin.display import Display, prepare_command
 from querybench.benchmark.plugin.news import News
 from querybench.benchmark.plugin.options import as_usage_error
@@ -24,6 +25,7 @@ from querybench.benchmark.records.store import RecordStore
 from querybench.benchmark.reproduction.dry_run import hours_by_cell
 from querybench.benchmark.reproduction.options import RunOptions, preset_asked, readings_asked
 from querybench.benchmark.reproduction.planning import Planner
+from querybench.benchmark.reproduction.schedule import with_median_runs
 from querybench.models.errors import USER_ERRORS, UnavailableError, explain
 from querybench.models.user.code import blaming
 
@@ -51,13 +53,20 @@ class CellRun:
         cores, cells = torch.get_num_threads(), list(self._readings.values())
         if self._arguments.dry_run:
             with as_usage_error():
-                self._display.show(hours_by_cell(self._options, cells))
+                if self._arguments.minutes:
+                    show_plan(self._options, cells, 60 * self._arguments.minutes, cores, self._display.notice)
+                else:
+                    self._display.show(hours_by_cell(self._options, cells))
             pytest.exit("nothing was run", returncode=0)
         if self._arguments.minutes:
             with as_usage_error():
                 deadline = deadline_after(self._arguments.minutes, self._started)
                 spend_time(self._options, cells, deadline, cores, self._display.notice)
-            self._timed = fullest_records(self._options, cells)
+            fullest = fullest_records(self._options, with_median_runs(cells))
+            # A cell's run at the full budget goes before its run to the median.
+            self._timed = {
+                cell: fullest[each] for cell in cells for each in with_median_runs([cell]) if each in fullest
+            }
         with (
             self._options.planner(self._display.notice) as self._planner,
             # A worker loads only what the cells that it is given need.
@@ -83,7 +92,7 @@ class CellRun:
         news = partial(News, cell=cell.label, is_study=cell.is_study)
         try:
             with blaming(f"{cell.attack_title} on {cell.target_title}") if cell.addition else nullcontext():
-                result = Result.of(cell, self._record(cell, request))
+                result = self._result(cell, self._record(cell, request))
         except UnavailableError as error:
             news(notices=self._display.take_notices(), skipped=str(error)).attach(request.node)
             self._display.cell_line(cell, "skipped")
@@ -101,15 +110,21 @@ class CellRun:
             if all(other and self._fails(other) for other in others):
                 pytest.fail(f"Against the published figures this cell {result.verdict}.", pytrace=False)
 
+    def _result(self, cell: Cell, record: Record) -> Result:
+        compared = {each.behind(PAPERS_BACKBONE).name for each in self._readings if each.table == cell.table}
+        if record.experiment.protocol.budget == cell.median_budget:  # --minutes starts with those.
+            cell = replace(cell, to_median=True)
+        return Result.of(cell, record, len(compared))
+
     def _fails(self, result: Result) -> bool:
         binding = self._arguments.fail_indicative or not result.verdict.indicative
         in_full = result.record.experiment.protocol.images >= result.cell.paper.images
-        return result.verdict.word == "differs" and binding and in_full
+        return result.verdict.word == "differs" and not result.verdict.stand_in and binding and in_full
 
     def _recorded(self, cell: Cell) -> Result | None:
         with self._store.open(self._planner.plan(cell).experiment.key, lambda: self._display.waiting(cell)) as draft:
             record = draft.finished()
-        return Result.of(cell, record) if record else None
+        return self._result(cell, record) if record else None
 
     def _record(self, cell: Cell, request: pytest.FixtureRequest) -> Record:
         if self._timed is not None:

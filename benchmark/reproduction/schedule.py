@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import product
 
 from querybench.benchmark.papers.cell import Cell
 from querybench.benchmark.papers.verdicts import MIN_IMAGES
@@ -37,6 +38,12 @@ class Step:
     expected: bool  # to finish in time
 
 
+def with_median_runs(cells: list[Cell]) -> list[Cell]:
+    """First each cell that has a published median as a run to that, and then all as they are."""
+    to_median = [replace(cell, to_median=True) for cell in cells if cell.median_budget]
+    return list(dict.fromkeys([*to_median, *cells]))
+
+
 def prospect_of(cell: Cell, options: RunOptions, done: int, unreachable: Collection[str]) -> Prospect | None:
     """None if the cell cannot be compared, or only after a training by a published recipe, which takes hours."""
     chosen = {role: soonest_comparable(name, cell.dataset, unreachable) for role, name in networks_of(cell).items()}
@@ -58,7 +65,8 @@ def _is_long(weights: Weights) -> bool:
 
 
 def schedule(prospects: list[Prospect], seconds: float, processes: int, most_images: int | None) -> list[Step]:
-    """First the cheapest cells on the fewest images that give a verdict, and then ever more images of each.
+    """The runs to the median go first. Of each kind, the cheapest cells get the fewest images that give a verdict, and
+    then ever more.
 
     A training counts against the cells that it unlocks. What may not fit comes last, in case time is left.
     """
@@ -72,14 +80,19 @@ def schedule(prospects: list[Prospect], seconds: float, processes: int, most_ima
         unlocked = Counter(name for each in prospects for name in training(each))
         return prospect.seconds * size + sum(taken / unlocked[name] for name, taken in training(prospect).items())
 
-    for size in SIZES:
-        waiting = [each for each in prospects if reached[each.cell] < min(size, most_images or each.cell.paper.images)]
+    for to_median, size in product((True, False), SIZES):
+        goals = {each.cell: min(size, most_images or each.cell.paper.images) for each in prospects}
+        of_this_kind = [each for each in prospects if each.cell.to_median == to_median]
+        waiting = [each for each in of_this_kind if reached[each.cell] < goals[each.cell]]
         while waiting:
-            waiting.remove(best := min(waiting, key=lambda each: cost(each, size)))
-            images, free = min(size, most_images or best.cell.paper.images), busy.index(min(busy))
+            best = min(waiting, key=lambda each: cost(each, size))
+            waiting.remove(best)
+            images, free = goals[best.cell], busy.index(min(busy))
             taken = sum(training(best).values()) + best.seconds * (images - reached[best.cell])
-            if fits := busy[free] + taken <= seconds:
-                busy[free], reached[best.cell] = busy[free] + taken, images
+            fits = busy[free] + taken <= seconds
+            if fits:
+                busy[free] += taken
+                reached[best.cell] = images
                 met |= training(best).keys()
             steps.append(Step(best.cell, images, best.needs, fits))
     return sorted(steps, key=lambda step: not step.expected)
