@@ -68,8 +68,9 @@ class _Unpickler(pickle.Unpickler):
         return type(name, (Inert,), {})
 
     def persistent_load(self, reference: tuple[Any, ...]) -> Any:
-        if reference[0] == "storage":
-            self.storage_kinds[reference[2]] = reference[1].__name__
+        if reference[0] == "module":  # The older format names a network's class this way.
+            return reference[1]
+        self.storage_kinds[reference[2]] = reference[1].__name__
         return reference
 
 

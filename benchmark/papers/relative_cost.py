@@ -1,7 +1,8 @@
 """Whether a row of Table 3 or 4 replicates: is its cost relative to Bandits on public networks what the paper found?"""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from statistics import geometric_mean
 
 from querybench.benchmark.analysis.estimates import CONFIDENCE, Estimate, rejected_in
 from querybench.benchmark.analysis.grouping import grouped
@@ -14,16 +15,12 @@ from querybench.benchmark.papers.verdicts import (
     FALSE_ALARM,
     MIN_IMAGES,
     MIN_SUCCESSES,
-    Comparison,
     Verdict,
-    Word,
-    over_networks,
     stand_ins,
 )
 from querybench.benchmark.records.format import Record
 
 BASELINE = "bandits"
-FIGURE = "relative cost"
 
 
 @dataclass(frozen=True)
@@ -61,25 +58,29 @@ class Row:
         """The range of the published figures, widened by the margin."""
         return min(self.published) / COUNT_MARGIN, max(self.published) * COUNT_MARGIN
 
-    def verdict_on(self, run: Run) -> Verdict:
-        least, most = self.band
-        cost = run.cost()
-        strict = run.cost(1 - FALSE_ALARM / self.compared)
-        word: Word = "cannot tell"
-        if cost.is_above(least) and cost.is_below(most):
-            word = "agrees"
-        elif strict.is_below(least) or strict.is_above(most):
-            word = "differs"
-        ratio = Estimate(cost.value / max(self.published), None)
-        return Verdict(word, comparisons={FIGURE: Comparison(ratio, word)}, indicative=True, stand_in=run.has_stand_in)
+    @property
+    def cost(self) -> Estimate:
+        """The geometric mean over the networks. Its interval holds however alike their samples are."""
+        costs = [run.cost() for run in self.runs]
+        lows, highs = zip(*(each.interval or () for each in costs), strict=True)
+        return Estimate(geometric_mean(each.value for each in costs), (geometric_mean(lows), geometric_mean(highs)))
 
     @cached_property
     def verdict(self) -> Verdict:
-        verdict = replace(over_networks([self.verdict_on(run) for run in self.runs]), indicative=False)
+        least, most = self.band
+        strict = [run.cost(1 - FALSE_ALARM / self.compared) for run in self.runs]
+        below = sum(each.is_below(least) for each in strict)
+        above = sum(each.is_above(most) for each in strict)
+        verdict = partial(Verdict, stand_in=any(run.has_stand_in for run in self.runs))
+        if not below and not above:
+            return verdict("agrees" if self.cost.is_above(least) and self.cost.is_below(most) else "cannot tell")
+        if max(below, above) < len(self.runs):
+            return verdict("cannot tell", ("depends on the network",))
+        side = "lower" if below else "higher"
         # These are other architectures than the paper's, and any one of them may be unusual.
-        if verdict.word == "differs" and len(self.runs) == 1:
-            return replace(verdict, word="cannot tell", reasons=("outside the range on the one network tried",))
-        return verdict
+        if len(self.runs) == 1:
+            return verdict("cannot tell", (f"{side} on the one network tried",))
+        return verdict("differs", (side,))
 
 
 def _setting(cell: Cell) -> tuple[str, ...]:

@@ -11,7 +11,7 @@ from querybench.benchmark.papers.simulator import simulator_cells
 from querybench.benchmark.parallel.deadline import until
 from querybench.benchmark.records.store import RecordStore
 from querybench.benchmark.reproduction.preparation import Need
-from querybench.benchmark.reproduction.schedule import Prospect, schedule
+from querybench.benchmark.reproduction.schedule import Prospect, schedule, with_median_runs
 from querybench.methods.attacks.nes import NES
 from querybench.models.registry import get_model
 from tests.pretend_gpu import pretend_gpu
@@ -32,6 +32,20 @@ def test_the_cheapest_cells_come_first_and_a_training_is_shared_among_those_that
     steps = [(cells.index(step.cell), step.images) for step in schedule(prospects, 500, 1, None) if step.expected]
     assert steps == [(4, 100), (1, 100), (2, 100), (3, 100), (1, 300), (2, 300), (5, 1000)]
     assert {step.images for step in schedule(prospects, 10**6, 2, 200)} == {100, 200}
+
+
+def test_every_run_to_the_median_comes_before_any_at_the_full_budget():
+    cheap, costly = simulator_cells()[:2]
+    prospects = [
+        Prospect(cell, [], 0.01 if cell.name == cheap.name else 1, 0) for cell in with_median_runs([cheap, costly])
+    ]
+    assert [step.cell.to_median for step in schedule(prospects, 10**6, 1, None)] == [True] * 6 + [False] * 6
+
+
+def test_a_dry_run_of_minutes_shows_their_plan(run_cells):
+    result = run_cells("table5-cifar10-linf-untargeted-bandits-feature_distillation", "--minutes=6000", "--dry-run")
+    result.stdout.fnmatch_lines(["*finish: *distillation-to_median on 1,000 images*", "*distillation on 1,000 images*"])
+    assert (result.ret, Path("reports").exists()) == (0, False)
 
 
 def test_a_deadline_ends_work_that_catches_every_exception():

@@ -11,9 +11,19 @@ from scipy import special
 
 from querybench.benchmark.analysis import estimates
 from querybench.benchmark.papers.cell import Published
-from querybench.benchmark.papers.results import Result
+from querybench.benchmark.papers.results import Result, findings
 from querybench.benchmark.papers.simulator import simulator_cells
-from querybench.benchmark.papers.verdicts import compare
+from querybench.benchmark.papers.verdicts import (
+    FALSE_ALARM,
+    FIGURES,
+    Comparison,
+    Verdict,
+    compare,
+    compare_at_median,
+    give_verdict,
+    over_networks,
+    verdict_at_median,
+)
 from querybench.benchmark.records.format import Grade
 from tests.doubles import make_record, outcomes_of
 
@@ -53,20 +63,32 @@ def simulated(cell, images, random, factor=1.0):
     return SimpleNamespace(images=images, queries=queries, success_rate=estimates.success_rate(len(queries), images))
 
 
+def republished(cell, random):
+    """The cell with the figures of one simulated run, which stands for the authors'."""
+    theirs = simulated(cell, 1000, random)
+    figures = theirs.success_rate.value, round(np.mean(theirs.queries)), round(np.median(theirs.queries))
+    return replace(cell, published=Published(*figures))
+
+
 def words_of_a_whole_run(images, factor, seed):
-    random, words = np.random.default_rng(seed), Counter()
+    random, words, level = np.random.default_rng(seed), Counter(), FALSE_ALARM / FIGURES / len(simulator_cells())
     for cell in simulator_cells():
-        theirs = simulated(cell, 1000, random)
-        published = Published(
-            theirs.success_rate.value, round(np.mean(theirs.queries)), round(np.median(theirs.queries))
-        )
-        found = {
-            each.word
-            for each in compare(
-                replace(cell, published=published), simulated(cell, images, random, factor), 1000
-            ).values()
-        }
+        comparisons = compare(republished(cell, random), simulated(cell, images, random, factor), 1000, level)
+        found = {each.word for each in comparisons.values()}
         words[next(word for word in ("differs", "cannot tell", "agrees") if word in found)] += 1
+    return words
+
+
+def words_at_the_median(images, factor, networks=1, runs=2):
+    """The share of each verdict among the cells of Table 5."""
+    random, words = np.random.default_rng(0), Counter()
+    cells = [cell for cell in simulator_cells() if cell.table == "table5"]
+    for cell in cells * runs:
+        published, verdicts = republished(cell, random).published, []
+        for _ in range(networks):
+            found = compare_at_median(published, simulated(cell, images, random, factor), 1000, FALSE_ALARM / 72)
+            verdicts.append(Verdict(found.word, indicative=True, comparisons={"share": found}))
+        words[over_networks(verdicts).word] += 1 / runs / len(cells)
     return words
 
 
@@ -113,3 +135,83 @@ def test_a_stand_in_simulator_on_a_comparable_target_gets_its_ratios_and_no_verd
     used["simulator"] = used["target"].model_copy(update={"grade": Grade.STAND_IN})
     verdict = Result.of(CELL, record).verdict
     assert (str(verdict), verdict.comparisons["mean"].ratio.value) == ("no verdict: stand-in Simulator", 1.5)
+
+
+def test_the_fewer_cells_are_compared_the_sooner_one_differs():
+    record = make_record(CELL, outcomes_of([100] * 95, failures=5))
+    cell = replace(CELL, published=Published(99.5, 100, 100))
+    assert [Result.of(cell, record, compared).verdict.word for compared in (1, 96)] == ["differs", "cannot tell"]
+
+
+@pytest.mark.parametrize("networks", [1, 3])
+def test_at_the_median_an_exact_reproduction_seldom_differs_and_twice_the_counts_seldom_agree(networks):
+    exact = words_at_the_median(1000, 1, networks)
+    assert exact["differs"] < 0.01 < 0.5 < exact["agrees"]
+    assert words_at_the_median(1000, 2, networks)["agrees"] < 0.02
+
+
+@pytest.mark.parametrize(
+    ("queries", "changes", "expected"),
+    [
+        ([50] * 500, {}, "agrees"),
+        ([50] * 100 + [102] * 800, {}, "agrees"),  # Ties fall on both sides of the published median.
+        ([50] * 100 + [150] * 900, {"budget": 10_000}, "differs"),
+        ([50] * 900, {}, "differs"),
+        ([], {}, "differs"),
+        ([50] * 500, {"budget": 101}, "no verdict: cut budget"),
+        ([50] * 500, {"grade": Grade.STAND_IN}, "no verdict: stand-in"),
+    ],
+)
+def test_half_of_the_published_successes_must_come_within_the_median(queries, changes, expected):
+    record = make_record(CELL, outcomes_of(queries, 1000 - len(queries)), **{"budget": CELL.median_budget} | changes)
+    assert str(Result.of(replace(CELL, to_median=True), record).verdict) == expected
+
+
+def test_at_the_median_a_small_sample_cannot_tell():
+    record = make_record(CELL, outcomes_of([50] * 40, 60))
+    assert str(Result.of(CELL, record, test=verdict_at_median).verdict) == "cannot tell"
+
+
+def test_at_the_median_a_stand_in_simulator_marks_the_verdict():
+    record = make_record(CELL, outcomes_of([50] * 500, 500))
+    used = record.experiment.ingredients
+    used["simulator"] = used["target"].model_copy(update={"grade": Grade.STAND_IN})
+    assert str(Result.of(CELL, record, test=verdict_at_median).verdict) == "agrees† (indicative)"
+
+
+def on_other_weights(word, ratio=1.0, figure="mean"):
+    comparisons = {figure: Comparison(estimates.Estimate(ratio, None), word)}
+    return Verdict(word, (figure,) * (word == "differs"), indicative=True, comparisons=comparisons)
+
+
+HIGH, LOW = on_other_weights("differs", 2), on_other_weights("differs", 0.5)
+AGREES, OPEN = on_other_weights("agrees"), on_other_weights("cannot tell")
+
+
+@pytest.mark.parametrize(
+    ("verdicts", "expected"),
+    [
+        ([HIGH, HIGH], "differs: mean (indicative)"),
+        ([HIGH, LOW], "cannot tell: depends on the network (indicative)"),
+        ([HIGH, on_other_weights("differs", 2, "median")], "cannot tell: depends on the network (indicative)"),
+        ([HIGH, HIGH, OPEN], "cannot tell: depends on the network (indicative)"),
+        ([AGREES, LOW], "cannot tell: depends on the network (indicative)"),
+        ([OPEN, AGREES], "agrees (indicative)"),
+        ([OPEN, OPEN], "cannot tell (indicative)"),
+        ([AGREES, replace(HIGH, indicative=False)], "differs: mean"),
+        ([replace(AGREES, stand_in=True), OPEN], "cannot tell (indicative)"),
+    ],
+)
+def test_other_weights_than_the_authors_count_only_if_they_concur(verdicts, expected):
+    assert str(over_networks(verdicts)) == expected
+
+
+def test_a_finding_has_the_largest_record_of_each_network():
+    def on(checksum, images, queries):
+        return make_record(CELL, outcomes_of([queries] * images), checksum=checksum, grade=Grade.SAME_ARCHITECTURE)
+
+    other = replace(CELL, backbone="resnet56")
+    pairs = [(CELL, on("a", 1000, 150)), (CELL, on("a", 100, 100)), (other, on("b", 500, 100)), (other, on("c", 9, 1))]
+    (finding,) = findings(pairs, give_verdict)
+    assert {each.figures.images: each.verdict.word for each in finding.results} == {1000: "differs", 500: "agrees"}
+    assert finding.verdict.word == "cannot tell"

@@ -82,7 +82,7 @@ def save_truncated(path):
         (lambda path: None, "Download the authors' files"),
         (save_truncated, "truncated"),
         (lambda path: path.write_text("<html>"), "no PyTorch checkpoint"),
-        (lambda path: torch.save({"state_dict": Touches()}, path), "would have to run"),
+        (lambda path: torch.save({"state_dict": Touches()}, path), "no PyTorch checkpoint with a state dict"),
         (lambda path: save_resnet(path, "resnet110_cifar100"), r"fc.weight is \(100, 64\) and should be \(10, 64\)"),
         (lambda path: save_resnet(path, "resnet20_cifar10.akamaster"), "layer1.3.conv1.weight is absent"),
     ],

@@ -1,0 +1,106 @@
+"""The rows of Tables 3 and 4 on public networks, checked by seeded simulation."""
+
+import math
+from collections import Counter
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from querybench.benchmark.analysis.pairwise import mean_queries_ratio
+from querybench.benchmark.papers.relative_cost import Row, Run, published_rows, replicated_rows, replication_runs
+from querybench.benchmark.papers.replication import replication_cells
+from querybench.benchmark.reproduction.planning import attack_of
+from querybench.benchmark.reproduction.presets import MIXED
+from tests.doubles import make_record, outcomes_of
+
+CELLS = {cell.name.removeprefix("replication-"): cell for cell in replication_cells()}
+
+
+def simulated(mean, spread, difficulty, random, success_rate=100):
+    """Log-normal counts. Half of their variance is the images' difficulty, which the attacks share."""
+    normal = (difficulty + random.normal(size=len(difficulty))) / math.sqrt(2)
+    counts = mean * np.exp(spread * normal - spread**2 / 2)
+    outcomes = [SimpleNamespace(queries=count, success=random.uniform(0, 100) < success_rate) for count in counts]
+    return SimpleNamespace(outcomes=outcomes, experiment=SimpleNamespace(ingredients={}))
+
+
+def spread_of(cell):
+    return math.sqrt(2 * math.log(max(1.05, cell.published.mean_queries / cell.published.median_queries)))
+
+
+def words_on_replication(factor, networks, runs=3):
+    """The share of each verdict among Table 3's rows, on networks that scatter as the paper's four targets do."""
+    random, words, rows = np.random.default_rng(0), Counter(), published_rows("table3")
+    baselines = {cells[0].block: cells[0] for cells in rows if cells[0].attack == "bandits"}
+    for cells in rows * runs:
+        cell, logs, tried = cells[0], np.log(Row(cells, [], 1).published), []
+        for _ in range(networks):
+            cost, difficulty = factor * math.exp(random.normal(logs.mean(), logs.std(ddof=1))), random.normal(size=100)
+            ours = simulated(cost, spread_of(cell), difficulty, random, cell.published.success_rate)
+            baseline = simulated(1, spread_of(baselines[cell.block]), difficulty, random)
+            tried.append(Run(cell, ours, None if cell.attack == "bandits" else baseline))
+        words[Row(cells, tried, len(rows)).verdict.word] += 1 / runs / len(rows)
+    return words
+
+
+@pytest.mark.parametrize("networks", [1, 2, 3])
+def test_an_exact_replication_seldom_differs_and_twice_the_counts_seldom_agree(networks):
+    exact = words_on_replication(1, networks)
+    assert exact["differs"] < 0.01 < 0.4 < exact["agrees"]
+    assert words_on_replication(2, networks)["agrees"] < 0.1
+
+
+def test_five_times_the_counts_mostly_differ_but_never_on_one_network():
+    assert words_on_replication(5, 3)["differs"] > 0.5
+    assert not words_on_replication(5, 1)["differs"]
+
+
+def test_the_interval_of_a_relative_cost_covers_the_truth():
+    random, covered = np.random.default_rng(0), 0
+    for _ in range(300):
+        difficulty = random.normal(size=100)
+        ours, baseline = simulated(3, 0.8, difficulty, random, 70), simulated(1, 0.8, difficulty, random)
+        low, high = mean_queries_ratio(ours, baseline).interval
+        covered += low <= 3 <= high
+    assert 0.92 <= covered / 300 <= 0.98
+
+
+def recorded(name, queries, **changes):
+    return make_record(CELLS[f"cifar10-l2-untargeted-{name}"], outcomes_of(queries), **changes)
+
+
+def test_a_row_is_set_against_bandits_on_the_same_network_and_beside_the_papers_ratios():
+    bandits, half = recorded("bandits-resnet20", [80, 120] * 50), [40, 60] * 50
+    records = [
+        bandits,
+        recorded("simulator-resnet20", half),
+        recorded("simulator-resnet44", half),  # Bandits did not run there.
+        recorded("rgf-resnet20", half, checksum="sha256:other"),
+        recorded("nes-resnet20", half, budget=1000),
+        recorded("prgf-resnet20", half[1:]),
+    ]
+    baseline, simulator = replicated_rows("table3", replication_runs(records))
+    assert baseline.published == [151, 66, 107, 98]
+    assert simulator.published == [92 / 151, 34 / 66, 48 / 107, 51 / 98]
+    assert [run.cost().value for row in (baseline, simulator) for run in row.runs] == [100, 0.5]
+    assert (baseline.verdict.word, simulator.verdict.word) == ("agrees", "agrees")
+
+
+def test_the_bracket_has_its_simulators_and_no_surrogate_is_the_target():
+    def simulator(kind):
+        return MIXED.models_for(CELLS[f"cifar100-l2-untargeted-simulator_frozen-resnet56-{kind}"])["simulator"].model
+
+    assert [simulator(kind).name for kind in ("trained", "other", "itself")] == [
+        "small_simulator_l2_cifar100.bundled",
+        "resnet44_cifar100.chenyaofo",
+        "resnet56_cifar100.chenyaofo",
+    ]
+    assert all(cell.network("surrogate") != cell.network("target") for cell in CELLS.values() if not cell.simulator)
+
+
+def test_a_replicated_row_has_the_settings_of_the_papers():
+    for cells in (*published_rows("table3"), *published_rows("table4")):
+        ours = CELLS[replace(cells[0], target="resnet44").name.partition("-")[2]]
+        assert (attack_of(ours), ours.epsilon) == (attack_of(cells[0]), cells[0].epsilon)
