@@ -124,7 +124,7 @@ def _open_stream(file: IO[bytes]) -> tuple[Any, Callable[[str], bytearray]]:
 def _entries(mapping: Any) -> dict[Any, Any]:
     """Python 2 gave an OrderedDict its items as an argument."""
     if type(mapping).__name__ == "OrderedDict":
-        return dict(*mapping.arguments) | mapping
+        return {**dict(*mapping.arguments), **mapping}
     return dict(mapping)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from querybench.benchmark.papers.cell import PURIFIERS
 from querybench.benchmark.records.format import Grade
 from querybench.models.registry import Model, all_models, get_model
 from querybench.models.stand_ins import QUICK_STAND_INS
@@ -73,6 +74,8 @@ def paper_models(network: str, dataset: str) -> list[GradedModel]:
 def mixed_models(network: str, dataset: str) -> list[GradedModel]:
     """The paper's that need no training, and then the small stand-in."""
     papers = paper_models(network, dataset)
+    if network.startswith(tuple(f"{purifier}_" for purifier in PURIFIERS)):
+        return papers  # Another backbone has no stand-in.
     recipe = getattr(papers[-1].model.weights, "recipe", None)
     # Replay's stand-in would take as long to train, and would be stolen from another target than the cell's.
     if isinstance(recipe, ReplayRecipe) and best_obtainable(paper_models(recipe.pool[0], dataset)).obtainable:
