@@ -14,12 +14,12 @@ CELL = "table5-cifar100-linf-untargeted-bandits-feature_distillation"
 
 def test_a_run_to_the_median_is_the_beginning_of_a_whole_one(run_cells):
     for option in ("--to-median", "--max-queries=200"):
-        assert run_cells(CELL, "--preset=quick", "--images=10", option).ret == 0
+        assert run_cells("table3-cifar10-l2-untargeted-bandits-wrn28", "--preset=quick", option).ret == 0
     short, whole = sorted(RecordStore(Path("reports")).records(), key=lambda each: each.experiment.protocol.budget)
-    assert short.experiment.protocol.budget == 33, "the published 32, and what is allowed for its rounding"
+    assert short.experiment.protocol.budget == 82, "the published 80, and what is allowed for its rounding"
 
     def fallen(record):
-        return {each.image: each.queries for each in record.outcomes if each.success and each.queries <= 33}
+        return {each.image: each.queries for each in record.outcomes if each.success and each.queries <= 82}
 
     assert fallen(short) == fallen(whole) != {}
 
