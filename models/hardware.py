@@ -24,6 +24,6 @@ def is_out_of_memory(error: BaseException) -> bool:
 def has_bfloat16(device: torch.device) -> bool:
     """Without instructions for it, a product in bfloat16 takes many times as long as in float32."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     capabilities = torch.cpu.get_capabilities()
     return any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))

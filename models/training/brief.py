@@ -28,7 +28,7 @@ def muon(
         def step(self, closure: Any = None) -> Any:
             in_float32 = partial(library.zeropower_via_newtonschulz, dtype=torch.float32)
             with patch.object(library, "zeropower_via_newtonschulz", in_float32):
-                return super().step(closure)
+                return super().step(closure)  # type: ignore[no-untyped-call]
 
     groups: list[dict[str, Any]] = [
         {"params": [each for each in module.parameters() if each.ndim > 1]},
