@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import redirect_stderr, redirect_stdout
 from typing import Any, TextIO
 
-from querybench.benchmark.commands import attack, cells, check, compare, listings, prepare, report, train
+from querybench.benchmark.commands import attack, cells, check, compare, doctor, listings, prepare, report, train
 from querybench.benchmark.engine.tuning import tune_process
 from querybench.models.errors import USER_ERRORS, explain
 
@@ -16,6 +16,7 @@ COMMANDS = {
     "attack": (attack.configure, "attack your own model, and write a report and the adversarial images"),
     "compare": (compare.configure, "attack two models on the same images, and say whether the new one is more robust"),
     "check": (check.configure, "run the conformance tests on an attack"),
+    "doctor": (doctor.configure, "check this machine's GPU against the CPU, and show what fits into a night"),
     "run": (cells.configure_run, "run cells of the published tables from any folder, as `pytest benchmark` does"),
     "submit": (cells.configure_submit, "send cells to Slurm"),
     "prepare": (prepare.configure, "download, import or train what some cells need"),

@@ -11,7 +11,7 @@ import torch
 
 from querybench.benchmark.records.format import Environment
 from querybench.models.errors import QuerybenchError
-from querybench.models.hardware import is_out_of_memory as is_out_of_memory
+from querybench.models.hardware import is_out_of_memory
 
 OTHER_BUILD = "Install a build of PyTorch that suits it (see docs/scaling.md), or use --device cpu."
 
