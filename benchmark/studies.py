@@ -5,16 +5,16 @@ from collections.abc import Callable
 import pytest
 
 from querybench.benchmark.papers.ablations import ablation_cells
-from querybench.benchmark.papers.cell import Cell
+from querybench.benchmark.papers.cell import REPLICATION, Cell
 from querybench.benchmark.papers.claims import claim_cells
-from querybench.benchmark.papers.replication import REPLICATION, replication_cells
+from querybench.benchmark.papers.replication import replication_cells, slim_dast_cells
 
 pytest_plugins = ["querybench.benchmark.plugin"]
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     """The replication downloads networks and takes hours, so it exists only for a `-k` that names it."""
-    extra = replication_cells() if REPLICATION in metafunc.config.option.keyword.lower() else ()
+    extra = (*replication_cells(), *slim_dast_cells()) if REPLICATION in metafunc.config.option.keyword.lower() else ()
     metafunc.parametrize("cell", [*claim_cells(), *ablation_cells(), *extra], ids=lambda cell: cell.name)
 
 

@@ -9,7 +9,7 @@ from querybench.benchmark.papers.cell import BACKBONES, Cell
 from querybench.benchmark.papers.claims import claim_cells
 from querybench.benchmark.papers.dast import dast_cells
 from querybench.benchmark.papers.replay import replay_cells
-from querybench.benchmark.papers.replication import replication_cells
+from querybench.benchmark.papers.replication import replication_cells, slim_dast_cells
 from querybench.benchmark.papers.simulator import simulator_cells
 from querybench.benchmark.records.format import Record
 
@@ -22,7 +22,8 @@ def all_cells() -> tuple[Cell, ...]:
 def cells_by_name() -> dict[str, Cell]:
     """With both readings of each, and with those of other backbones, of the studies and of replay."""
     behind = (cell.behind(backbone) for cell in all_cells() if cell.has_backbone for backbone in BACKBONES)
-    cells = *all_cells(), *behind, *claim_cells(), *ablation_cells(), *replication_cells(), *replay_cells()
+    studies = *claim_cells(), *ablation_cells(), *replication_cells(), *slim_dast_cells()
+    cells = *all_cells(), *behind, *studies, *replay_cells()
     return {reading.name: reading for cell in cells for reading in cell.readings}
 
 

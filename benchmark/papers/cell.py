@@ -16,7 +16,8 @@ DEFENCES = ("comdefend", "pcl", "feature_distillation", "adv_train")
 PURIFIERS = ("comdefend", "feature_distillation")
 PAPERS_BACKBONE = "resnet50"  # the undefended classifier behind a purifier
 BACKBONES = ("resnet44", PAPERS_BACKBONE, "resnet56")
-STUDIES = ("claims", "figure3")  # in the place of a table
+REPLICATION = "replication"
+STUDIES = ("claims", "figure3", REPLICATION)  # in the place of a table
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,7 +134,7 @@ class Cell:
     @property
     def needs_real_networks(self) -> bool:
         """Whether it is pointless on the small stand-ins."""
-        return self.to_median or bool(self.backbone)
+        return self.to_median or bool(self.backbone) or self.table == REPLICATION
 
     @property
     def ranked(self) -> bool:

@@ -1,13 +1,16 @@
-"""The cells that repeat the rows of Tables 3 and 4 on public networks, and those that bracket the Simulator."""
+"""The cells that test a paper without its weights.
+
+They repeat the rows of Tables 3 and 4 on public networks, bracket the Simulator, and train DaST with a slim generator.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Literal, get_args
 
-from querybench.benchmark.papers.cell import Cell
+from querybench.benchmark.papers.cell import REPLICATION, Cell
+from querybench.benchmark.papers.dast import DastCell, dast_cells
 from querybench.benchmark.papers.simulator import simulator_cells
 
-REPLICATION = "replication"
 TABLES = ("table3", "table4")
 # By dataset, and cheapest first: the word for each target, and its name in the registry.
 TARGETS = {
@@ -29,6 +32,7 @@ OTHER_NETWORKS = {
     "cifar10": ("resnet56_cifar10.akamaster",),
     "cifar100": ("resnet56_cifar100.chenyaofo", "resnet44_cifar100.chenyaofo"),
 }
+DAST_TRAININGS = ("seed1", "seed2", "seed3", "frozen")  # The last never updates its generator, as a control.
 
 SimulatorKind = Literal["trained", "other", "itself"]  # a meta-trained one, another classifier, or the target
 
@@ -47,16 +51,8 @@ class ReplicationCell(Cell):
         return (*self.words, "bracket") if in_bracket else self.words
 
     @property
-    def is_study(self) -> bool:
-        return True
-
-    @property
     def ranked(self) -> bool:
         return False
-
-    @property
-    def needs_real_networks(self) -> bool:
-        return True
 
     def network(self, role: str) -> str:
         target = TARGETS[self.dataset][self.target]
@@ -83,3 +79,29 @@ def replication_cells() -> tuple[ReplicationCell, ...]:
                 cells.append(replace(cell, attack="simulator_schedule"))
                 cells += [replace(cell, attack="simulator_frozen", simulator=kind) for kind in get_args(SimulatorKind)]
     return tuple(cells)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SlimDastCell(DastCell):
+    """A cell of the DaST-P column of DaST's Table 5, with a substitute from the slim generator."""
+
+    original: DastCell
+    training: str
+
+    @property
+    def words(self) -> tuple[str, ...]:
+        return *super().words, self.training
+
+    def network(self, role: str) -> str:
+        papers = super().network(role)
+        return f"{papers}_{self.dataset}.slim_{self.training}" if role == "substitute" else papers
+
+
+@cache
+def slim_dast_cells() -> tuple[SlimDastCell, ...]:
+    column = [cell for cell in dast_cells() if (cell.table, cell.method) == ("dast5", "dast_p")]
+    return tuple(
+        replace(SlimDastCell(**vars(cell), original=cell, training=training), table=REPLICATION, published=None)
+        for training in DAST_TRAININGS
+        for cell in column
+    )

@@ -30,6 +30,7 @@ MIN_SUCCESSES = 30  # on either side, for the mean and the median
 COUNT_MARGIN = 1.3
 DISTANCE_MARGIN = 1.05
 MEDIAN_SHARE_MARGIN = 1.25
+CONVERGED_QUERIES = 2_000_000  # after which, by its paper, DaST has converged against the Azure model
 MEDIAN_SHARE = "share within the median"
 
 Word = Literal["agrees", "differs", "cannot tell"]
@@ -120,6 +121,21 @@ def verdict_at_median(cell: Cell, experiment: Experiment, figures: Figures, comp
         comparisons={MEDIAN_SHARE: found},
         stand_in=bool(stand_ins(experiment)),
     )
+
+
+def verdict_on_success(cell: Cell, experiment: Experiment, figures: Figures, compared: int) -> Verdict:
+    """For a substitute of our own against the authors' target: whether it transfers at the published rate."""
+    assert cell.published
+    if experiment.ingredients["target"].grade is not Grade.ORIGINAL:
+        return Verdict("no verdict", ("not the authors' target",))
+    history = experiment.ingredients["substitute"].history
+    if not history or (history.queries < CONVERGED_QUERIES and not history.periods[-1].collapsed):
+        return Verdict("no verdict", ("cut training",))
+    if figures.images < MIN_IMAGES:
+        return Verdict("cannot tell", ("too few images",))
+    paper = cell.paper
+    found = _rates(figures, cell.published.success_rate, paper.images, paper.rate_margin, FALSE_ALARM / compared)
+    return Verdict(found.word, indicative=True, comparisons={"success rate": found}, stand_in=True)
 
 
 def over_networks(verdicts: Collection[Verdict]) -> Verdict:

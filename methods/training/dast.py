@@ -44,7 +44,8 @@ def teach_substitute(
 ) -> Lesson:
     """`oracle` has one row, and gets each batch as that row's probes."""
     device, per_class = next(substitute.parameters()).device, recipe.batch_size // oracle.classes
-    generator = build_seeded(partial(GENERATORS[recipe.generator], oracle.classes, shape)).to(device)
+    build = partial(GENERATORS[recipe.generator], oracle.classes, shape)
+    generator = build_seeded(build, recipe.generator_seed).to(device)
     generator.requires_grad_(recipe.generator_rate > 0)
     branches = torch.arange(oracle.classes, device=device).repeat_interleave(per_class)
     control_weight = torch.tensor(recipe.control_weight, device=device)

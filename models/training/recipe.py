@@ -244,6 +244,7 @@ class SubstituteRecipe(Recipe):
     control_threshold: float = 0.1  # 0 keeps α constant
     control_label: Literal["branch", "answer"] = "branch"
     selection: Literal["last_healthy", "test_data"] = "last_healthy"
+    generator_seed: int = field(default=0, repr=False)  # Stored weights know their recipe by its repr.
     assessed_images: int = 2_000
 
     def total_steps(self, training_images: int) -> int:

@@ -1,4 +1,4 @@
-"""DaST for the quick preset: briefly trained MNIST networks, and substitutes from the slim generator.
+"""DaST at a small cost: briefly trained MNIST networks, and substitutes from the slim generator.
 
 On CIFAR-10 the VGG-5 stands in for the target, and the ResNet-8 for the baseline.
 """
@@ -12,7 +12,9 @@ from torch import nn
 from querybench.models.architectures.resnet import cifar_resnet
 from querybench.models.classifier import NO_PREPROCESSING, Preprocessing
 from querybench.models.datasets.mnist import MNIST
+from querybench.models.registry import register_model, registered
 from querybench.models.training.recipe import LogisticRecipe, Recipe, SubstituteRecipe
+from querybench.models.training.trained_weights import Trained
 from querybench.models.zoo.dast_paper import METHODS, MNIST_RECIPE, NETWORKS, SUBSTITUTES, seed_of
 from querybench.models.zoo.quick import CLASSIFIERS, register_small
 
@@ -60,3 +62,15 @@ for method, network, target in SUBSTITUTES:
         NO_PREPROCESSING if dataset is MNIST else CENTRED,
         seed_of(name),
     )
+
+# For the replication: the 2 million queries in which the paper says that DaST converges against the Azure model.
+CONVERGED = replace(SUBSTITUTE_RECIPE, steps=40_000, pool=("dast_azure",), stored_as_half=False)
+for training, seed, generator_rate in [
+    *((f"seed{seed}", seed, CONVERGED.generator_rate) for seed in (1, 2, 3)),
+    ("frozen", 1, 0),
+]:
+    papers = registered("dast_p_large_vs_azure_mnist")
+    name = f"{papers.name}.slim_{training}"
+    weights = Trained(name, replace(CONVERGED, generator_seed=seed, generator_rate=generator_rate))
+    title = f"{papers.title} with the slim generator, {f'seed {seed}' if generator_rate else 'frozen'}"
+    register_model(replace(papers, name=name, title=title, weights=weights, seed=seed))
