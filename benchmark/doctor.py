@@ -21,7 +21,7 @@ from querybench.benchmark.papers.simulator import simulator_cells
 from querybench.benchmark.parallel.processes import processes_for
 from querybench.benchmark.records.format import Outcome
 from querybench.benchmark.reproduction.options import RunOptions
-from querybench.benchmark.reproduction.schedule import prospect_of, schedule
+from querybench.benchmark.reproduction.schedule import prospect_of, schedule, with_median_runs
 from querybench.benchmark.reproduction.workload import BACKWARD
 from querybench.benchmark.training import costs
 from querybench.methods.copies import Copies
@@ -211,16 +211,18 @@ def _tuning_seconds(device: torch.device) -> float:
 def what_fits(options: RunOptions, processes: int) -> str:
     """What `--minutes` would plan, from a start with no records."""
     cells = [cell for cell in simulator_cells() if cell.dataset != "tinyimagenet"]
-    prospects = [prospect for cell in cells if (prospect := prospect_of(cell, options, 0, ()))]
+    prospects = [prospect for cell in with_median_runs(cells) if (prospect := prospect_of(cell, options, 0, ()))]
     rows = []
     for span, minutes in SPANS.items():
         steps = [step for step in schedule(prospects, 60 * minutes, processes, None) if step.expected]
-        images = {step.cell: step.images for step in steps}
-        whole = sum(count == cell.paper.images for cell, count in images.items())
-        trainings = {need.name for step in steps for need in step.needs if need.action == "train"}
-        rows.append((span, minutes, len(images), whole, len(trainings)))
-    table = tabulate(rows, ("What fits into", "--minutes", "Cells", "On all 1,000 images", "Short trainings"))
+        to_median = {step.cell for step in steps if step.cell.to_median}
+        in_full = {step.cell: step.images for step in steps if not step.cell.to_median}
+        whole = sum(images == cell.paper.images for cell, images in in_full.items())
+        rows.append((span, minutes, len(to_median), len(in_full), whole))
+    headers = ("What fits into", "--minutes", "Cells to the median", "At the full budget", "And on 1,000 images")
+    comparable = sum(not prospect.cell.to_median for prospect in prospects)
     return (
-        f"{table}\n\nOf the Simulator Attack paper's {len(cells)} cells on CIFAR, {len(prospects)} can get a verdict "
+        f"{tabulate(rows, headers)}\n\n"
+        f"Of the Simulator Attack paper's {len(cells)} cells on CIFAR, {comparable} can get a verdict "
         "without a long training.\n`querybench run --minutes N --dry-run` lists the cells."
     )

@@ -38,8 +38,8 @@ def test_the_cpu_passes_and_more_fits_into_a_longer_time(one_attack, capsys):
     shown = capsys.readouterr().out
     assert re.findall(r"^ok +(.*?):", shown, re.M) == ["logits", "fine-tuning", "training", "nes"]
     hour, night, weekend = (list(map(int, row.split())) for row in re.findall(r"^an? \w+ +\d+ (.*)", shown, re.M))
-    assert 0 < hour[0] < night[0] <= weekend[0]
-    assert hour[1] < weekend[1]
+    assert hour[0] > 0
+    assert sum(hour) < sum(night) < sum(weekend)
 
 
 def test_the_pretend_gpu_passes(one_attack, capsys, monkeypatch):
