@@ -47,7 +47,8 @@ def leaderboard_groups(records: Iterable[Record], latest: Collection[str] = ()) 
     """Those with more images and queries come first. The keys in `latest` count as such, whatever the dates."""
     groups: dict[str, dict[str, Record]] = {}
     for record in sorted(records, key=lambda each: (each.experiment.key in latest, *each.recency, each.experiment.key)):
-        experiment, protocol = record.experiment, record.experiment.protocol
+        experiment = record.experiment
+        protocol = record.experiment.protocol
         shared = list(shared_checksums(experiment))
         threat: tuple[object, ...] = experiment.norm, experiment.goal, experiment.epsilon
         threat += (experiment.aims,) if experiment.aims else ()

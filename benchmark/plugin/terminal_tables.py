@@ -27,7 +27,8 @@ def _table(subtable: Subtable, column: str) -> Document:
     metrics = [metric for metric in (*subtable.metrics, CALLS) if metric is not MAXIMUM]
 
     def figure(cell: Cell, metric: Metric) -> str:
-        ours, theirs = metric.pooled([each.figures for each in runs[cell]]), metric.published(cell.published)
+        ours = metric.pooled([each.figures for each in runs[cell]])
+        theirs = metric.published(cell.published)
         return ours if theirs == NOTHING else f"{ours} ({theirs})"
 
     def name(cell: Cell) -> str:

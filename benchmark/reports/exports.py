@@ -48,7 +48,9 @@ def outcomes_csv(records: list[Record]) -> bytes:
 
 
 def _describe(record: Record) -> dict[str, object]:
-    experiment, protocol, cell = record.experiment, record.experiment.protocol, recorded_cell(record)
+    experiment = record.experiment
+    protocol = record.experiment.protocol
+    cell = recorded_cell(record)
     return {
         "record": experiment.key,
         "table": cell and cell.table,

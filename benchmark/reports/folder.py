@@ -61,7 +61,8 @@ def describe_run(records: list[Record]) -> str:
 
 def render_comparison(store: RecordStore, pairing: Pairing, failure: str | None) -> Path:
     """The pages of `querybench compare`, with the report on the new model. The comparison's path is returned."""
-    old, new = _keys(pairing.old.records), _keys(pairing.new.records)
+    old = _keys(pairing.old.records)
+    new = _keys(pairing.new.records)
     compared = Compared(old=old, new=new, margin=pairing.margin, fail_above=pairing.fail_above, failure=failure)
     command = Command(keys=new, fail_above=pairing.fail_above, failure=failure)
     render = partial(assessment_files, changed=old + new)

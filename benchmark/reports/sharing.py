@@ -71,7 +71,8 @@ def _added(experiment: Experiment, added: Addition) -> Experiment:
     """Of a row or a column of a table, whose images and other networks are the table's."""
     used = {role: _ingredient(role, each) if role == "code" else each for role, each in experiment.ingredients.items()}
     if added.model and not _is_public(added.model):
-        target, neutral = used["target"], str(_setting(added.model))
+        target = used["target"]
+        neutral = str(_setting(added.model))
         renamed = {field: getattr(target, field).replace(added.model, neutral) for field in ("name", "title")}
         used["target"] = target.model_copy(update=renamed)
         added = added.model_copy(update={"model": neutral, "target": as_word(neutral)})
@@ -128,7 +129,8 @@ def _new_keys(old: Iterable[str], keys: dict[str, str]) -> list[str]:
 
 
 def _renamed(latest: Latest, keys: dict[str, str]) -> Latest:
-    attack, compared = latest.attack, latest.comparison
+    attack = latest.attack
+    compared = latest.comparison
     attack = attack.model_copy(update={"keys": _new_keys(attack.keys, keys), "failure": attack.failure and FAILURE})
     if compared:
         sides = {"old": _new_keys(compared.old, keys), "new": _new_keys(compared.new, keys)}

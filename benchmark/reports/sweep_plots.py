@@ -50,7 +50,8 @@ def sweep_plots(rows: list[Row]) -> dict[str, Callable[["Figure"], None]]:
 
 
 def _draw(rows: list[Row], name: str, figure: "Figure") -> None:
-    models, titles = grouped(rows, lambda row: row.model), list(grouped(rows, lambda row: row.title(name)))
+    models = grouped(rows, lambda row: row.model)
+    titles = list(grouped(rows, lambda row: row.title(name)))
     numeric = not any(isinstance(row.position(name), str) for row in rows)
     figure.set_size_inches(PAGE_WIDTH, 4.6)
     grid = figure.subplots(2, len(models), squeeze=False, sharex=True, sharey="row")

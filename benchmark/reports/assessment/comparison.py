@@ -53,7 +53,8 @@ def describe_comparison(pairing: Pairing) -> str:
     old, new = (each.experiment.ingredients["target"].name for each in (pairing.old, pairing.new))
     if not (difference := pairing.difference):
         return f"The run is unfinished, so we cannot tell the new model, {new}, from the old one, {old}."
-    experiment, fixed = pairing.new.experiment, pairing.fixed_set
+    experiment = pairing.new.experiment
+    fixed = pairing.fixed_set
     finding = (
         f"We cannot tell the new model, {new}, from the old one, {old}"
         if pairing.verdict == "cannot tell"

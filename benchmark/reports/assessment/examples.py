@@ -10,7 +10,8 @@ from querybench.benchmark.reports.document import Document, Picture
 from querybench.models.pictures import decode
 
 SHOWN = 4
-SIDE, GAP = 128, 4  # pixels; a smaller image is enlarged by a whole factor
+SIDE = 128  # pixels; a smaller image is enlarged by a whole factor
+GAP = 4
 
 
 def image_name(outcome: Outcome) -> str:
@@ -39,7 +40,8 @@ def examples(records: dict[str, Record], mark: str) -> Document:
 
 
 def _caption(outcome: Outcome, title: str, record: Record) -> str:
-    before, calls = class_name(record, outcome.label), f"{outcome.calls:,} call{'s' * (outcome.calls != 1)} by {title}"
+    before = class_name(record, outcome.label)
+    calls = f"{outcome.calls:,} call{'s' * (outcome.calls != 1)} by {title}"
     if not outcome.success:
         return f"The model said “{before}”, and was not fooled in {calls}."
     answer = outcome.wanted if outcome.answer is None else outcome.answer

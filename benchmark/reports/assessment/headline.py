@@ -25,8 +25,10 @@ def describe_rejections(*assessments: Assessment) -> str:
 
 
 def _describe_figure(assessment: Assessment) -> str:
-    experiment, fixed = assessment.experiment, assessment.fixed_set
-    model, attacked = experiment.ingredients["target"].name, len(assessment.attacked)
+    experiment = assessment.experiment
+    fixed = assessment.fixed_set
+    model = experiment.ingredients["target"].name
+    attacked = len(assessment.attacked)
     terms = describe_terms(experiment)
     broke = f"broke {len(assessment.broken):,} of {attacked:,} images"
     if assessment.unfinished:
@@ -52,7 +54,9 @@ def _why_no_accuracy(assessment: Assessment) -> str:
 
 
 def tabulate_figures(assessment: Assessment) -> Table:
-    experiment, attacked, white_box = assessment.experiment, len(assessment.attacked), assessment.white_box
+    experiment = assessment.experiment
+    attacked = len(assessment.attacked)
+    white_box = assessment.white_box
     shares = {"Clean accuracy": assessment.clean_accuracy}
     if robust := assessment.robust_accuracy():
         shares["Robust accuracy, at most"] = robust
@@ -72,7 +76,8 @@ def tabulate_figures(assessment: Assessment) -> Table:
 
 
 def caveats(assessment: Assessment) -> Iterable[str]:
-    fixed, broken = assessment.fixed_set, assessment.broken.keys()
+    fixed = assessment.fixed_set
+    broken = assessment.broken.keys()
     if assessment.unfinished:
         yield "The run reached its cap on calls. Images that it had not finished may yet be broken."
     if assessment.robust_accuracy():
@@ -87,7 +92,8 @@ def caveats(assessment: Assessment) -> Iterable[str]:
 
 def unbroken_curve(assessment: Assessment, broken: dict[int, int]) -> Curve:
     """The share of images that are left. It is of the fixed set if that gives an accuracy, or else of the attacked."""
-    fixed, images = assessment.fixed_set, assessment.attacked
+    fixed = assessment.fixed_set
+    images = assessment.attacked
     right, among = (fixed.right, fixed.images) if fixed and assessment.robust_accuracy() else (images, len(images))
     counts = [broken[image] for image in right if image in broken]
     budgets, fallen = success_by_budget(counts, among, assessment.experiment.protocol.budget)
@@ -101,7 +107,8 @@ def unbroken_axis(assessment: Assessment) -> str:
 
 
 def assessment_object(assessment: Assessment) -> dict[str, object]:
-    experiment, fixed = assessment.experiment, assessment.fixed_set
+    experiment = assessment.experiment
+    fixed = assessment.fixed_set
     budgets = assessment.budgets if assessment.robust_accuracy() else []
     return {
         "result": describe_result(assessment),

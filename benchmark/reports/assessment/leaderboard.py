@@ -40,7 +40,8 @@ DETAILS = ("Avg.", "Median", "Settings", "Preparation")  # The leaderboard folds
 CASCADE = "cascade"
 OUR_OWN = (CASCADE, "replay")  # begin the names of attacks that come from no paper
 # Of a crowded group, a plot shows the leader, the user's own attacks, and the best known of each family.
-PLOTTED, LANDMARKS = 5, ("square", "simulator", "bandits", "nes", "hopskipjump", "rays", "adba", "boundary")
+PLOTTED = 5
+LANDMARKS = ("square", "simulator", "bandits", "nes", "hopskipjump", "rays", "adba", "boundary")
 DISTANCE_POINTS = 60  # of a curve
 LEGEND = (
     "Cost is the mean over all images, with the whole budget for each failure, so failing on hard images is no saving. "
@@ -128,7 +129,8 @@ class Ranking:
     def stages(self) -> Table:
         rows: list[tuple[str, ...]] = []
         for title, record in self.entries.items():
-            spent, staged = costs(record), (each for each in record.outcomes if each.success and each.stage)
+            spent = costs(record)
+            staged = (each for each in record.outcomes if each.success and each.stage)
             for stage, its in sorted(grouped(staged, lambda each: str(each.stage)).items(), key=lambda at: -len(at[1])):
                 rows.append((title, stage, f"{len(its):,}", count(median([spent[each.image] for each in its]).value)))
         return Table(("Attack", "Stage", "Images", "Median cost"), rows, "Which stage broke the images")

@@ -34,7 +34,8 @@ def gate_of(records: list[Record], command: Command) -> Gate | None:
     own = [record for record in records if record.experiment.key in command.keys]
     if command.fail_above is None or not own:
         return None
-    share, attacks = broken_share(own).value, ", ".join(dict.fromkeys(each.experiment.attack for each in own))
+    share = broken_share(own).value
+    attacks = ", ".join(dict.fromkeys(each.experiment.attack for each in own))
     reason = (
         f"The gate allows {command.fail_above:g} % of the attacked images to break, "
         f"and this run ({attacks}) broke {share:.4g} %."

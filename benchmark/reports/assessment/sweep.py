@@ -29,7 +29,8 @@ class Sweep:
     @property
     def rows(self) -> list[Row]:
         several = len({record.experiment.epsilon for record in self.records}) > 1
-        rows, groups = [], grouped(self.records, lambda each: (each.experiment.attack, each.experiment.epsilon))
+        rows = []
+        groups = grouped(self.records, lambda each: (each.experiment.attack, each.experiment.epsilon))
         for (attack, epsilon), alike in groups.items():
             names = settings_that_differ([record.experiment for record in alike])
             for runs in grouped(alike, lambda record: str(record.experiment.settings)).values():
@@ -45,10 +46,12 @@ class Sweep:
 
     @property
     def table(self) -> Table:
-        experiment, metrics = self.records[0].experiment, (SUCCESS, MEAN, MEDIAN, CALLS)
+        experiment = self.records[0].experiment
+        metrics = (SUCCESS, MEAN, MEDIAN, CALLS)
         seeds = sorted({record.experiment.protocol.seed for record in self.records})
         threats = "; ".join(dict.fromkeys(describe_threat(record.experiment) for record in self.records))
-        protocol, listed = experiment.protocol, ", ".join(map(str, seeds))
+        protocol = experiment.protocol
+        listed = ", ".join(map(str, seeds))
         sentences = {
             f"Up to {protocol.images:,} images from {protocol.image_source}, with a budget of "
             f"{describe_budget(experiment)}: {threats}. Counts are over the successes.": True,

@@ -160,7 +160,8 @@ def _dast_trials(claim: DastClaim, sets: list[ResultSet]) -> list[Trial]:
 
 
 def _comparable(first: Record, second: Record) -> bool:
-    ours, theirs = first.experiment.ingredients, second.experiment.ingredients
+    ours = first.experiment.ingredients
+    theirs = second.experiment.ingredients
     shared = ours.keys() & theirs.keys() - {"substitute"}
     if first.experiment.protocol.images != second.experiment.protocol.images:
         shared -= {"images"}  # The smaller run has the first of the other's, and they are paired by image.

@@ -107,6 +107,7 @@ def _draw_panels(subtable: Subtable, column: str, figure: "Figure") -> None:
         images, edges = np.histogram(figures.queries, HISTOGRAM_BINS, (0, most))
         histogram.plot((edges[1:] + edges[:-1]) / 2, 100 * images / figures.images, **curve_style(number))
     by_budget.set(xlabel="Budget", ylabel="Success %", ylim=(-2, 102))
+    by_budget.tick_params("x", labelsize=7)
     by_success.set(xlabel="Success %", ylabel="Avg. queries", xlim=(0, 100))
     by_success.set_title(wrapped(subtable.model(column), 80), parse_math=False, fontsize=9)
     histogram.set(xlabel="Queries", ylabel="Images %")

@@ -75,7 +75,9 @@ class ResultSet:
 
     @property
     def heading(self) -> str:
-        protocol, paper, stand_ins = self.protocol, self.cells[0].paper, self._stand_ins
+        protocol = self.protocol
+        paper = self.cells[0].paper
+        stand_ins = self._stand_ins
         caveats = {
             "stand-ins": stand_ins == len(self.results),
             "some stand-ins": 0 < stand_ins < len(self.results),
@@ -91,7 +93,9 @@ class ResultSet:
 
     @property
     def description(self) -> str:
-        protocol, paper, seeds = self.protocol, self.cells[0].paper, self.seeds
+        protocol = self.protocol
+        paper = self.cells[0].paper
+        seeds = self.seeds
         ours = f", with a budget of {protocol.budget:,} queries" if self.cells[0].full_budget > 1 else ""
         theirs = f" and {paper.budget:,} queries" if paper.budget else ""
         fewer = "Where a figure has fewer, they are the first of the same images. " * (len(self.sizes) > 1)

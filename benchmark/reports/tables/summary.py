@@ -58,7 +58,8 @@ def _word(result: Result) -> str:
 
 def _which(results: list[Result], cells: list[Cell]) -> str:
     """Names the rows, columns and datasets of some cells, where those are not all that the table has."""
-    parts, chosen = [], [result.cell for result in results]
+    parts = []
+    chosen = [result.cell for result in results]
     for form, title in (
         ("{}", lambda cell: cell.readings[0].attack_title),
         ("under {}", lambda cell: cell.column),
