@@ -35,9 +35,7 @@ def page_files(page: Document, *paths: str) -> Files:
         elif path.endswith(".tex"):
             files[path] = Latex().page(page).encode()
         else:
-            # It holds its plots, which are not to be drawn again for an unchanged page.
-            inputs = [each.version if isinstance(each, Plot) else each.contents for each in page.figures()]
-            files[path] = Costly(f"{Markdown().page(page)}{inputs}", lambda: Html().page(page).encode())
+            files[path] = Html().file(page)
     return files
 
 
@@ -158,6 +156,12 @@ class Html(Format):
 
     def page(self, document: Document) -> str:
         return fill_template("page.html", title=self.text(document.title), body=super().page(document))
+
+    def file(self, document: Document) -> Costly:
+        """It holds its plots, which are not to be drawn again for an unchanged page."""
+        figures = [each.version if isinstance(each, Plot) else each.contents for each in document.figures()]
+        frame = self.page(Document(document.title))
+        return Costly(f"{frame}{Markdown().page(document)}{figures}", lambda: self.page(document).encode())
 
     def _escape(self, text: str) -> str:
         return html.escape(text)
