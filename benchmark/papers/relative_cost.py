@@ -73,7 +73,10 @@ class Row:
         above = sum(each.is_above(most) for each in strict)
         verdict = partial(Verdict, stand_in=any(run.has_stand_in for run in self.runs))
         if not below and not above:
-            return verdict("agrees" if self.cost.is_above(least) and self.cost.is_below(most) else "cannot tell")
+            if self.cost.is_above(least) and self.cost.is_below(most):
+                return verdict("agrees")
+            hints = {"seems lower": self.cost.is_below(least), "seems higher": self.cost.is_above(most)}
+            return verdict("cannot tell", tuple(hint for hint, applies in hints.items() if applies))
         if max(below, above) < len(self.runs):
             return verdict("cannot tell", ("depends on the network",))
         side = "lower" if below else "higher"

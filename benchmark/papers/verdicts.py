@@ -5,7 +5,7 @@ A published figure is one run on a sample, so each interval and test allows for 
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -147,7 +147,8 @@ def over_networks(verdicts: Collection[Verdict]) -> Verdict:
     verdicts = [each for each in verdicts if not each.indicative] or verdicts
     first, *others = verdicts
     if not others:
-        return first
+        is_open = first.word == "differs" and first.indicative
+        return replace(first, word="cannot tell", reasons=("differs on the one network tried",)) if is_open else first
     words = {each.word for each in verdicts}
     shared = first.differences.intersection(*(each.differences for each in others))
     word: Word = "cannot tell"
@@ -159,7 +160,7 @@ def over_networks(verdicts: Collection[Verdict]) -> Verdict:
         reasons = ("depends on the network",)
     elif "agrees" in words:
         word = "agrees"
-    return Verdict(word, reasons, first.indicative, stand_in=first.stand_in)
+    return replace(first, word=word, reasons=reasons)
 
 
 def _their_images(cell: Cell, experiment: Experiment) -> int:

@@ -7,6 +7,7 @@ import pytest
 
 from querybench.benchmark.analysis.grouping import grouped
 from querybench.benchmark.papers.catalogue import recorded_cell
+from querybench.benchmark.papers.findings import stopped_at_median
 from querybench.benchmark.plugin.display import prepare_command
 from querybench.benchmark.plugin.news import News
 from querybench.benchmark.plugin.terminal_tables import result_tables
@@ -62,6 +63,7 @@ class Closing:
         tables = grouped(dict.fromkeys(cells), lambda cell: cell.table).values()
         sets = [each for table in tables for each in result_sets(table, written.records)]
         shown = {record.experiment.key for each in sets for record in each.records}
+        shown |= {record.experiment.key for record in self._records if stopped_at_median(record)}
         self._outranked = [label for label, news in self._news.items() if news.record in keys - shown]
 
     @pytest.hookimpl(trylast=True)

@@ -1,13 +1,19 @@
 """A run's figures for a terminal of 80 columns."""
 
+from collections.abc import Iterator
+
 from querybench.benchmark.analysis.grouping import grouped
-from querybench.benchmark.papers.catalogue import cells_by_name, tables
-from querybench.benchmark.papers.cell import Cell
+from querybench.benchmark.papers.catalogue import cells_by_name, recorded_cell, tables
+from querybench.benchmark.papers.cell import PAPERS_BACKBONE, Cell
+from querybench.benchmark.papers.findings import stopped_at_median
+from querybench.benchmark.papers.results import Result
+from querybench.benchmark.papers.verdicts import verdict_at_median
 from querybench.benchmark.records.format import Record
 from querybench.benchmark.reports.document import Document, Table, subtitle
 from querybench.benchmark.reports.formats import as_text
 from querybench.benchmark.reports.metrics import CALLS, MAXIMUM, Metric, verdict_text
-from querybench.benchmark.reports.tables.results import Subtable, result_sets
+from querybench.benchmark.reports.tables.median import shares
+from querybench.benchmark.reports.tables.results import Subtable, model_title, result_sets
 from querybench.benchmark.reports.wording import NOTHING
 
 
@@ -18,7 +24,23 @@ def result_tables(records: list[Record]) -> str:
     studies = grouped(run, lambda cell: (cell.table, cell.goal))
     sets = [each for table in (*tables().values(), *studies.values()) for each in result_sets(table, records)]
     subtables = [subtable for each in sets for subtable in each.subtables]
-    return as_text(*(_table(subtable, column) for subtable in subtables for column in subtable.columns)) + "\n"
+    in_full = [_table(subtable, column) for subtable in subtables for column in subtable.columns]
+    return as_text(*in_full, *_to_median(records)) + "\n"
+
+
+def _to_median(records: list[Record]) -> Iterator[Document]:
+    stopped = [(cell, record) for record in records if stopped_at_median(record) and (cell := recorded_cell(record))]
+    compared = len({cell.behind(PAPERS_BACKBONE) for cell, _ in stopped})
+    results = [Result.of(cell, record, compared, verdict_at_median) for cell, record in stopped]
+    for (table, block, model), alike in grouped(results, _place).items():
+        rows = [{"Attack": each.cell.attack_title, **shares(each)} for each in alike]
+        document = Document(f"{table}, {block}, within the published median: {model}")
+        document.add(Table.of(rows), *(f"{each.cell.attack_title}: {verdict_text(each)}" for each in alike))
+        yield document
+
+
+def _place(result: Result) -> tuple[str, str, str]:
+    return result.cell.table, result.cell.block_title, model_title(result)
 
 
 def _table(subtable: Subtable, column: str) -> Document:

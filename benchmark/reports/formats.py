@@ -252,8 +252,11 @@ class Latex(Format):
         columns = []
         for column, width in enumerate(widths):
             letter, ragged = ("r", "left") if table.is_right_aligned(column) else ("l", "right")
-            wrapped = rf">{{\ragged{ragged}\arraybackslash}}p{{{most / self.PAGE_LETTERS:.3f}\linewidth}}"
-            columns.append(letter if width <= most else wrapped)
+            share = min(width, most) / self.PAGE_LETTERS
+            wrapped = rf">{{\ragged{ragged}\arraybackslash}}p{{{share:.3f}\linewidth}}"
+            # In a full table, a long entry in wide letters would overflow if it could not wrap.
+            is_full = max(widths) > most
+            columns.append(wrapped if is_full and width > most / 2 else letter)
         return "".join(columns)
 
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from querybench.benchmark.papers.catalogue import tables
+from querybench.benchmark.papers.findings import Findings
 from querybench.benchmark.records.format import Record
 from querybench.benchmark.records.latest import Latest
 from querybench.benchmark.records.written import Costly
@@ -15,6 +16,7 @@ from querybench.benchmark.reports.tables.claims import claims_page
 from querybench.benchmark.reports.tables.floats import latex_floats
 from querybench.benchmark.reports.tables.page import table_page
 from querybench.benchmark.reports.tables.plots import printed_panels
+from querybench.benchmark.reports.tables.replication import replication_page
 from querybench.benchmark.reports.tables.results import ResultSet, result_sets
 from querybench.benchmark.reports.tables.summary import summary_page
 
@@ -24,7 +26,7 @@ def render_files(records: list[Record], latest: Latest | None = None) -> Files:
     files = assessment_files(records, latest or Latest())
     for name, page in _paper_pages(records, results).items():
         files |= page_files(page, f"{name}.md")
-        if name in ("summary", *tables()):
+        if name in ("summary", "replication", *tables()):
             files |= page_files(page, f"{name}.tex")
     return files | {f"fragments/{table}.tex": latex_floats(sets) for table, sets in results.items() if sets}
 
@@ -47,8 +49,10 @@ def _by_table(records: list[Record]) -> dict[str, list[ResultSet]]:
 
 def _paper_pages(records: list[Record], results: dict[str, list[ResultSet]]) -> dict[str, Document]:
     """By the names of their files."""
+    findings = {table: Findings(table, records) for table in results}
     return {
-        "summary": summary_page(results),
+        "summary": summary_page(results, findings),
         "claims": claims_page(records, results),
-        **{table: table_page(table, sets) for table, sets in results.items()},
+        "replication": replication_page(records, findings),
+        **{table: table_page(sets, findings[table]) for table, sets in results.items()},
     }

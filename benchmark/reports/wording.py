@@ -3,10 +3,12 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from datetime import UTC
 
 from querybench.benchmark.analysis.estimates import Estimate
 from querybench.benchmark.papers.titles import TITLES, describe_radius
+from querybench.benchmark.papers.verdicts import Verdict
 from querybench.benchmark.records.format import Experiment, Grade, Ingredient, Record
 
 NOTHING = "–"
@@ -91,6 +93,11 @@ def describe_date(records: Iterable[Record]) -> str:
 
 def stand_in_mark(record: Record) -> str:
     return STAND_IN_MARK if record.experiment.grade is Grade.STAND_IN else ""
+
+
+def describe_verdict(verdict: Verdict) -> str:
+    """Where the page says once that all its verdicts are indicative."""
+    return str(replace(verdict, indicative=False))
 
 
 def listing(names: Iterable[str]) -> str:

@@ -1,6 +1,7 @@
 """The rows of Tables 3 and 4 on public networks, checked by seeded simulation."""
 
 import math
+import re
 from collections import Counter
 from dataclasses import replace
 from types import SimpleNamespace
@@ -9,10 +10,13 @@ import numpy as np
 import pytest
 
 from querybench.benchmark.analysis.pairwise import mean_queries_ratio
+from querybench.benchmark.papers.findings import Findings
 from querybench.benchmark.papers.relative_cost import Row, Run, published_rows, replicated_rows, replication_runs
-from querybench.benchmark.papers.replication import replication_cells
+from querybench.benchmark.papers.replication import replication_cells, slim_dast_cells
+from querybench.benchmark.reports.render import render_files
 from querybench.benchmark.reproduction.planning import attack_of
 from querybench.benchmark.reproduction.presets import MIXED
+from querybench.models.training.history import History, Period
 from tests.doubles import make_record, outcomes_of
 
 CELLS = {cell.name.removeprefix("replication-"): cell for cell in replication_cells()}
@@ -104,3 +108,44 @@ def test_a_replicated_row_has_the_settings_of_the_papers():
     for cells in (*published_rows("table3"), *published_rows("table4")):
         ours = CELLS[replace(cells[0], target="resnet44").name.partition("-")[2]]
         assert (attack_of(ours), ours.epsilon) == (attack_of(cells[0]), cells[0].epsilon)
+
+
+def page(name, records):
+    return re.sub(" +", " ", render_files(records)[name].decode())
+
+
+def test_the_page_sets_the_published_saving_between_no_simulator_and_a_perfect_one():
+    means = {
+        "bandits-resnet20": 100,
+        "simulator-resnet20": 50,
+        "simulator_schedule-resnet20": 90,
+        "simulator_frozen-resnet20-itself": 20,
+    }
+    records = [recorded(name, [mean] * 100) for name, mean in means.items()]
+    text = page("replication.md", records)
+    assert "| 0.90 (0.90–0.90) | not run | not run | 0.20 (0.20–0.20) | 0.45–0.61 | between the two |" in text
+    assert "On replication, 2 of 24 rows were tested.** Of those, 2 agree, 0 differ" in page("summary.md", records)
+
+
+def stolen(training, rate, queries=2_000_000):
+    cell = next(cell for cell in slim_dast_cells() if cell.name.endswith(f"untargeted-dast_p-large-bim-{training}"))
+    record = make_record(cell, outcomes_of([1] * 10 * rate, 1000 - 10 * rate))
+    periods = [Period(queries=queries, agreement=90, commonest=20)]
+    history = History.model_construct(queries=queries, periods=periods)
+    used = record.experiment.ingredients
+    used["substitute"] = used["target"].model_copy(update={"checksum": training, "history": history})
+    return record
+
+
+@pytest.mark.parametrize(
+    ("rates", "word"), [((96, 97, 95), "agrees"), ((96, 97, 60), "cannot tell"), ((70, 50, 60), "differs")]
+)
+def test_dast_replicates_by_its_seeds_and_not_by_the_frozen_control(rates, word):
+    records = [stolen("frozen", 10), *(stolen(f"seed{seed}", rate) for seed, rate in enumerate(rates, 1))]
+    (finding,) = Findings("dast5", records).slim_dast
+    assert finding.verdict.word == word
+    assert f"| 96.4 | {', '.join(map(str, rates))} | 10 | 1,000 | **{word}†" in page("replication.md", records)
+
+
+def test_a_shortened_dast_gets_no_verdict():
+    assert not Findings("dast5", [stolen("seed1", 96, queries=200_000)]).slim_dast

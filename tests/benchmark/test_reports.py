@@ -53,7 +53,7 @@ def test_the_published_figures_are_complete():
 
 def test_a_column_is_headed_by_the_model_that_ran_and_has_ours_above_the_papers():
     page = pages([make_record(CELL, outcomes_of([20, 80, 400] * 100))])["table3.md"]
-    header, _, ours, paper, verdict, *_ = rows(page, "Attack")
+    header, _, ours, paper, verdict, *_ = rows(page.partition("## Comparable")[2], "Attack")
     assert header[2:] == ["A network<br><sub>paper: WRN-28</sub>"]
     assert [ours, paper, verdict] == [
         ["Bandits", "ours", "**100 / 167 / 80**"],
@@ -73,7 +73,7 @@ def test_a_page_opens_with_what_may_be_compared_and_shows_that_first():
     page = pages(records)["table5.md"]
     opening = page.split("\n")[2]
     assert opening.startswith("**1 of the 72 cells (NES under Feature Dist. on CIFAR-10) can be compared")
-    assert all(text in opening for text in ("with 1 differing", "other weights", "Another 71 ran on stand-ins"))
+    assert all(text in opening for text in ("with 1 undecided", "other weights", "Another 71 ran on stand-ins"))
     assert page.index("## Comparable") < page.index("table5-published.png") < page.index("## Not comparable")
 
 

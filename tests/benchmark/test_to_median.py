@@ -1,5 +1,6 @@
 """`--to-median` and `--backbone`."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -7,14 +8,18 @@ import pytest
 from querybench.benchmark.papers.catalogue import cells_by_name
 from querybench.benchmark.records.format import Grade
 from querybench.benchmark.records.store import RecordStore
+from querybench.benchmark.reports.render import render_files
 from querybench.benchmark.reproduction.presets import MIXED
+from tests.doubles import make_record, outcomes_of
 
 CELL = "table5-cifar100-linf-untargeted-bandits-feature_distillation"
 
 
 def test_a_run_to_the_median_is_the_beginning_of_a_whole_one(run_cells):
-    for option in ("--to-median", "--max-queries=200"):
-        assert run_cells("table3-cifar10-l2-untargeted-bandits-wrn28", "--preset=quick", option).ret == 0
+    for option in ("--max-queries=200", "--to-median"):
+        result = run_cells("table3-cifar10-l2-untargeted-bandits-wrn28", "--preset=quick", option)
+        assert result.ret == 0
+    result.stdout.fnmatch_lines(["*within the published median*", "Bandits*6*80*50", "Bandits: no verdict: stand-in"])
     short, whole = sorted(RecordStore(Path("reports")).records(), key=lambda each: each.experiment.protocol.budget)
     assert short.experiment.protocol.budget == 82, "the published 80, and what is allowed for its rounding"
 
@@ -52,3 +57,19 @@ def test_an_option_that_does_not_fit_gives_one_message(run_cells, selection, opt
     result = run_cells(selection, *options)
     assert result.ret == pytest.ExitCode.USAGE_ERROR
     assert message in result.stderr.str()
+
+
+def test_a_page_shows_every_network_of_a_cell_and_the_summary_counts_it_once():
+    cell = cells_by_name()[CELL]
+
+    def on(backbone, fallen):
+        outcomes = outcomes_of([10] * fallen, 1000 - fallen)
+        known = {"title": backbone, "checksum": backbone, "grade": Grade.SAME_ARCHITECTURE}
+        return make_record(cell.behind(backbone), outcomes, budget=cell.median_budget, **known)
+
+    files = render_files([on("resnet44", 360), on("resnet50", 200)])
+    page, summary = files["table5.md"].decode(), files["summary.md"].decode()
+    assert re.search(r"resnet44 +\| 1,000 .* agrees +\| \*\*cannot tell: depends on the network", page)
+    assert re.search(r"resnet50 +\| 1,000 .* differs ", page)
+    assert "cut budget" not in page
+    assert re.search(r"At the published median +\| 1 of 72 cells +\| 0 +\| 0 +\| 1 ", summary)

@@ -11,7 +11,8 @@ from scipy import special
 
 from querybench.benchmark.analysis import estimates
 from querybench.benchmark.papers.cell import Published
-from querybench.benchmark.papers.results import Result, findings
+from querybench.benchmark.papers.findings import findings
+from querybench.benchmark.papers.results import Result
 from querybench.benchmark.papers.simulator import simulator_cells
 from querybench.benchmark.papers.verdicts import (
     FALSE_ALARM,
@@ -191,6 +192,7 @@ AGREES, OPEN = on_other_weights("agrees"), on_other_weights("cannot tell")
 @pytest.mark.parametrize(
     ("verdicts", "expected"),
     [
+        ([HIGH], "cannot tell: differs on the one network tried (indicative)"),
         ([HIGH, HIGH], "differs: mean (indicative)"),
         ([HIGH, LOW], "cannot tell: depends on the network (indicative)"),
         ([HIGH, on_other_weights("differs", 2, "median")], "cannot tell: depends on the network (indicative)"),

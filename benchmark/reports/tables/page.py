@@ -2,13 +2,15 @@
 
 from querybench.benchmark.papers.catalogue import tables
 from querybench.benchmark.papers.cell import Cell
+from querybench.benchmark.papers.findings import Findings
 from querybench.benchmark.papers.replay import ReplayCell
 from querybench.benchmark.papers.titles import TITLES
 from querybench.benchmark.reports.document import Bullets, Document, Table, Text, bold, code, italic, link, subtitle
 from querybench.benchmark.reports.tables.defences import defence_checks
+from querybench.benchmark.reports.tables.median import median_section
 from querybench.benchmark.reports.tables.plots import against_published, budget_curves, sweeps
 from querybench.benchmark.reports.tables.provenance import ingredients, notes
-from querybench.benchmark.reports.tables.results import ResultSet, Subtable
+from querybench.benchmark.reports.tables.results import ResultSet, Subtable, model_title
 from querybench.benchmark.reports.tables.statistics import added_rows, intervals, ratios
 from querybench.benchmark.reports.tables.substitutes import substitute_costs, substitute_plots
 from querybench.benchmark.reports.tables.summary import LEGEND, answer
@@ -22,18 +24,36 @@ REPLAY_NOTE = (
 )
 
 
-def table_page(table: str, sets: list[ResultSet]) -> Document:
+def table_page(sets: list[ResultSet], findings: Findings) -> Document:
+    table = findings.table
     cells = tables()[table]
     page = Document(TITLES[table])
-    page.add(answer(table, sets))
-    if sets:
+    page.add(*answer(sets, findings))
+    median = median_section(findings)
+    if sets or median:
         source = "The published figures are from ", italic(cells[0].paper.title), ". "
         claims = link("The claims", "claims.md"), " say which attack beat which on the models that ran."
-        page.add((*source, *claims), *map(_section, sets), _missing_datasets(cells, sets))
-    else:
-        page.add(("To run them all: ", code(f"pytest benchmark -k {table}")))
+        page.add((*source, *claims), median, _on_several_networks(findings), *map(_section, sets))
+    page.add(_missing_datasets(cells, sets) if sets else ("To run them all: ", code(f"pytest benchmark -k {table}")))
     page.add_legend(*LEGEND)
     return page
+
+
+def _on_several_networks(findings: Findings) -> Table:
+    rows = [
+        {
+            "Setting": finding.cell.block_title,
+            "Attack": finding.cell.attack_title,
+            "Network": model_title(result),
+            "On this network": str(result.verdict),
+            "Cell's verdict": bold(str(finding.verdict)) if result is finding.results[0] else "",
+        }
+        for finding in findings.in_full
+        if len(finding.results) > 1
+        for result in finding.results
+    ]
+    note = "The sections below judge one network at a time. A cell differs only if all its networks do in the same way."
+    return Table.of(rows, "Cells that ran in full on several networks", note)
 
 
 def _section(results: ResultSet) -> Document:

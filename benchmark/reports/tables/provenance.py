@@ -2,7 +2,7 @@
 
 from querybench.benchmark.analysis.estimates import rejected_in
 from querybench.benchmark.papers.titles import TITLES
-from querybench.benchmark.records.format import Grade, Ingredient
+from querybench.benchmark.records.format import Grade, Ingredient, Record
 from querybench.benchmark.reports.document import Table
 from querybench.benchmark.reports.tables.results import ResultSet
 from querybench.benchmark.reports.wording import CHECKSUM_LENGTH, NOTHING, describe_accuracy
@@ -22,6 +22,16 @@ def ingredients(results: ResultSet) -> Table:
             rows.append((TITLES[cell.dataset], roles.get(role, role.replace("_", " ")), *described))
     rows = sorted(set(rows), key=lambda row: (row[0], row[1].startswith(("images", "starts")), row))
     return Table(INGREDIENT_HEADERS, rows)
+
+
+def networks_used(records: list[Record]) -> Table:
+    rows = {
+        (role.replace("_", " "), *_describe(ingredient, ingredient.grade.value))
+        for record in records
+        for role, ingredient in record.experiment.ingredients.items()
+        if role not in ("images", "starts")
+    }
+    return Table(INGREDIENT_HEADERS[1:], sorted(rows), "What was run")
 
 
 def _describe(ingredient: Ingredient, grade: str) -> tuple[str, ...]:

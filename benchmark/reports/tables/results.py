@@ -11,6 +11,7 @@ from querybench.benchmark.papers.added import AddedCell
 from querybench.benchmark.papers.catalogue import cells_by_name, recorded_cell
 from querybench.benchmark.papers.cell import Cell
 from querybench.benchmark.papers.dast import DAST
+from querybench.benchmark.papers.findings import Findings, stopped_at_median
 from querybench.benchmark.papers.replay import ReplayCell
 from querybench.benchmark.papers.results import Result
 from querybench.benchmark.papers.titles import TITLES
@@ -158,8 +159,9 @@ class Subtable:
 
     def subtitles(self, column: str) -> list[str]:
         """The paper's name for a column, unless the model's title says it, and then its remarks."""
-        if column in (cell.column for cell in self.parent.cells):
-            return [f"paper: {column}"] * (column != self.model(column)) + self.column_remarks(column)
+        papers = replace(self.columns[column][0], backbone=None).column
+        if papers in (cell.column for cell in self.parent.cells):
+            return [f"paper: {papers}"] * (papers != self.model(column)) + self.column_remarks(column)
         return self.column_remarks(column) or ["added"]
 
     def column_remarks(self, column: str) -> list[str]:
@@ -215,15 +217,17 @@ def result_sets(cells: list[Cell], records: list[Record]) -> list[ResultSet]:
     ours = [
         (cell, record)
         for record in records
-        if (cell := recorded_cell(record)) and (cell.table == cells[0].table if cell.is_extra else cell in known)
+        if (cell := recorded_cell(record)) and not stopped_at_median(record)
+        if (cell.table == cells[0].table if cell.is_extra else replace(cell, backbone=None) in known)
     ]
+    compared = max(1, len(Findings(cells[0].table, records).in_full))
     found = _side_by_side(ours) if cells[0].paper is DAST else grouped(ours, lambda pair: _protocol(pair[1]))
     sets = []
     for protocol, pairs in found.items():
         largest = [(cell, record) for cell, record in pairs if record.experiment.key not in grown]
         # An added row needs the paper's on the same images, even if those have grown since.
         if shown := pairs if any(cell.addition for cell, _ in largest) else largest:
-            sets.append(_result_set(protocol, cells, shown))
+            sets.append(_result_set(protocol, cells, shown, compared))
     sets.sort(key=_fullest_first)
     return [replace(each, number=number) for number, each in enumerate(sets, 1)]
 
@@ -243,13 +247,13 @@ def _side_by_side(pairs: list[tuple[Cell, Record]]) -> dict[Protocol, list[tuple
     return found
 
 
-def _result_set(protocol: Protocol, cells: list[Cell], pairs: list[tuple[Cell, Record]]) -> ResultSet:
+def _result_set(protocol: Protocol, cells: list[Cell], pairs: list[tuple[Cell, Record]], compared: int) -> ResultSet:
     best_last: dict[Cell, list[Record]] = defaultdict(list)
     for cell, record in sorted(pairs, key=lambda pair: _merit(pair[1])):
         best_last[cell].append(record)
     added = sorted((cell for cell in best_last if isinstance(cell, AddedCell)), key=_place)
     runs = {
-        cell: [Result.of(cell, record) for record in _by_seed(best_last[cell])]
+        cell: [Result.of(cell, record, compared) for record in _by_seed(best_last[cell])]
         for cell in (*cells_by_name().values(), *added)
         if cell in best_last
     }
