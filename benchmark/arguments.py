@@ -1,8 +1,8 @@
 """Argument types that the plugin and the command line share."""
 
+import math
 from argparse import ArgumentTypeError
 from collections.abc import Iterable
-from fractions import Fraction
 
 
 def positive_integer(text: str) -> int:
@@ -23,12 +23,18 @@ def seeds(text: str) -> list[int]:
     return sorted(set(map(int, listed(text))))
 
 
-def radii(text: str) -> list[float]:
+def read_number(text: str) -> float:
+    """A decimal number, or a fraction such as 8/255. Anything else gives NaN."""
+    above, slash, below = text.partition("/")
     try:
-        values = [float(Fraction(each)) for each in listed(text)]
-    except (ValueError, ZeroDivisionError, OverflowError):
-        values = [0]
-    if min(values) <= 0:
+        return float(above) / (float(below) if slash else 1)
+    except (ValueError, ZeroDivisionError):
+        return math.nan
+
+
+def radii(text: str) -> list[float]:
+    values = [read_number(each) for each in listed(text)]
+    if not all(0 < value < math.inf for value in values):
         raise ArgumentTypeError(f"{text!r} is no list of radii. Write positive numbers, as in 4/255,8/255.")
     return values
 
@@ -38,6 +44,20 @@ def setting(text: str) -> tuple[str, list[str]]:
     if not equals:
         raise ArgumentTypeError("Write NAME=VALUE, or NAME=A,B for several values.")
     return name.strip().replace("-", "_"), listed(values)
+
+
+def percentage(text: str) -> float:
+    try:
+        return float(text.strip().removesuffix("%"))
+    except ValueError:
+        raise ArgumentTypeError(f"{text!r} is no percentage. Write a number from 0 to 100, as in 12.5.") from None
+
+
+def role_and_model(text: str) -> tuple[str, str]:
+    role, _, model = text.partition("=")
+    if not role or not model:
+        raise ArgumentTypeError("Write ROLE=MODEL. `querybench list attacks` shows the roles.")
+    return role.strip().lower(), model
 
 
 def gathered(settings: Iterable[tuple[str, list[str]]]) -> dict[str, list[str]]:

@@ -16,7 +16,7 @@ from querybench.benchmark.conformance.running import forms_of
 from querybench.benchmark.conformance.toys import Linear, by_image, make_job
 from querybench.benchmark.engine.devices import choose_device, describe_environment, why_no_gpu
 from querybench.benchmark.engine.runner import run_attack
-from querybench.benchmark.engine.verification import outer_radius
+from querybench.benchmark.engine.verify import outer_radius
 from querybench.benchmark.papers.simulator import simulator_cells
 from querybench.benchmark.parallel.processes import processes_for
 from querybench.benchmark.records.format import Outcome

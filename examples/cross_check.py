@@ -9,7 +9,7 @@ from querybench.benchmark.analysis.estimates import summarise
 from querybench.benchmark.engine.devices import choose_device
 from querybench.benchmark.engine.job import Job
 from querybench.benchmark.engine.runner import run_attack
-from querybench.benchmark.engine.screening import first_correct
+from querybench.benchmark.engine.select import first_correct
 from querybench.benchmark.papers.cell import PUBLISHED_BUDGET
 from querybench.benchmark.reports.metrics import MEAN, MEDIAN, SUCCESS
 from querybench.methods.registry import get_attack

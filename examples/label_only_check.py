@@ -11,7 +11,7 @@ from torch import nn
 
 from querybench.benchmark.engine.job import Job
 from querybench.benchmark.engine.runner import run_attack
-from querybench.benchmark.engine.screening import first_correct
+from querybench.benchmark.engine.select import first_correct
 from querybench.methods.attacks.adba import ADBA
 from querybench.methods.attacks.rays import RayS
 from querybench.methods.targets.target import Local

@@ -9,7 +9,7 @@ import torch
 
 from querybench.benchmark.engine.job import Job, wanted_classes
 from querybench.benchmark.engine.runner import run_attack
-from querybench.benchmark.engine.screening import first_correct
+from querybench.benchmark.engine.select import first_correct
 from querybench.benchmark.engine.starts import find_starts
 from querybench.methods.registry import get_attack
 from querybench.methods.targets.compiling import fastest

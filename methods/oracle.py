@@ -16,10 +16,10 @@ Flags = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
-class Ledger:
+class Budget:
     """What each image of a run has spent of its budget. It is in NumPy, whose small operations cost far less."""
 
-    budget: int
+    limit: int  # for each image
     counting: Counting
     queries: Counts  # by the paper's rule
     calls: Counts  # every point that the target answered
@@ -27,8 +27,8 @@ class Ledger:
     gave_up: Flags
 
     @classmethod
-    def open(cls, images: int, budget: int, counting: Counting) -> "Ledger":
-        return cls(budget, counting, *np.zeros((2, images), np.int64), *np.zeros((2, images), np.bool_))
+    def open(cls, images: int, limit: int, counting: Counting) -> "Budget":
+        return cls(limit, counting, *np.zeros((2, images), np.int64), *np.zeros((2, images), np.bool_))
 
     @property
     def spent(self) -> Counts:
@@ -36,8 +36,8 @@ class Ledger:
 
     def spend(self, rows: Counts, *, queries: Counts | int, calls: Counts | int, wanted: Flags | bool = True) -> Flags:
         """Book a request for the `wanted` ones among `rows`, and return which of them could afford it."""
-        too_dear = self.spent[rows] + (queries if self.counting == "paper" else calls) > self.budget
-        self.stopped[rows] = stopped = self.stopped[rows] | (too_dear & wanted)
+        too_costly = self.spent[rows] + (queries if self.counting == "paper" else calls) > self.limit
+        self.stopped[rows] = stopped = self.stopped[rows] | (too_costly & wanted)
         granted: Flags = ~stopped & wanted
         self.queries[rows] += queries * granted
         self.calls[rows] += calls * granted
@@ -53,22 +53,22 @@ class Oracle:
     A `free` request is a success check that the paper does not charge. It still counts as a call.
     """
 
-    def __init__(self, ask: Asking, classes: int, ledger: Ledger, rows: Tensor, access: Access) -> None:
-        self._target, self.classes, self._ledger, self._rows, self._access = ask, classes, ledger, rows, access
+    def __init__(self, ask: Asking, classes: int, budget: Budget, rows: Tensor, access: Access) -> None:
+        self._target, self.classes, self._budget, self._rows, self._access = ask, classes, budget, rows, access
         self._on_host = rows.cpu().numpy()
 
     @property
     def counting(self) -> Counting:
-        return self._ledger.counting
+        return self._budget.counting
 
     @property
     def remaining(self) -> Tensor:
-        return self._on_device(self._ledger.budget - self._ledger.spent[self._on_host])
+        return self._on_device(self._budget.limit - self._budget.spent[self._on_host])
 
     @property
     def exhausted(self) -> Tensor:
         """Which images get no more answers, as a request was refused or the attack gave up."""
-        return self._on_device(self._ledger.stopped[self._on_host])
+        return self._on_device(self._budget.stopped[self._on_host])
 
     def scores(self, points: Tensor, *, where: Tensor | None = None, free: bool = False) -> Tensor:
         if self._access != "scores":
@@ -80,13 +80,13 @@ class Oracle:
 
     def charge(self, where: Tensor) -> None:
         """Pay one query for the answer to a free check, which the attack goes on to use."""
-        self._ledger.spend(self._on_host, queries=1, calls=0, wanted=where.cpu().numpy())
+        self._budget.spend(self._on_host, queries=1, calls=0, wanted=where.cpu().numpy())
 
     def give_up(self, where: Tensor) -> None:
         """End these images as failures, whatever is left of their budget."""
-        ledger = self._ledger
-        rows = self._on_host[where.cpu().numpy() & ~ledger.stopped[self._on_host]]
-        ledger.gave_up[rows] = ledger.stopped[rows] = True
+        budget = self._budget
+        rows = self._on_host[where.cpu().numpy() & ~budget.stopped[self._on_host]]
+        budget.gave_up[rows] = budget.stopped[rows] = True
 
     def _on_device(self, values: Counts | Flags) -> Tensor:
         return torch.from_numpy(values).to(self._rows.device)
@@ -100,7 +100,7 @@ class Oracle:
         if where is not None:
             wanted &= where.cpu().numpy().reshape(shape[0], -1)
         calls = wanted.sum(1)
-        granted = self._ledger.spend(self._on_host, queries=0 if free else calls, calls=calls, wanted=calls > 0)
+        granted = self._budget.spend(self._on_host, queries=0 if free else calls, calls=calls, wanted=calls > 0)
         if len(asked := np.flatnonzero(wanted & granted[:, None])) == wanted.size:
             rows = self._rows if probes == 1 else self._rows[:, None].expand(-1, probes).flatten()
             return self._target(flat.detach(), rows).reshape(*shape, self.classes).clone()

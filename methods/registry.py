@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from querybench.methods import attacks
 from querybench.methods.attack import Attack
 from querybench.models.errors import QuerybenchError, unknown_name
-from querybench.models.user.code import blaming, load_named, names_code
+from querybench.models.loading.code import load_named, names_code, wrapping_user_errors
 
 ENTRY_POINTS = "querybench.attacks"
 
@@ -53,7 +53,7 @@ def _import_attacks() -> None:
         importlib.import_module(f"{attacks.__name__}.{module.name}")
     for entry in entry_points(group=ENTRY_POINTS):
         try:
-            with blaming(f"Loading {entry.value}"):
+            with wrapping_user_errors(f"Loading {entry.value}"):
                 adopt(entry.load(), entry.value, entry.name)
         except QuerybenchError as error:  # One broken package must not stop every other attack.
             warnings.warn(f"The attack {entry.name!r} is left out. {error}", stacklevel=1)

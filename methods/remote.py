@@ -9,7 +9,7 @@ from querybench.methods.services.faults import ServiceError
 from querybench.methods.services.scoring import ScoringService
 from querybench.methods.targets.target import Generators, Target
 from querybench.methods.vocabulary import Access
-from querybench.models.user.outputs import Reading, are_probabilities
+from querybench.models.loading.outputs import OutputSpec, are_probabilities
 
 
 @dataclass(kw_only=True, eq=False)
@@ -27,9 +27,9 @@ class RemoteClassifier(ScoringService, Target):
                 raise ServiceError("answered with labels, but this attack needs probabilities")
             if not torch.isin(answers, torch.arange(self.classes)).all():
                 raise ServiceError(f"answered with labels other than 0 to {self.classes - 1}")
-            return Reading("labels", self.classes, 1).logits(answers).to(pixels)
+            return OutputSpec("labels", self.classes, 1).logits(answers).to(pixels)
         if answers.shape != shape:
             raise ServiceError(f"answered with the shape {tuple(answers.shape)}, not {shape}")
         if not are_probabilities(answers):
             raise ServiceError("answered with scores that are not probabilities")
-        return Reading("probabilities", self.classes, self.classes).logits(answers).to(pixels)
+        return OutputSpec("probabilities", self.classes, self.classes).logits(answers).to(pixels)

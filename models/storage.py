@@ -50,5 +50,10 @@ def remove_folder(folder: Path) -> None:
             folder.rename(Path(away) / "removed")
 
 
+def short(checksum: str) -> str:
+    """For the name of a file."""
+    return checksum[-16:]
+
+
 def text_checksum(*words: str) -> str:
     return f"sha256:{hashlib.sha256(' '.join(words).encode(errors='surrogateescape')).hexdigest()}"

@@ -9,7 +9,7 @@ from functools import cache
 import torch
 
 from querybench.benchmark.engine.job import Job
-from querybench.benchmark.engine.screening import first_correct
+from querybench.benchmark.engine.select import first_correct
 from querybench.methods.registry import get_attack
 from querybench.methods.targets.compiling import fastest
 from querybench.methods.targets.precision import true_float32

@@ -12,7 +12,7 @@ import torch
 from querybench.benchmark.engine.runner import run_attack
 from querybench.methods import copies
 from querybench.methods.attack import Batch
-from querybench.methods.oracle import Ledger, Oracle
+from querybench.methods.oracle import Budget, Oracle
 from querybench.methods.randomness import Noise, Streams
 from querybench.methods.targets.precision import true_float32
 from querybench.methods.targets.target import Local
@@ -36,14 +36,14 @@ def in_fixed_batches(job):
     for first in range(0, len(job.images), AUTHORS_BATCH):
         images = job.images[first : first + AUTHORS_BATCH].to(job.device)
         rows, clean = torch.arange(len(images), device=job.device), images.pixels / 255
-        ledger = Ledger.open(len(images), job.budget, "paper")
+        budget = Budget.open(len(images), job.budget, "paper")
         batch = Batch(
             clean=clean,
             classes=images.labels,
             origin=clean,
             steps=torch.zeros_like(rows),
             threat=job.threat,
-            oracle=Oracle(job.target.asking(pass_size=AUTHORS_BATCH), job.classes, ledger, rows, "scores"),
+            oracle=Oracle(job.target.asking(pass_size=AUTHORS_BATCH), job.classes, budget, rows, "scores"),
             noise=Noise(Streams(job.seed, "attack", images.ids, job.device).of(rows), clean.shape[1:]),
             networks=job.networks,
         )

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from querybench import attack
-from querybench.benchmark.engine.verification import judge
+from querybench.benchmark.engine.verify import verify
 from querybench.methods.targets.precision import true_float32
 from querybench.methods.targets.target import Local
 from querybench.methods.threat import Threat
@@ -67,7 +67,7 @@ def test_peer(peer, name, threat, count, bench, once, note, tmp_path):
     with true_float32(bench.device), torch.no_grad():
         results, seconds = once(theirs)
         judged = threat if name != "boundary" else Threat("l2", "untargeted")
-        judgements = judge(Local(module), 1e-5, judged, results, clean, labels)
+        judgements = verify(Local(module), judged, results, clean, labels)
     speed_up = seconds / watch.seconds["ours"]
     row = {
         "Peer": peer.__name__,

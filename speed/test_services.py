@@ -11,7 +11,7 @@ from pydantic_core import from_json
 
 from querybench.benchmark.api import attack
 from querybench.benchmark.records.store import RecordStore
-from tests.own_model.user import IMAGES, Net
+from tests.assess.user import IMAGES, Net
 from tests.servers import listening
 
 LATENCY = 0.05

@@ -10,17 +10,20 @@ import torch
 from safetensors.torch import load_file
 
 from querybench.benchmark import api
+from querybench.benchmark.assess import attack as attacking
+from querybench.benchmark.assess import run as running
 from querybench.benchmark.conformance.running import forms_of
 from querybench.benchmark.conformance.toys import Linear, by_image, make_job
-from querybench.benchmark.engine import canaries, recording
+from querybench.benchmark.engine import checkpoint
+from querybench.benchmark.engine.client import health
 from querybench.benchmark.engine.devices import choose_device
-from querybench.benchmark.engine.runner import run_attack
-from querybench.benchmark.own_model import campaign, sweeping
+from querybench.benchmark.engine.evaluate import complete
+from querybench.benchmark.engine.runner import Run, run_attack
 from querybench.benchmark.papers.catalogue import cells_by_name
 from querybench.benchmark.records.store import RecordStore
 from querybench.benchmark.reproduction.options import RunOptions
 from querybench.benchmark.training.costs import seconds_of
-from querybench.benchmark.training.stealing.theft import steal
+from querybench.benchmark.training.extraction.extract import extract_substitute
 from querybench.methods.copies import Copies
 from querybench.methods.registry import all_attacks
 from querybench.models.architectures.wrn import WideResNet
@@ -30,7 +33,7 @@ from querybench.models.training.recipe import ClassifierRecipe, OneCycle
 from querybench.models.training.supervised import teach_classifier
 from querybench.models.training.trained_weights import Trained
 from querybench.models.training.trainer import Training
-from tests.own_model.user import IMAGES, LABELS, Net
+from tests.assess.user import IMAGES, LABELS, Net
 from tests.pretend_gpu import pretend_gpu
 
 CPU, CUDA = torch.device("cpu"), torch.device("cuda")
@@ -156,7 +159,7 @@ def run_cell(name, device, budget, folder):
     with options.planner(print) as planner:
         plan = planner.plan(cells_by_name()[name])
         with RecordStore(folder).open(plan.experiment.key, None) as draft:
-            return recording.complete(plan, draft)
+            return complete(plan, draft)
 
 
 @pytest.mark.parametrize(
@@ -191,10 +194,10 @@ def labels_only():
 @pytest.fixture
 def attack(tmp_path, monkeypatch):
     """Run `api.attack` without drawing, save after every step, and return the record."""
-    monkeypatch.setattr(sweeping, "render_run", lambda store, *_: store.reports)
-    monkeypatch.setattr(recording, "SAVE_SECONDS", 0)
-    monkeypatch.setattr(recording, "SAVE_SHARE", 1e9)
-    monkeypatch.setattr(canaries, "CALLS_BETWEEN_CHECKS", 1)
+    monkeypatch.setattr(attacking, "render_run", lambda store, *_: store.reports)
+    monkeypatch.setattr(checkpoint, "SAVE_SECONDS", 0)
+    monkeypatch.setattr(checkpoint, "SAVE_SHARE", 1e9)
+    monkeypatch.setattr(health, "CALLS_BETWEEN_CHECKS", 1)
 
     def run(model, name, device, **options):
         options = {"eps": 0.03, "images": 4, "max_queries": 12, "batch_size": 3} | options
@@ -235,10 +238,10 @@ def test_a_users_model_has_the_outcomes_that_it_has_on_the_cpu(attack, build, na
 @pytest.mark.parametrize("error", [KeyboardInterrupt, torch.OutOfMemoryError])
 def test_a_run_goes_on_from_its_saved_state(attack, monkeypatch, error, build, name, options):
     options = {"eps": 0.004} | options
-    monkeypatch.setattr(campaign, "broken_by_pgd", lambda *_: None)  # so that the error comes during the attack
+    monkeypatch.setattr(running, "broken_by_pgd", lambda *_: None)  # so that the error comes during the attack
     expected = attack(whole := build(), name, "cpu", **options)
     model, forward, raised, restored = build(), build.forward, [], []
-    restore = recording.Run.restore
+    restore = Run.restore
 
     def failing_once(self, pixels):
         if not raised and self.seen + len(pixels) > 0.8 * whole.seen:
@@ -251,7 +254,7 @@ def test_a_run_goes_on_from_its_saved_state(attack, monkeypatch, error, build, n
         restored.append(saved)
 
     monkeypatch.setattr(build, "forward", failing_once)
-    monkeypatch.setattr(recording.Run, "restore", watched)
+    monkeypatch.setattr(Run, "restore", watched)
     with faultless_gpu():
         if error is KeyboardInterrupt:
             with pytest.raises(KeyboardInterrupt):
@@ -281,7 +284,7 @@ def train_substitute(name, device):
     training.destination.parent.mkdir(parents=True, exist_ok=True)
     victim = get_model("quick_azure_mnist.bundled").load()
     victim.classifier.to(device)
-    steal(training, victim, device, stand_in=False)
+    extract_substitute(training, victim, device, stand_in=False)
     return load_file(training.destination)
 
 

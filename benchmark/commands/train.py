@@ -31,7 +31,7 @@ def _train_one(name: str, options: Namespace) -> None:
     from querybench.benchmark.reproduction.pools import choose_pool, train_on
     from querybench.benchmark.training.consent import ask_if_long
     from querybench.benchmark.training.costs import training_seconds
-    from querybench.benchmark.training.stealing.settings import with_settings
+    from querybench.benchmark.training.extraction.settings import with_settings
     from querybench.models.registry import get_model
     from querybench.models.training.trained_weights import read_report
     from querybench.models.training.trainer import Training

@@ -1,1 +1,1 @@
-"""From a job to a record. Table cells and users' models both run here."""
+"""From a plan to a record. Table cells and users' models both run here. Start with `evaluate`."""

@@ -1,20 +1,36 @@
-"""All that the runner needs to attack some images."""
+"""All that the runner needs to attack some images, and how many of them it attacks at once."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from querybench.benchmark.engine.batching import Batching, usual_at_once
 from querybench.methods.attack import Attack
 from querybench.methods.randomness import Streams
 from querybench.methods.targets.target import Target
 from querybench.methods.threat import Threat
 from querybench.methods.vocabulary import Counting
 from querybench.models.datasets.images import Images, to_unit_range
+
+# The more images are under attack, the sooner the stubborn ones start, and the fewer thin passes end the run.
+MOST_AT_ONCE = {"cpu": 256, "cuda": 2_000}
+PROBE_VALUES = {"cpu": 2**22, "cuda": 2**26}  # of all the probes of one request; an attack holds a few times as many
+
+
+@dataclass(frozen=True)
+class Batching:
+    at_once: int  # images under attack
+    pass_size: int
+
+    def halved(self) -> "Batching":
+        return Batching(max(1, self.at_once // 2), max(1, self.pass_size // 2))
+
+
+def usual_at_once(device: torch.device, shape: Sequence[int], probes: int) -> int:
+    return min(MOST_AT_ONCE[device.type], max(1, PROBE_VALUES[device.type] // (probes * math.prod(shape))))
 
 
 def wanted_classes(labels: Tensor, classes: int) -> Tensor:

@@ -10,15 +10,14 @@ from pydantic import JsonValue
 from pydantic_core import to_jsonable_python
 from torch import Tensor, nn
 
-from querybench.benchmark.engine.canaries import Canaries
 from querybench.benchmark.engine.job import Job, wanted_classes
 from querybench.benchmark.engine.runner import RUNNER_VERSION
-from querybench.benchmark.engine.screening import Sample
+from querybench.benchmark.engine.select import Selection
 from querybench.benchmark.engine.starts import Starts
 from querybench.benchmark.records.format import Experiment, Grade, Ingredient, Protocol
 from querybench.methods.attack import Attack
 from querybench.methods.targets.compiling import fastest
-from querybench.methods.targets.meter import CapReachedError
+from querybench.methods.targets.counter import CapReachedError
 from querybench.methods.targets.target import Target
 from querybench.methods.threat import Threat
 from querybench.methods.vocabulary import Runtime
@@ -30,7 +29,7 @@ PICTURED = 4
 
 
 @dataclass(frozen=True)
-class Described:
+class LoadedNetwork:
     network: nn.Module
     ingredient: Ingredient
 
@@ -39,10 +38,9 @@ class Described:
 class Plan:
     job: Job
     experiment: Experiment
-    screening_calls: int
+    selection_calls: int
     calls_before: int  # all that the model saw for this plan, which its record's total includes
     audited: bool = False
-    canaries: Canaries | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,20 +51,22 @@ class Setup:
     threat: Threat
     target: Target
     classes: int
-    sample: Sample
+    selection: Selection
     ingredients: dict[str, Ingredient]  # the target's and the images', and any that only name the record
-    find_starts: Callable[[Tensor], Starts]  # for the wanted classes
+    find_starts: Callable[[Attack[Any], Tensor], Starts]  # for the wanted classes
     device: torch.device
     wanted: Tensor | None = None  # a class for each image, if targeted; by default the one after its own
     pictured: bool = False
     runtime: Runtime = "auto"
     remote: bool = False  # The size of a pass then says what may be in flight, and not how many images fit in memory.
 
-    def plan(self, name: str, attack: Attack[Any], networks: Mapping[str, Described]) -> Plan:
-        protocol, threat, images = self.protocol, self.threat, self.sample.images
+    def plan(self, name: str, attack: Attack[Any], networks: Mapping[str, LoadedNetwork], **others: Any) -> Plan:
+        """`others` are further fields of the experiment."""
+        protocol = self.protocol
+        threat = self.threat
         ingredients = {role: each.ingredient for role, each in networks.items()}
         ingredients = {"target": self.ingredients["target"]} | ingredients | self.ingredients
-        calls = self.target.meter.calls
+        calls = self.target.counter.calls
         if starts := self._starts(attack):
             ingredients["starts"] = describe_starts(starts, ingredients["images"])
         job = Job(
@@ -74,7 +74,7 @@ class Setup:
             threat=threat,
             target=self.target,
             classes=self.classes,
-            images=images,
+            images=self.selection.images,
             budget=protocol.budget,
             counting=protocol.counting,
             sound=protocol.on_own_model and protocol.counting != "paper",
@@ -93,37 +93,38 @@ class Setup:
             goal=threat.goal,
             epsilon=threat.epsilon if math.isfinite(threat.epsilon) else None,
             **describe_attack(attack),
-            aims=self._aims(),
+            aims=self._wanted_checksum(),
             runner_version=RUNNER_VERSION,
             ingredients=ingredients,
+            **others,
         )
-        calls = len(self.sample.predicted) + self.target.meter.calls - calls
-        return Plan(job=job, experiment=experiment, screening_calls=calls, calls_before=calls)
+        calls = len(self.selection.predicted) + self.target.counter.calls - calls
+        return Plan(job=job, experiment=experiment, selection_calls=calls, calls_before=calls)
 
     @property
     def _next_classes(self) -> Tensor:
-        return wanted_classes(self.sample.images.labels, self.classes)
+        return wanted_classes(self.selection.images.labels, self.classes)
 
     def _starts(self, attack: Attack[Any]) -> Starts | None:
         if self.threat.goal not in attack.traits.starts_adversarial:
             return None
         try:
-            return self.find_starts(self._next_classes if self.wanted is None else self.wanted)
+            return self.find_starts(attack, self._next_classes if self.wanted is None else self.wanted)
         except QuerybenchError as error:
             if isinstance(error, CapReachedError) or not attack.traits.starts_optional:
                 raise
             return None
 
-    def _aims(self) -> str | None:
+    def _wanted_checksum(self) -> str | None:
         """A cell's name and seed already say what it aims at."""
         if self.wanted is None or not self.protocol.on_own_model:
             return None
         return None if self.wanted.cpu().equal(self._next_classes.cpu()) else tensor_checksum([self.wanted])
 
-    def _network(self, described: Described, attack: Attack[Any]) -> nn.Module:
-        if self.runtime == "torch" or not attack.traits.only_asks or not isinstance(described.network, Classifier):
-            return described.network
-        return fastest(described.network, self.sample.images.pixels[:1].to(self.device), described.ingredient.checksum)
+    def _network(self, loaded: LoadedNetwork, attack: Attack[Any]) -> nn.Module:
+        if self.runtime == "torch" or not attack.traits.only_asks or not isinstance(loaded.network, Classifier):
+            return loaded.network
+        return fastest(loaded.network, self.selection.images.pixels[:1].to(self.device), loaded.ingredient.checksum)
 
 
 def describe_attack(attack: Attack[Any]) -> dict[str, Any]:

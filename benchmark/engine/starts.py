@@ -1,12 +1,13 @@
 """Finds images of the wanted classes, for targeted attacks that set out from one. As in the paper, this is free."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from querybench.benchmark.engine.screening import Decide, first_of_the_best
+from querybench.benchmark.engine.select import Decide, first_of_the_best
 from querybench.methods.randomness import seeded_generator
 from querybench.methods.targets.target import Target
 from querybench.models.datasets.images import Images, to_unit_range
@@ -31,10 +32,12 @@ def find_starts(
     seed: int,
     device: torch.device,
     decide: Decide = first_of_the_best,
+    blending_calls: Callable[[int], int] | None = None,
 ) -> Starts:
     """For each image, a random one of `pool` that is in the wanted class and is classified as such.
 
     It comes from the first 1,000, as in the paper, or else from the rest. Failing that, a blend stands in.
+    `blending_calls` gives the most calls for each blend, from the number of classes that need one.
     """
 
     def correct_images(label: int) -> Tensor:
@@ -48,10 +51,13 @@ def find_starts(
     pixels = to_unit_range(pool.pixels[:NEAR])
     choices = {label: correct_images(label) for label in wanted.unique().tolist()}
     absent = [label for label, images in choices.items() if not len(images)]
+    rounds = BLEND_ROUNDS
+    if blending_calls and absent:
+        rounds = min(rounds, blending_calls(len(absent)) // (BLENDS_PER_ROUND + 1))
     reached = {}
     for label in absent:
         generator = seeded_generator(seed, "blend", label)
-        blend, reached[label] = _blend_into(label, target, pixels, generator, device, decide)
+        blend, reached[label] = _blend_into(label, target, pixels, generator, device, decide, rounds)
         choices[label] = blend[None]
     starts = [
         choices[label][torch.randint(len(choices[label]), (), generator=seeded_generator(seed, "start", image))]
@@ -62,20 +68,28 @@ def find_starts(
 
 
 def _blend_into(
-    label: int, target: Target, pool: Tensor, generator: torch.Generator, device: torch.device, decide: Decide
+    label: int,
+    target: Target,
+    pool: Tensor,
+    generator: torch.Generator,
+    device: torch.device,
+    decide: Decide,
+    rounds: int,
 ) -> tuple[Tensor, bool]:
     """Blend augmented images into the best so far until the target is sure of `label`. Also, whether it gives that."""
     best = pool[0]
-    for _ in range(BLEND_ROUNDS):
+    is_reached = False
+    for _ in range(rounds):
         coarse_masks = torch.rand(BLENDS_PER_ROUND, 1, 4, 4, generator=generator) ** 3
         masks = functional.interpolate(coarse_masks, best.shape[-2:], mode="bilinear")
         blends = torch.cat([best[None], torch.lerp(best, _augmented(pool, generator), masks).clamp(0, 1)])
         log_probabilities = target(blends.to(device)).log_softmax(-1).cpu()
         winner = log_probabilities[:, label].argmax()
         best = blends[winner]
+        is_reached = bool(decide(log_probabilities)[winner] == label)
         if log_probabilities[winner, label].exp() >= CONFIDENT:
             break
-    return best, bool(decide(log_probabilities)[winner] == label)
+    return best, is_reached
 
 
 def _augmented(pool: Tensor, generator: torch.Generator) -> Tensor:

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict
-from fractions import Fraction
 from itertools import product
 from typing import Any
 
+from querybench.benchmark.arguments import read_number
 from querybench.methods.attack import Attack
 from querybench.models.errors import QuerybenchError, unknown_name
 
@@ -43,10 +43,7 @@ def _like(usual: object, name: str, value: object) -> Any:
         return text
     if text.lower() in ("true", "false") and (usual is None or isinstance(usual, bool)):
         return text.lower() == "true"
-    try:
-        number = float(Fraction(text) if "/" in text else text)
-    except (ValueError, ZeroDivisionError, OverflowError):
-        number = math.nan
+    number = read_number(text)
     if usual is None or type(usual) in (int, float):
         if number.is_integer() and type(usual) is not float:
             return int(number)

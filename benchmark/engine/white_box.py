@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from safetensors.torch import load, save_file
+from safetensors.torch import load, save
 from torch import Tensor
 
-from querybench.benchmark.engine import recording
+from querybench.benchmark.engine import checkpoint
 from querybench.benchmark.engine.audits import PGD_BATCH, PGD_STEP_SHARE, PGD_STEPS, random_starts
 from querybench.benchmark.engine.job import Job
 from querybench.benchmark.engine.repetition import shares_that_hold
 from querybench.methods.geometry import peaked
 from querybench.methods.randomness import seeded_generator
-from querybench.methods.targets.meter import CapReachedError
+from querybench.methods.targets.counter import CapReachedError
 from querybench.methods.targets.target import Generators
 from querybench.models.errors import QuerybenchError
 from querybench.models.hardware import is_out_of_memory
@@ -31,24 +31,24 @@ class Descent:
     calls: Tensor
     broken: Tensor
 
-    def save(self, path: Path) -> float:
+    def write(self, path: Path) -> float:
         """Returns when the next save is due."""
         began = time.perf_counter()
         with staged(path) as draft:
-            save_file(vars(self), draft)
-        return began + recording.wait_after_save(began)
+            draft.write_bytes(save(vars(self)))
+        return began + checkpoint.wait_after_save(began)
 
 
-def broken_by_pgd(job: Job, save: Path) -> list[int] | None:
-    """The ids of the images, or None if the model has no gradients. If it is stopped, it goes on from `save`."""
-    if save.exists():
-        descent = Descent(**load(save.read_bytes()))  # Windows cannot replace a file that is mapped.
+def broken_by_pgd(job: Job, path: Path) -> list[int] | None:
+    """The ids of the images, or None if the model has no gradients. If it is stopped, it goes on from `path`."""
+    if path.exists():
+        descent = Descent(**load(path.read_bytes()))  # Windows cannot replace a file that is mapped.
     elif _has_gradients(job):
         calls = torch.zeros(len(job.images), dtype=torch.long)
         descent = Descent(random_starts(job, torch.arange(len(job.images))).cpu(), calls, calls.bool())
     else:
         return None
-    size, due = min(PGD_BATCH, job.batching.pass_size), time.perf_counter() + recording.SAVE_SECONDS
+    size, due = min(PGD_BATCH, job.batching.pass_size), time.perf_counter() + checkpoint.SAVE_SECONDS
     try:
         while len(rows := (~descent.broken & (descent.calls < MOST_CALLS)).nonzero().flatten()):
             try:
@@ -57,22 +57,22 @@ def broken_by_pgd(job: Job, save: Path) -> list[int] | None:
                 if not is_out_of_memory(error) or not (size := size // 2):
                     raise
             if time.perf_counter() > due:
-                due = descent.save(save)
+                due = descent.write(path)
     finally:
-        descent.save(save)
+        descent.write(path)
     ids: list[int] = job.images.ids[descent.broken].tolist()
     return ids
 
 
 def _has_gradients(job: Job) -> bool:
-    meter, rows = job.target.meter, torch.tensor([0])
-    calls, pixels = meter.calls, job.clean(rows)
+    counter, rows = job.target.counter, torch.tensor([0])
+    calls, pixels = counter.calls, job.clean(rows)
     try:
         gradient = _gradient(job, pixels, rows, [seeded_generator(job.seed, "white box", -1, job.device)])[1]
     except CapReachedError:
         raise
     except (QuerybenchError, RuntimeError):
-        meter.add(int(meter.calls == calls))  # It was shown the image, though it failed on it.
+        counter.add(int(counter.calls == calls))  # It was shown the image, though it failed on it.
         return False
     return bool(gradient.any())
 

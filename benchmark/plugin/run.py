@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from querybench.benchmark.engine.devices import choose_device, device_of_worker
-from querybench.benchmark.engine.recording import complete
+from querybench.benchmark.engine.evaluate import complete
 from querybench.benchmark.papers.cell import PAPERS_BACKBONE, Cell
 from querybench.benchmark.papers.results import Result
 from querybench.benchmark.parallel.deadline import deadline_after
@@ -27,7 +27,7 @@ from querybench.benchmark.reproduction.options import RunOptions, preset_asked, 
 from querybench.benchmark.reproduction.planning import Planner
 from querybench.benchmark.reproduction.schedule import with_median_runs
 from querybench.models.errors import USER_ERRORS, UnavailableError, explain
-from querybench.models.user.code import blaming
+from querybench.models.loading.code import wrapping_user_errors
 
 
 class CellRun:
@@ -91,7 +91,9 @@ class CellRun:
         cell = self._readings[cell]
         news = partial(News, cell=cell.label, is_study=cell.is_study)
         try:
-            with blaming(f"{cell.attack_title} on {cell.target_title}") if cell.addition else nullcontext():
+            with (
+                wrapping_user_errors(f"{cell.attack_title} on {cell.target_title}") if cell.addition else nullcontext()
+            ):
                 result = self._result(cell, self._record(cell, request))
         except UnavailableError as error:
             news(notices=self._display.take_notices(), skipped=str(error)).attach(request.node)

@@ -74,11 +74,6 @@ class Table:
         headers = list(rows[0]) if rows else []
         return cls(headers, [[row[header] for header in headers] for row in rows], title, note)
 
-    @property
-    def reading(self) -> str:
-        """The old name of `note`, until the code that reads it has moved."""
-        return self.note
-
     def is_right_aligned(self, column: int) -> bool:
         return self.right_from is not None and column >= self.right_from
 

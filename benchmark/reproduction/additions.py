@@ -13,13 +13,13 @@ from querybench.benchmark.engine.sweeps import check_sweep, combinations
 from querybench.benchmark.papers.added import AddedCell, as_word
 from querybench.benchmark.papers.catalogue import cells_by_name
 from querybench.benchmark.papers.cell import SIMULATOR_PAPER, Cell
-from querybench.benchmark.reproduction.added_models import open_added_model
+from querybench.benchmark.reproduction.columns import load_column
 from querybench.benchmark.reproduction.own_code import located
 from querybench.benchmark.reproduction.planning import attack_of, threat_of
 from querybench.methods.registry import get_attack
 from querybench.methods.vocabulary import PUBLISHED_EPSILON
 from querybench.models.errors import QuerybenchError
-from querybench.models.user.code import blaming, names_code
+from querybench.models.loading.code import names_code, wrapping_user_errors
 
 
 def with_additions(selected: list[Cell], arguments: Namespace) -> list[Cell]:
@@ -33,7 +33,7 @@ def with_additions(selected: list[Cell], arguments: Namespace) -> list[Cell]:
         raise QuerybenchError("Two of the attacks have the same name. Rename one of their classes.")
     if len({cell.target for cell in cells}) < len({(cell.target, cell.model_source) for cell in cells}):
         raise QuerybenchError("Two of the models have the same name. Rename one of their files or functions.")
-    cells += _swept(rows or cells, gathered(arguments.set))
+    cells += _swept(rows or cells, gathered(arguments.settings))
     if arguments.eps and len({cell.norm for cell in cells}) > 1:
         raise QuerybenchError("A radius belongs to one norm. Add `and linf` or `and l2` to -k.")
     for cell, radius in product(list(cells), arguments.eps):
@@ -50,7 +50,7 @@ def _like(cell: Cell) -> AddedCell:
 
 def _column(cells: list[AddedCell], source: str) -> Iterator[AddedCell]:
     for dataset in dict.fromkeys(cell.dataset for cell in cells):
-        model = open_added_model(source, dataset, torch.device("cpu"))
+        model = load_column(source, dataset, torch.device("cpu"))
         name = model.ingredient.name
         for cell in (cell for cell in cells if cell.dataset == dataset):
             if cell.defended and not model.has_gradients:
@@ -68,7 +68,7 @@ def _row(cells: list[AddedCell], source: str) -> list[AddedCell]:
     row = [cell for cell in dict.fromkeys(row) if kind.traits.supports(threat_of(cell))] or row[:1]
     if any(role.endswith("substitute") for role in kind.traits.networks):
         raise QuerybenchError(f"{kind.name} needs a substitute, which these tables lack. Use `querybench attack`.")
-    with blaming(f"Setting up {Path(source).name}", "Give each of its settings a default."):
+    with wrapping_user_errors(f"Setting up {Path(source).name}", "Give each of its settings a default."):
         attack_of(row[0]).check_usable(threat_of(row[0]), kind.traits.networks, has_starts=True)
     return row
 

@@ -8,17 +8,18 @@ from typing import TypeVar, cast
 import torch
 from torch import nn
 
-from querybench.benchmark.engine.plan import Described
-from querybench.benchmark.engine.screening import first_correct
-from querybench.benchmark.engine.service import serving
+from querybench.benchmark.engine.loopback import serving
+from querybench.benchmark.engine.plan import LoadedNetwork
+from querybench.benchmark.engine.select import first_correct
+from querybench.benchmark.loading.network import Network
 from querybench.benchmark.papers.cell import PUBLISHED_IMAGES, Cell
 from querybench.benchmark.records.format import Grade
-from querybench.benchmark.reproduction.added_models import Adapted, AddedModel, open_added_model
+from querybench.benchmark.reproduction.columns import Column, load_column
 from querybench.benchmark.reproduction.graded_models import GradedModel
 from querybench.benchmark.reproduction.image_sources import TEST_SET, ImageSource
 from querybench.benchmark.reproduction.presets import Preset
 from querybench.benchmark.training.provenance import describe_model
-from querybench.methods.targets.compiling import compiled_target
+from querybench.methods.targets.compiling import NOT_COMPILED, compiled_target
 from querybench.methods.targets.precision import true_float32
 from querybench.methods.targets.target import Local, Target
 from querybench.methods.vocabulary import Runtime
@@ -42,7 +43,10 @@ class Loader:
         precision: str = "float32",
         runtime: Runtime = "auto",
     ) -> None:
-        self._preset, self._device, self._notify, self._precision = preset, device, notify, precision
+        self._preset = preset
+        self._device = device
+        self._notify = notify
+        self._precision = precision
         self.runtime = runtime
         self._loaded: dict[tuple[str, str], object] = {}
         self._services = ExitStack()
@@ -50,10 +54,10 @@ class Loader:
     def close(self) -> None:
         self._services.close()
 
-    def model(self, network: str, dataset: str) -> Described:
+    def model(self, network: str, dataset: str) -> LoadedNetwork:
         return self._once((network, dataset), lambda: self._load_best(self._preset.choices(network, dataset)))
 
-    def target_model(self, cell: Cell) -> Described:
+    def target_model(self, cell: Cell) -> LoadedNetwork:
         """Labelled with the precision that was asked for."""
         model = self._target_model(cell)
         if self._precision == "float32" or self._is_served(cell):
@@ -68,7 +72,9 @@ class Loader:
         """One that the paper reaches over HTTP gets a service. Of the others, all but a user's code is compiled."""
 
         def start() -> Target:
-            model, own, dataset = self._target_model(cell), self._own_model(cell), DATASETS[cell.dataset]
+            model = self._target_model(cell)
+            own = self._column(cell)
+            dataset = DATASETS[cell.dataset]
             if self._is_served(cell):
                 return self._services.enter_context(serving(model.network, dataset, self._device))
             if own and not own.purifies:
@@ -78,6 +84,8 @@ class Loader:
             if self.runtime != "torch":
                 like = torch.zeros(1, *dataset.shape, device=self._device)
                 target = compiled_target(cast(Local, target), like, papers.ingredient.checksum)
+                if self._device.type == "cpu" and self._precision == "float32" and not target.as_given:
+                    self._notify(NOT_COMPILED.format(papers.ingredient.name))
             return _behind(own.network, target) if own else target
 
         return self._once((f"target {cell.target} {cell.network('target')}", cell.dataset), start)
@@ -94,21 +102,21 @@ class Loader:
         key = f"accuracy of {cell.target} {cell.network('target')}", cell.dataset
         return self._once(key, lambda: accuracy(self.target(cell), test_set, self._device))
 
-    def _own_model(self, cell: Cell) -> AddedModel | None:
+    def _column(self, cell: Cell) -> Column | None:
         if not (source := cell.model_source):
             return None
-        return self._once((f"own {source}", cell.dataset), lambda: open_added_model(source, cell.dataset, self._device))
+        return self._once((f"own {source}", cell.dataset), lambda: load_column(source, cell.dataset, self._device))
 
     def _is_served(self, cell: Cell) -> bool:
-        return not self._own_model(cell) and bool(get_model(self._target_model(cell).ingredient.name).served)
+        return not self._column(cell) and bool(get_model(self._target_model(cell).ingredient.name).served)
 
-    def _target_model(self, cell: Cell) -> Described:
-        if (own := self._own_model(cell)) and not own.purifies:
-            return Described(own.network, own.ingredient)
+    def _target_model(self, cell: Cell) -> LoadedNetwork:
+        if (own := self._column(cell)) and not own.purifies:
+            return LoadedNetwork(own.network, own.ingredient)
         papers = self.model(cell.network("target"), cell.dataset)
         if not own:
             return papers
-        return Described(Purified(own.network, papers.network), own.in_front_of(papers.ingredient))
+        return LoadedNetwork(Purified(own.network, papers.network), own.in_front_of(papers.ingredient))
 
     def _agreed_images(self, source: ImageSource, dataset: str) -> Images:
         images = source.load(DATASETS[dataset])
@@ -129,7 +137,7 @@ class Loader:
             raise loaded
         return cast(T, loaded)
 
-    def _load_best(self, choices: list[GradedModel]) -> Described:
+    def _load_best(self, choices: list[GradedModel]) -> LoadedNetwork:
         title = f"{choices[0].model.title} on {choices[0].model.dataset}"
         problems: list[tuple[GradedModel, str]] = []
         for choice in choices:
@@ -141,12 +149,12 @@ class Loader:
             for passed_over, problem in problems:
                 if passed_over.obtainable:
                     self._notify(f"{problem} Until then {choice.model.name} ({choice.grade}) is used.")
-            return Described(loaded.classifier, describe_model(loaded, choice.grade))
+            return LoadedNetwork(loaded.classifier, describe_model(loaded, choice.grade))
         failed_downloads = [problem for choice, problem in problems if choice.obtainable]
         raise UnavailableError(" ".join([f"There are no weights for {title}.", *failed_downloads]))
 
 
-def _behind(purifier: Adapted, backbone: Target) -> Target:
+def _behind(purifier: Network, backbone: Target) -> Target:
     assert isinstance(backbone, Local)
     return replace(
         backbone,

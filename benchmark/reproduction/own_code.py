@@ -7,21 +7,21 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from querybench.benchmark.loading.forms import names_a_path
 from querybench.benchmark.papers.cell import Cell
 from querybench.benchmark.records.format import Grade, Ingredient
 from querybench.methods.attack import Attack
 from querybench.methods.registry import adopt, all_attacks, get_attack
+from querybench.models.loading.code import load_named
 from querybench.models.storage import file_checksum, text_checksum
-from querybench.models.user.code import load_named, names_code
 
 
 def located(text: str) -> str:
     """So that another process finds the file too."""
-    return str(Path(text).expanduser().absolute()) if names_code(text) else text
+    return str(Path(text).expanduser().absolute()) if names_a_path(text) else text
 
 
-def added_ingredient(source: str, checksum: str) -> Ingredient:
-    name = Path(source).name if names_code(source) else source
+def added_ingredient(name: str, checksum: str) -> Ingredient:
     return Ingredient(name=name, title=name, source="added", checksum=checksum, grade=Grade.ORIGINAL)
 
 
@@ -32,7 +32,7 @@ def attack_kind(cell: Cell) -> type[Attack[Any]]:
 def code_of(cell: Cell) -> dict[str, Ingredient]:
     """The ingredient that is a user's attack, if the cell has one."""
     source = cell.attack_source
-    return {"code": added_ingredient(source, _own_attack(source)[1])} if source else {}
+    return {"code": added_ingredient(Path(source).name, _own_attack(source)[1])} if source else {}
 
 
 def _own_attack(source: str) -> tuple[type[Attack[Any]], str]:

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 
 from querybench.benchmark.engine.devices import explaining_memory
-from querybench.benchmark.engine.plan import Described, Plan, Setup, describe_attack
-from querybench.benchmark.engine.recording import complete
+from querybench.benchmark.engine.evaluate import complete
+from querybench.benchmark.engine.plan import LoadedNetwork, Plan, Setup, describe_attack
 from querybench.benchmark.engine.runner import RUNNER_VERSION
-from querybench.benchmark.engine.screening import Candidates, random_classes, screen
+from querybench.benchmark.engine.select import Candidates, Predictions, random_classes, select
 from querybench.benchmark.engine.starts import find_starts
 from querybench.benchmark.papers.cell import Cell
 from querybench.benchmark.records.format import Experiment, Grade, Ingredient, Protocol, Record
@@ -46,7 +46,7 @@ class Planner:
     seed: int
     batch_size: int | None
 
-    def gather(self, cell: Cell) -> tuple[dict[str, Described], ImageSource, Images]:
+    def gather(self, cell: Cell) -> tuple[dict[str, LoadedNetwork], ImageSource, Images]:
         """Load what the cell needs. Raises UnavailableError if it cannot run yet."""
         dataset = DATASETS[cell.dataset]
         source, count = self.preset.images_for(cell, self.images)
@@ -56,7 +56,7 @@ class Planner:
             raise UnavailableError(f"{dataset.title} is not on disk, and may not be bundled.")
         return self._models(cell), source, self.loader.images(source, cell.dataset)
 
-    def _models(self, cell: Cell) -> dict[str, Described]:
+    def _models(self, cell: Cell) -> dict[str, LoadedNetwork]:
         models = {role: self.loader.model(network, cell.dataset) for role, network in networks_of(cell).items()}
         models["target"] = self.loader.target_model(cell)
         if (substitute := models.get("substitute")) and (known := substitute.ingredient).history:
@@ -78,7 +78,7 @@ class Planner:
         )
 
     def would_repeat(self, cell: Cell, recorded: Experiment) -> bool:
-        """Whether `recorded` is the cell's experiment, as far as that is known without the device to screen on."""
+        """Whether `recorded` is the cell's experiment, as far as that is known without the device to select on."""
         if recorded.cell != cell.name:
             return False
         models = {role: each.ingredient for role, each in self._models(cell).items()}
@@ -92,13 +92,14 @@ class Planner:
 
     def plan(self, cell: Cell) -> Plan:
         models, source, images = self.gather(cell)
-        classes, protocol = DATASETS[cell.dataset].classes, self.protocol(cell)
+        classes = DATASETS[cell.dataset].classes
+        protocol = self.protocol(cell)
         target = replace(self.loader.target(cell), pass_size=self.batch_size)
-        aims = random_classes(images.ids, classes, protocol.seed) if cell.aims_at_random else None
+        candidates = Candidates.of(images)
+        wanted = random_classes(images.ids, classes, protocol.seed) if cell.aims_at_random else None
         with true_float32(self.device), explaining_memory():
-            sample = screen(
-                target, Candidates.of(images), protocol.images, self.device, seed=protocol.seed, wanted=aims
-            )
+            predictions = Predictions(target, candidates, self.device, protocol.seed)
+            selection = select(predictions, candidates, protocol.images, wanted=wanted)
             described = models.pop("target").ingredient
             if cell.defended or cell.dataset == "tinyimagenet":
                 known = {"clean_accuracy": self.loader.clean_accuracy(cell)}
@@ -108,24 +109,23 @@ class Planner:
                 threat=threat_of(cell),
                 target=target,
                 classes=classes,
-                sample=sample,
+                selection=selection,
                 ingredients={
                     "target": described,
-                    "images": self._describe_images(sample.images, source, cell.dataset),
+                    "images": self._describe_images(selection.images, source, cell.dataset),
                     **code_of(cell),
                 },
-                find_starts=lambda wanted: find_starts(
-                    target, images, sample.images.ids, wanted, protocol.seed, self.device
+                find_starts=lambda _, classes: find_starts(
+                    target, images, selection.images.ids, classes, protocol.seed, self.device
                 ),
                 device=self.device,
-                wanted=None if aims is None else aims[torch.isin(images.ids, sample.images.ids)],
+                wanted=None if wanted is None else wanted[torch.isin(images.ids, selection.images.ids)],
                 pictured=cell.pictured,
                 runtime=self.loader.runtime,
             )
-            plan = setup.plan(cell.name, attack_of(cell), models)
-        experiment = plan.experiment.model_copy(update={"added": cell.addition})
+            plan = setup.plan(cell.name, attack_of(cell), models, added=cell.addition)
         # The checks on a defence would cost more than an attack that stops at the median.
-        return replace(plan, experiment=experiment, audited=cell.defended and not cell.is_study and not cell.to_median)
+        return replace(plan, audited=cell.defended and not cell.is_study and not cell.to_median)
 
     def record(self, cell: Cell, store: RecordStore, on_wait: Callable[[], None] | None) -> Record:
         """The stored one, which is made first if there is none."""

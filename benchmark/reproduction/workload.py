@@ -6,7 +6,7 @@ from functools import cache
 import torch
 
 from querybench.benchmark.papers.cell import Cell
-from querybench.benchmark.reproduction.added_models import open_added_model
+from querybench.benchmark.reproduction.columns import load_column
 from querybench.benchmark.reproduction.graded_models import GradedModel
 from querybench.benchmark.reproduction.planning import attack_of
 from querybench.benchmark.training import costs
@@ -62,7 +62,7 @@ def seconds_per_image(cell: Cell, models: dict[str, GradedModel], budget: int, d
 
 @cache
 def _own_seconds(source: str, dataset: str, device: torch.device) -> float:
-    network = open_added_model(source, dataset, device).network
+    network = load_column(source, dataset, device).network
     images = torch.full((costs.FULL_BATCH[device.type], *DATASETS[dataset].shape), 0.5, device=device)
     generators = [torch.Generator(device)] * len(images)
     return costs.seconds_of(lambda: network(images, generators), device, backward=False) / len(images)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from querybench.benchmark.engine.devices import explaining_memory
-from querybench.benchmark.training.stealing.theft import steal
+from querybench.benchmark.training.extraction.extract import extract_substitute
 from querybench.methods.training.adversarial import teach_adversarially
 from querybench.methods.training.autoencoder import teach_autoencoder
 from querybench.methods.training.simulator import teach_simulator
@@ -50,7 +50,7 @@ def train(training: Training, pool: Sequence[Model], device: torch.device, *, st
     """`stand_in` says that the pool is not the recipe's own."""
     loaded, recipe = [member.load(device) for member in pool], training.weights.recipe
     if isinstance(recipe, StealingRecipe):
-        work = partial(steal, training, loaded[0], device, stand_in=stand_in)
+        work = partial(extract_substitute, training, loaded[0], device, stand_in=stand_in)
     else:
         work = partial(training.run, TEACHERS[type(recipe)], device, loaded, stand_in=stand_in)
     with explaining_memory("Stop other work on it, or use a larger GPU. The same command goes on from its checkpoint."):

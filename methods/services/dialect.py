@@ -14,8 +14,8 @@ from torch import Tensor
 from querybench.methods import services
 from querybench.methods.services.signature import Layout, Signature
 from querybench.methods.services.tables import entries_in
+from querybench.models.data.pixels import to_picture
 from querybench.models.errors import unknown_name
-from querybench.models.user.pixels import to_picture
 
 DEFAULT = "azure"
 

@@ -9,9 +9,9 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from querybench.models.user.classes import IMAGENET_CLASSES, WORDNET_ID, ClassIndex, without_wordnet_id
-from querybench.models.user.outputs import NO_ANSWER
-from querybench.models.user.text import plain
+from querybench.models.data.classes import IMAGENET_CLASSES, WORDNET_ID, ClassIndex, without_wordnet_id
+from querybench.models.data.text import plain
+from querybench.models.loading.outputs import NO_ANSWER
 
 
 class UnknownLabelError(LookupError):

@@ -22,8 +22,8 @@ from querybench.methods.services.labels import Labels, UnknownLabelError
 from querybench.methods.services.signature import Signature
 from querybench.methods.services.tables import row_of
 from querybench.methods.services.transport import Transport
+from querybench.models.data.pixels import to_8_bits
 from querybench.models.errors import QuerybenchError
-from querybench.models.user.pixels import to_8_bits
 
 MAX_REQUEST_VALUES = 2**20  # about 20 MB of JSON
 SHORTEST_PASS = 64  # images. A pass ends with its slowest request, so it should hold many.

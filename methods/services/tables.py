@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pydantic_core import from_json
 
 from querybench.methods.services.labels import Labels
-from querybench.models.user.unwrapping import SCORE_NAMES, table_of
+from querybench.models.loading.unwrapping import SCORE_NAMES, table_of
 
 WRAPPERS = ("predictions", "result", "results", "outputs")
 LABEL_KEYS = ("label", "labels", "class", "classes")

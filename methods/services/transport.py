@@ -1,6 +1,6 @@
-"""The one retry loop. It keeps several requests in flight, and puts every try on the meter.
+"""The one retry loop. It keeps several requests in flight, and puts every try on the counter.
 
-Threads only wait for their sockets. All else, the meter included, stays in the caller's thread.
+Threads only wait for their sockets. All else, the counter included, stays in the caller's thread.
 """
 
 import logging
@@ -35,7 +35,7 @@ from querybench.methods.services.faults import (
     status_of,
 )
 from querybench.methods.services.pace import Pace
-from querybench.methods.targets.meter import Meter
+from querybench.methods.targets.counter import QueryCounter
 from querybench.models.errors import QuerybenchError
 
 CONCURRENCY = 16
@@ -61,7 +61,7 @@ class Transport:
     first_wait: float = 0.5  # seconds; it doubles with each retry, unless the service names a time
     longest_wait: float = 600  # for one answer, in sum
     session: requests.Session = field(default_factory=new_session)
-    meter: Meter = field(default_factory=Meter)
+    counter: QueryCounter = field(default_factory=QueryCounter)
 
     def __post_init__(self) -> None:
         if not 1 <= self.concurrency <= MAX_CONNECTIONS:
@@ -100,7 +100,7 @@ class Transport:
             raise errors[0]
 
     def _launch(self, part: Part, request: Request) -> tuple[Future[Reply | Failure], _Flight[Part]]:
-        self.meter.add(request.images)
+        self.counter.add(request.images)
         self._pace.start()
         future: Future[Reply | Failure] = Future()
         # Not a pool's thread, which Python would wait for at exit, however slowly the service sends its headers.
@@ -120,7 +120,7 @@ class Transport:
             future.result() if future.done() else Failure(f"did not finish its reply within {2 * self.timeout:g} s")
         )
         if not may_have_been_seen(result):
-            self.meter.add(-flight.images)
+            self.counter.add(-flight.images)
         if isinstance(result, Failure) and not result.passing:
             raise ServiceError(result.what)
         if isinstance(result, Reply) and status_of(result) not in PASSING_FAULTS:

@@ -20,10 +20,12 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
 from querybench.methods.targets.target import Local, Target
+from querybench.methods.targets.tolerance import are_leading
 from querybench.models.onnx_session import open_session
 from querybench.models.storage import staged, weights_folder
 
 AGREEMENT = 2e-5  # of the largest output; by so much a compiled network may differ from its module
+NOT_COMPILED = "{} is not compiled. In PyTorch it takes up to three times as long."
 STANDARD_OUTPUT = 1
 PASS_VALUES = 8 * 3 * 32 * 32  # for each thread; more would leave the cache
 
@@ -60,11 +62,12 @@ def compile_module(
     """The module as traced on two examples, if that gives all their `expected` outputs, alone and together."""
     try:
         model = cache.read_bytes() if cache and cache.exists() else _export(module, examples[[0, -1]])
-        compiled, slack = Compiled(model, largest_pass), AGREEMENT * max(1, float(expected.abs().max()))
+        compiled = Compiled(model, largest_pass)
+        slack = _slack(expected).flatten()
         for number, name in enumerate(compiled.outputs):
             together, alone = (compiled(part, number).flatten() for part in (examples, examples[:1]))
             fits = together.dtype == expected.dtype and len(together) == expected.numel()
-            if fits and (together - expected.flatten()).abs().max() <= slack:
+            if fits and ((together - expected.flatten()).abs() <= slack).all():
                 compiled.outputs = [name]
                 break
         else:
@@ -74,7 +77,13 @@ def compile_module(
     if cache and not cache.exists():
         with suppress(OSError), staged(cache) as draft:
             draft.write_bytes(model)
-    return compiled if (together[: len(alone)] - alone).abs().max() <= slack else None
+    return compiled if ((together[: len(alone)] - alone).abs() <= slack[: len(alone)]).all() else None
+
+
+def _slack(expected: Tensor) -> Tensor:
+    """For each value. One that is masked with -1e9 must not excuse the others."""
+    sizes = expected.abs()
+    return AGREEMENT * sizes.maximum(sizes.where(are_leading(expected), 0).max()).clamp(min=1)
 
 
 @contextmanager
@@ -138,4 +147,4 @@ def compiled_target(target: Local, like: Tensor, checksum: str) -> Target:
         return target
     if (faster := fastest(network, like, checksum)) is network:
         return target
-    return Local(faster, pass_size=target.pass_size, meter=target.meter, runtime="onnxruntime", as_given=target)
+    return Local(faster, pass_size=target.pass_size, counter=target.counter, runtime="onnxruntime", as_given=target)

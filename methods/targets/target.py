@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from querybench.methods.randomness import Streams
-from querybench.methods.targets.meter import Meter
+from querybench.methods.targets.counter import QueryCounter
 from querybench.methods.targets.precision import logit_slack
 from querybench.models.classifier import Classifier
 from querybench.models.errors import QuerybenchError
@@ -30,6 +30,16 @@ def usual_pass_size(device: torch.device, shape: Sequence[int]) -> int:
     return min(usual, max(smallest, usual * SMALL_IMAGE // values))
 
 
+def joined(answers: list[Tensor], pixels: Tensor) -> Tensor:
+    """Of the passes of `pixels`. argmax takes NaN for the largest score, so that would pass for a misclassification."""
+    logits = answers[0] if len(answers) == 1 else torch.cat(answers)
+    if math.isfinite(logits.sum(dtype=torch.float64)):
+        return logits
+    if not pixels.isfinite().all():
+        raise QuerybenchError("The attack sent the target an image with NaN or infinite pixels. Fix the attack.")
+    raise QuerybenchError("The target returned NaN or infinite scores. Check its weights and preprocessing.")
+
+
 @dataclass(kw_only=True, eq=False)
 class Target(ABC):
     pass_size: int | None = None  # by default chosen for the device and the images
@@ -37,34 +47,31 @@ class Target(ABC):
     takes_8_bits: bool = False  # It sees only the nearest 8-bit image, as a service that is sent a PNG does.
     blurred: bool = False  # Near a boundary its label depends on the batch, and no score shows how near that is.
     logit_slack: float = logit_slack(torch.float32)
-    meter: Meter = field(default_factory=Meter)
+    counter: QueryCounter = field(default_factory=QueryCounter)
     runtime: str | None = None  # if it is a compiled form of `as_given`
     as_given: "Target | None" = None  # which verifies the successes
 
     @abstractmethod
     def answer(self, pixels: Tensor, generators: Generators = None) -> Tensor:
-        """The logits of one pass of images in [0, 1]. All that the model sees for it goes on the meter."""
+        """The logits of one pass of images in [0, 1]. All that the model sees for it goes on the counter."""
 
     def pass_size_for(self, device: torch.device, shape: Sequence[int]) -> int:
         return self.pass_size or usual_pass_size(device, shape)
 
     def __call__(self, pixels: Tensor, generators: Generators = None, pass_size: int | None = None) -> Tensor:
         """Any number of images, without gradients."""
-        size = pass_size or self.pass_size_for(pixels.device, pixels.shape[1:])
+        answers = []
         with torch.no_grad():
-            if len(pixels) <= size:
-                logits = self.answer(pixels, generators or None)
-            else:
-                passes = [slice(first, first + size) for first in range(0, len(pixels), size)]
-                logits = torch.cat([self.answer(pixels[at], generators[at] if generators else None) for at in passes])
-        # argmax takes NaN for the largest score, so it would pass for a misclassification.
-        if not math.isfinite(logits.sum(dtype=torch.float64)):
-            if not pixels.isfinite().all():
-                raise QuerybenchError(
-                    "The attack sent the target an image with NaN or infinite pixels. Fix the attack."
-                )
-            raise QuerybenchError("The target returned NaN or infinite scores. Check its weights and preprocessing.")
-        return logits
+            for points, draws in self.passes(pixels, generators, pass_size):
+                answers.append(self.answer(points, draws))
+        return joined(answers, pixels)
+
+    def passes(self, pixels: Tensor, generators: Generators, size: int | None) -> list[tuple[Tensor, Generators]]:
+        size = size or self.pass_size_for(pixels.device, pixels.shape[1:])
+        if len(pixels) <= size:
+            return [(pixels, generators or None)]
+        parts = [slice(first, first + size) for first in range(0, len(pixels), size)]
+        return [(pixels[part], generators[part] if generators else None) for part in parts]
 
     def asking(self, streams: Streams | None = None, pass_size: int | None = None) -> Asking:
         """Each image draws from its own one of `streams`, so that its answers do not depend on the others."""
@@ -85,7 +92,7 @@ class Local(Target):
 
     def answer(self, pixels: Tensor, generators: Generators = None) -> Tensor:
         draws = [generators] if self.randomised and generators else []
-        with self.meter.showing(len(pixels)):
+        with self.counter.showing(len(pixels)):
             if self.dtype == torch.float32:
                 return self.classifier(pixels, *draws)
             with torch.autocast(pixels.device.type, self.dtype):

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from querybench.methods.attack import Batch
 from querybench.methods.attacks.bandits import PROBES, Bandits
-from querybench.methods.oracle import Ledger, Oracle
+from querybench.methods.oracle import Budget, Oracle
 from querybench.methods.randomness import Noise, seeded_generator
 from querybench.methods.targets.precision import true_float32
 from querybench.methods.targets.target import Local
@@ -55,14 +55,14 @@ def _draw_batch(
     others = (chosen.labels + torch.randint(1, classes, (count,), generator=generator).to(device)) % classes
     steps = int(torch.randint(recipe.attack_steps[0], recipe.attack_steps[1] + 1, (), generator=generator))
     rows = torch.arange(count, device=device)
-    ledger = Ledger.open(count, PROBES * steps, "paper")
+    budget = Budget.open(count, PROBES * steps, "paper")
     batch = Batch(
         clean=clean,
         classes=others if recipe.goal == "targeted" else chosen.labels,
         origin=clean,
         steps=torch.zeros_like(rows),
         threat=Threat(recipe.norm, recipe.goal, PUBLISHED_EPSILON[recipe.norm]),
-        oracle=Oracle(Local(network, pass_size=recipe.images_per_attack).asking(), classes, ledger, rows, "scores"),
+        oracle=Oracle(Local(network, pass_size=recipe.images_per_attack).asking(), classes, budget, rows, "scores"),
         noise=Noise([seeded_generator(seed, f"tasks {number}", row, device) for row in range(count)], clean.shape[1:]),
         networks={},
     )

@@ -22,13 +22,13 @@ from querybench.methods.training.drawings import draw
 from querybench.methods.white_box import pgd_iterates
 from querybench.models.architectures.any_shape import thumbnail_shape
 from querybench.models.architectures.generators import Shape
+from querybench.models.data.pixels import to_8_bits
 from querybench.models.datasets.images import to_unit_range
+from querybench.models.loading.outputs import NO_ANSWER, SMALLEST_PROBABILITY
 from querybench.models.storage import staged
 from querybench.models.training.brief import muon
 from querybench.models.training.loop import Lesson
 from querybench.models.training.recipe import OneCycle, ReplayRecipe
-from querybench.models.user.outputs import NO_ANSWER, SMALLEST_PROBABILITY
-from querybench.models.user.pixels import to_8_bits
 
 AT_ONCE = 100  # drawings in one pass through the substitute
 REQUEST_VALUES = 2**22  # pixels of the images in one request to the target

@@ -19,9 +19,7 @@ CELLS = Path(__file__).parents[2] / "benchmark"
 @pytest.fixture
 def run_cells(pytester, monkeypatch):
     """Run `pytest benchmark` in this process, with its reports in the test's own folder."""
-    monkeypatch.setattr(
-        "querybench.benchmark.reports.drawing.Drawing._render", lambda *_: b""
-    )  # Drawing takes seconds.
+    monkeypatch.setattr("querybench.benchmark.reports.plots.Plot._render", lambda *_: b"")  # Drawing takes seconds.
 
     def run(selection, *options, file=""):
         return pytester.runpytest_inprocess(

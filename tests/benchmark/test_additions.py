@@ -14,12 +14,13 @@ from querybench.benchmark.plugin.collection import collect_cells
 from querybench.benchmark.records.store import RecordStore
 from querybench.benchmark.reports.sections import sections_of
 from querybench.benchmark.reports.sharing import export
-from querybench.benchmark.reproduction.added_models import open_added_model
+from querybench.benchmark.reproduction.columns import load_column
 from querybench.benchmark.reproduction.options import RunOptions
 from querybench.methods import registry
 from querybench.methods.attacks.nes import NES
 from querybench.methods.randomness import seeded_generator
 from querybench.models.errors import QuerybenchError
+from querybench.models.registry import get_model
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 SIMBA, JPEG = f"--attack={EXAMPLES}/simba.py:SimBA", f"--model={EXAMPLES}/jpeg.py:build"
@@ -147,6 +148,7 @@ def test_a_dry_run_times_a_classifier_of_ones_own(run_cells):
         (BANDITS, "lambda x: 255 * x", "outside 0 to 1"),
         (BANDITS, "lambda x: 2 * x - 1", "outside 0 to 1"),
         (BANDITS, "lambda x: x[:, :, ::2, ::2]", "must keep the shape"),
+        (BANDITS, "--model=http://127.0.0.1:9/score", "service cannot be a column"),
         (DEFENDED, "--attack=dast", "needs a substitute"),
         (BANDITS, "lambda x: x * numpy.random.rand()", "whatever the seed"),
         (BANDITS, "lambda x: 1 / 0", "net.py, line 4"),
@@ -160,7 +162,7 @@ def test_what_cannot_be_added_is_refused_with_its_cause(selection, option, messa
 
 def test_a_noisy_purifier_draws_for_each_image_whatever_the_batch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    network = open_added_model(model_file("lambda x: x + 0.5 * torch.randn_like(x)"), "cifar10", CPU).network
+    network = load_column(model_file("lambda x: x + 0.5 * torch.randn_like(x)"), "cifar10", CPU).network
     together, alone = (
         network(torch.zeros(len(ids), 3, 32, 32), [seeded_generator(0, "", each) for each in ids])
         for ids in ([0, 1], [1])
@@ -177,5 +179,19 @@ def test_a_change_in_an_imported_neighbour_makes_another_model(tmp_path, monkeyp
     checksums = []
     for text in ("A = 1", "A = 1", "A = 2"):
         Path("own_neighbour.py").write_text(text)
-        checksums.append(open_added_model(str(tmp_path / "net.py:build"), "cifar10", CPU).ingredient.checksum)
+        checksums.append(load_column(str(tmp_path / "net.py:build"), "cifar10", CPU).ingredient.checksum)
     assert checksums[0] == checksums[1] != checksums[2]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_an_onnx_file_is_a_column_with_the_outcomes_of_its_module(run_cells):
+    network = get_model("vgg5_cifar10.bundled").load().classifier
+    torch.onnx.export(network, torch.zeros(3, 3, 32, 32), "net.onnx", dynamo=False)
+    options = "--images=2", "--max-queries=60", "--model=net.onnx,vgg5_cifar10.bundled"
+    run_cells(BANDITS, *options).assert_outcomes(passed=3, deselected=398)
+    by_name = {
+        record.experiment.ingredients["target"].name: [(each.success, each.calls) for each in record.outcomes]
+        for record in recorded()
+    }
+    assert by_name["net.onnx"] == by_name["vgg5_cifar10.bundled"]
+    assert any(success for success, _ in by_name["net.onnx"])

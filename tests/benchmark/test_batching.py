@@ -3,7 +3,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from querybench.benchmark.conformance.toys import make_job
-from querybench.benchmark.engine.batching import usual_at_once
+from querybench.benchmark.engine.job import usual_at_once
 from querybench.benchmark.engine.runner import run_attack
 from querybench.methods.targets.target import usual_pass_size
 from querybench.models.folding import folded

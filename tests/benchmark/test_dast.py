@@ -24,10 +24,10 @@ from querybench.benchmark.reports.render import render_files
 from querybench.benchmark.reproduction.loading import Loader
 from querybench.benchmark.reproduction.planning import Planner
 from querybench.benchmark.reproduction.presets import PAPER, QUICK, networks_of
-from querybench.benchmark.training.stealing import monitor
-from querybench.benchmark.training.stealing.settings import with_settings
-from querybench.benchmark.training.stealing.theft import steal
-from querybench.methods.oracle import Ledger, Oracle
+from querybench.benchmark.training.extraction import monitor
+from querybench.benchmark.training.extraction.extract import extract_substitute
+from querybench.benchmark.training.extraction.settings import with_settings
+from querybench.methods.oracle import Budget, Oracle
 from querybench.methods.targets.target import Local
 from querybench.methods.training.dast import distance, teach_substitute
 from querybench.models.architectures.generators import PaperGenerator
@@ -65,7 +65,7 @@ def stolen(training, classifier=None):
     victim = LOGISTIC.load()
     if classifier:
         victim = replace(victim, classifier=classifier, model=replace(LOGISTIC, served=False))
-    steal(training, victim, CPU, stand_in=False)
+    extract_substitute(training, victim, CPU, stand_in=False)
     return training.model.load()
 
 
@@ -186,7 +186,7 @@ def test_a_substitute_does_not_set_out_from_its_targets_initial_weights(prefix):
 def test_a_step_moves_every_branch_of_the_papers_generator():
     recipe = replace(training().weights.recipe, generator="paper", batch_size=4)
     victim = Local(lambda pixels: pixels.flatten(1)[:, :2], pass_size=2)
-    oracle = Oracle(victim.asking(), 2, Ledger.open(1, 4, "paper"), torch.tensor([0]), "scores")
+    oracle = Oracle(victim.asking(), 2, Budget.open(1, 4, "paper"), torch.tensor([0]), "scores")
     substitute = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(784, 2))
     lesson = teach_substitute(recipe, substitute, oracle, (1, 28, 28), lambda *_: None)
     lesson.backward_at(0)

@@ -9,9 +9,9 @@ import torch
 
 from querybench.benchmark.conformance.toys import Linear, images_for
 from querybench.benchmark.engine.plan import describe_starts
-from querybench.benchmark.engine.screening import first_correct
+from querybench.benchmark.engine.select import first_correct
 from querybench.benchmark.engine.starts import find_starts
-from querybench.benchmark.own_model.plans import own_ingredient
+from querybench.benchmark.loading.model import stand_in
 from querybench.benchmark.papers.cell import SIMULATOR_PAPER
 from querybench.benchmark.papers.simulator import simulator_cells
 from querybench.benchmark.records.format import Grade
@@ -178,7 +178,7 @@ def test_a_class_that_the_target_never_gives_is_reported():
     target = Local(lambda pixels: torch.eye(3)[:1].expand(len(pixels), 3))
     starts = find_starts(target, images_for(Linear(), 5), torch.arange(3), torch.tensor([2, 0, 2]), 0, CPU)
     assert starts.unreached == [2, 2]
-    assert describe_starts(starts, own_ingredient("", "", "")).title.endswith("2 never in their class")
+    assert describe_starts(starts, stand_in("", "")).title.endswith("2 never in their class")
 
 
 def test_a_start_comes_from_later_in_the_pool_before_it_is_blended():

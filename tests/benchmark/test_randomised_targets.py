@@ -9,7 +9,7 @@ from scipy import stats
 from querybench.benchmark.conformance.toys import Linear, by_image, make_job
 from querybench.benchmark.engine.audits import audit, resend_successes, white_box_successes
 from querybench.benchmark.engine.runner import run_attack
-from querybench.benchmark.engine.verification import REPEATS
+from querybench.benchmark.engine.verify import REPEATS
 from querybench.benchmark.records.store import RecordStore
 from querybench.methods.attack import Attack, State
 from tests.doubles import Noisy, outcomes_of

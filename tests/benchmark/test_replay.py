@@ -7,20 +7,20 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from querybench.benchmark.training.stealing.theft import steal
-from querybench.methods.targets.journal import digests
+from querybench.benchmark.engine.client.cache import digests
+from querybench.benchmark.training.extraction.extract import extract_substitute
 from querybench.methods.training import replay
 from querybench.methods.training.drawings import draw
 from querybench.models.classifier import accuracy
 from querybench.models.datasets import DATASETS
 from querybench.models.datasets.dataset import Dataset
 from querybench.models.datasets.samples import bundled_sample
+from querybench.models.loading.outputs import OutputSpec
 from querybench.models.registry import get_model
 from querybench.models.training import loop
 from querybench.models.training.recipe import ReplayRecipe
 from querybench.models.training.trained_weights import Trained
 from querybench.models.training.trainer import Training
-from querybench.models.user.outputs import Reading
 from tests.pretend_gpu import pretend_gpu
 
 CPU = torch.device("cpu")
@@ -44,7 +44,7 @@ class Counting(torch.nn.Module):
 
 @pytest.fixture(autouse=True)
 def uncompiled(monkeypatch):
-    monkeypatch.setattr("querybench.benchmark.training.stealing.theft.compiled_target", lambda target, *_: target)
+    monkeypatch.setattr("querybench.benchmark.training.extraction.extract.compiled_target", lambda target, *_: target)
 
 
 def stolen(target, name="thief", steps=26, device=CPU, **changes):
@@ -52,7 +52,7 @@ def stolen(target, name="thief", steps=26, device=CPU, **changes):
     recipe = replace(model.weights.recipe, **{"steps": steps, "batch_size": 16, "queries_per_step": 10} | changes)
     model = replace(model, name=name, weights=Trained(name, recipe))
     victim = replace(get_model("quick_medium_mnist.bundled").load(), classifier=target)
-    steal(Training.of(model), victim, device, stand_in=False)
+    extract_substitute(Training.of(model), victim, device, stand_in=False)
     return model.load()
 
 
@@ -93,7 +93,7 @@ def test_a_round_goes_on_with_its_own_questions_however_often_it_stops_and_howev
 
 
 def test_a_probability_that_is_rounded_to_zero_counts_as_half_of_the_least():
-    given = Reading("probabilities", 3, 3).logits(torch.tensor([[1.0, 0, 0], [0.9, 0.08, 0.02]]))
+    given = OutputSpec("probabilities", 3, 3).logits(torch.tensor([[1.0, 0, 0], [0.9, 0.08, 0.02]]))
     oracle, recipe = SimpleNamespace(scores=lambda _: given[None]), ReplayRecipe(access="scores", push=0)
     learnt = replay._ask(recipe, oracle, torch.zeros(2, 1, 8, 8, dtype=torch.uint8), (1, 8, 8))
     expected = torch.tensor([[1.0, 0.01, 0.01], [0.9, 0.08, 0.02]]).log()

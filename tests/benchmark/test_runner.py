@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from querybench.benchmark.conformance.toys import Linear, by_image, make_job
-from querybench.benchmark.engine.lineup import Lineup
+from querybench.benchmark.engine.active_batch import ActiveBatch
 from querybench.benchmark.engine.runner import Run, run_attack
-from querybench.benchmark.engine.verification import judge
+from querybench.benchmark.engine.verify import verify
 from querybench.methods.attack import Attack, State, Traits
 from querybench.methods.targets.target import Local
 from querybench.methods.threat import Threat
@@ -148,9 +148,7 @@ def test_verification_forgives_rounding_error_and_notes_what_survives_8_bits():
 
     claimed = torch.tensor([100.1, 100.1999, 100.3, 100.6]).view(4, 1, 1, 1) / 255
     clean = torch.full_like(claimed, 100 / 255)
-    judgements = judge(
-        Local(threshold), 1e-5, Threat("linf", "untargeted", 1 / 255), claimed, clean, torch.zeros(4).long()
-    )
+    judgements = verify(Local(threshold), Threat("linf", "untargeted", 1 / 255), claimed, clean, torch.zeros(4).long())
     assert [judgement.rejection is None for judgement in judgements] == [False, True, True, True]
     assert [judgement.survives_8_bits for judgement in judgements] == [False, False, False, True]
 
@@ -158,7 +156,7 @@ def test_verification_forgives_rounding_error_and_notes_what_survives_8_bits():
 def test_a_tie_on_the_untouched_image_is_no_success():
     clean = torch.full((1, 1, 1, 1), 0.5)
     tied = Local(lambda pixels: torch.ones(len(pixels), 2))
-    assert judge(tied, 1e-5, Threat("l2", "untargeted", 1), clean, clean, torch.tensor([0]))[0].rejection
+    assert verify(tied, Threat("l2", "untargeted", 1), clean, clean, torch.tensor([0]))[0].rejection
 
 
 def test_a_failure_says_why_it_ended():
@@ -193,7 +191,7 @@ def test_a_restored_state_is_not_copied():
     job = make_job("square", "linf", epsilon=1e-6)
     (run := Run(job)).step(job.batching)
     saved = run.saved()
-    lineup = Lineup([], job.device)
+    lineup = ActiveBatch([], job.device)
     lineup.restore(saved["lineup"])
     lineup.fill(len(job.images), pytest.fail, lambda: True)
     assert lineup.state.current.data_ptr() == saved["lineup"]["state"]["current"].data_ptr()

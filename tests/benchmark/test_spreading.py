@@ -28,7 +28,7 @@ def pytest_collection_finish():
     from querybench.methods.targets.target import Local
     answer = Local.answer
     def fatal(self, pixels, generators):
-        if self.meter.calls > 100 and not (log := pathlib.Path("killed")).exists():
+        if self.counter.calls > 100 and not (log := pathlib.Path("killed")).exists():
             log.touch()
             os.kill(os.getpid(), 9)
         with open("seen", "a") as file:

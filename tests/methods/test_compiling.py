@@ -1,10 +1,8 @@
 """A compiled network is the same function, with the same bits in any batch."""
 
-import random
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 
@@ -14,14 +12,12 @@ from querybench.benchmark.papers.catalogue import cells_by_name
 from querybench.benchmark.reproduction.options import RunOptions
 from querybench.methods.targets import compiling
 from querybench.methods.targets.compiling import Compiled, fastest
-from querybench.methods.targets.purity import is_pure
 from querybench.methods.targets.target import Local
 from querybench.models.datasets import DATASETS
 from querybench.models.datasets.samples import bundled_sample
 from querybench.models.registry import get_model
 
 PIXELS = bundled_sample(DATASETS["cifar10"]).pixels / 255
-LOG, COUNTS, TOTAL, DRAWS = [], {"seen": 0}, torch.zeros(()), np.random.default_rng(0)
 
 
 def generators():
@@ -59,63 +55,6 @@ def test_outcomes_on_a_real_network_depend_on_neither_the_batch_nor_the_threads(
             return by_image(run_attack(plan.job))
 
     assert outcomes(batch_size=1) == outcomes(threads=2) == outcomes(batch_size=3)
-
-
-class Wrapped(torch.nn.Module):
-    def __init__(self, then):
-        super().__init__()
-        self.linear, self.then, self.seen = torch.nn.Linear(3072, 3), then, 0
-        self.register_buffer("total", torch.zeros(()))
-
-    def forward(self, pixels):
-        return self.then(self, self.linear(pixels.flatten(1)))
-
-
-def counting_on_itself(self, logits):
-    self.seen += 1
-    return logits
-
-
-def counting_outside(self, logits):
-    COUNTS["seen"] += 1
-    return logits
-
-
-def gathering(self, logits):
-    parts = []
-    for number in range(logits.size(1)):
-        parts.append(logits[:, number].relu_() * len(logits[0]))
-    return {"logits": torch.stack(parts, 1)}
-
-
-@pytest.mark.parametrize(
-    ("then", "pure"),
-    [
-        (lambda self, logits: logits.softmax(1), True),
-        (gathering, True),
-        (lambda self, logits: logits if logits.max() < 100 else -logits, False),
-        (lambda self, logits: logits * float(logits.mean()), False),
-        (lambda self, logits: torch.tensor(logits.numpy()), False),
-        (lambda self, logits: logits * (1 + len(logits[logits > 100])), False),
-        (lambda self, logits: logits if random.random() > 1e-9 else -logits, False),
-        (lambda self, logits: logits + 1e-9 * DRAWS.normal(), False),
-        (lambda self, logits: logits + 1e-9 * torch.randn(()), False),
-        (counting_on_itself, False),
-        (counting_outside, False),
-        (lambda self, logits: LOG.append(1) or logits, False),
-        (lambda self, logits: logits + 0 * TOTAL.add_(1), False),
-        (lambda self, logits: logits + 0 * torch.add(self.total, 1, out=self.total), False),
-        (lambda self, logits: logits + 0 * self.total.data.add_(1), False),
-        (lambda self, logits: print() or logits, False),
-    ],
-)
-def test_a_branch_on_the_pixels_a_memory_or_a_draw_is_noticed(then, pure):
-    assert is_pure(Wrapped(then), PIXELS[:2]) == pure
-
-
-def test_a_hook_that_counts_is_noticed():
-    (module := Wrapped(lambda self, logits: logits)).linear.register_forward_hook(lambda *_: LOG.append(1))
-    assert not is_pure(module, PIXELS[:2])
 
 
 def test_the_module_as_given_has_the_last_word_on_a_success():

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from querybench.benchmark.conformance.toys import SHAPE, Linear
-from querybench.methods.oracle import Ledger, Oracle
+from querybench.methods.oracle import Budget, Oracle
 from querybench.methods.registry import get_attack
 from querybench.methods.targets.target import Local
 from querybench.methods.threat import Threat
@@ -10,16 +10,16 @@ from querybench.models.errors import QuerybenchError
 
 
 def open_oracle(counting="paper", access="scores", budget=10):
-    model, ledger = Linear(), Ledger.open(3, budget, counting)
-    return Oracle(Local(model, pass_size=4).asking(), 3, ledger, torch.tensor([2, 0]), access), ledger, model
+    model, spent = Linear(), Budget.open(3, budget, counting)
+    return Oracle(Local(model, pass_size=4).asking(), 3, spent, torch.tensor([2, 0]), access), spent, model
 
 
 def test_each_image_is_charged_for_its_own_points_only():
-    oracle, ledger, model = open_oracle()
+    oracle, spent, model = open_oracle()
     points = torch.randn(2, 5, *SHAPE, generator=torch.Generator().manual_seed(0), requires_grad=True)
     logits = oracle.scores(points, where=torch.tensor([True, False]))
     oracle.labels(points[:, 0], free=True)
-    assert (ledger.queries.tolist(), ledger.calls.tolist(), model.seen) == ([0, 0, 5], [1, 0, 6], 7)
+    assert (spent.queries.tolist(), spent.calls.tolist(), model.seen) == ([0, 0, 5], [1, 0, 6], 7)
     assert torch.equal(logits[0], model(points[0])), "probes outside [0, 1] reach the target as they are"
     assert not logits.requires_grad
 
@@ -76,8 +76,8 @@ def test_an_unknown_attack_gets_a_suggestion():
 
 
 def test_single_probes_can_be_left_out_and_only_those_sent_must_fit_the_budget():
-    oracle, ledger, model = open_oracle(budget=2)
+    oracle, spent, model = open_oracle(budget=2)
     points = torch.rand(2, 3, *SHAPE, generator=torch.Generator().manual_seed(0))
     logits = oracle.scores(points, where=torch.tensor([[True, False, True], [True, True, True]]))
-    assert (ledger.calls.tolist(), model.seen, oracle.exhausted.tolist()) == ([0, 0, 2], 2, [False, True])
+    assert (spent.calls.tolist(), model.seen, oracle.exhausted.tolist()) == ([0, 0, 2], 2, [False, True])
     assert torch.equal(logits[0, ::2], model(points[0, ::2]))

@@ -18,11 +18,11 @@ import requests
 import torch
 
 from querybench.benchmark.conformance.toys import SHAPE, Linear, by_image, make_job
+from querybench.benchmark.engine.loopback import serving
 from querybench.benchmark.engine.runner import run_attack
-from querybench.benchmark.engine.service import serving
 from querybench.methods.remote import RemoteClassifier
 from querybench.methods.services import exchange, scoring
-from querybench.methods.targets.meter import CapReachedError, Meter
+from querybench.methods.targets.counter import CapReachedError, QueryCounter
 from querybench.models.datasets import DATASETS
 from querybench.models.datasets.samples import bundled_sample
 from querybench.models.errors import QuerybenchError
@@ -84,7 +84,7 @@ def test_passing_faults_are_retried_after_the_right_wait(service):
     service.faults += [reply("", 503), reply("", 429, Retry_After="7"), reply("[[0.", Content_Length=99)]
     torch.testing.assert_close(service.client(PIXELS), LOGITS[:2])
     assert service.waits == [0.5, 7, 2]
-    assert service.client.meter.calls == 3 * len(PIXELS), "the request over the quota reached no model"
+    assert service.client.counter.calls == 3 * len(PIXELS), "the request over the quota reached no model"
 
 
 @pytest.mark.parametrize(
@@ -139,7 +139,7 @@ def test_a_service_that_is_down_has_seen_nothing_and_is_waited_for_once(service)
         for _ in range(2):
             with pytest.raises(QuerybenchError, match="could not be reached") as caught:
                 client(PIXELS)
-    assert (service.waits, client.meter.calls, caught.value.__context__) == ([0.5, 1, 2], 0, None)
+    assert (service.waits, client.counter.calls, caught.value.__context__) == ([0.5, 1, 2], 0, None)
 
 
 @pytest.mark.parametrize(
@@ -172,7 +172,7 @@ def test_a_rate_limit_is_waited_out_but_not_for_ever(service, caplog):
     service.faults += [reply("", 429)] * 99
     with pytest.raises(QuerybenchError, match="still answered with status 429 after 572 s"):
         service.client(PIXELS)
-    assert service.client.meter.calls == service.seen == 2
+    assert service.client.counter.calls == service.seen == 2
 
 
 def test_large_images_go_in_smaller_requests(service, monkeypatch):
@@ -197,7 +197,7 @@ def test_a_request_that_is_too_large_halves_the_batch_for_good(service):
     for _ in range(2):
         torch.testing.assert_close(service.client(MANY), LOGITS)
     assert service.sizes == [40, 20] + [10] * 8
-    assert service.client.meter.calls == service.seen == 80
+    assert service.client.counter.calls == service.seen == 80
 
 
 def test_requests_are_in_flight_together_over_kept_connections(service):
@@ -215,7 +215,7 @@ def test_a_server_that_attends_to_one_connection_at_a_time_is_enough(service):
             assert len(client(MANY)) == len(MANY)
         finally:
             exchange.hang_up(client.session)
-    assert client.meter.calls == len(server.requests)
+    assert client.counter.calls == len(server.requests)
 
 
 def test_faults_that_come_together_count_as_one_and_thin_out_the_requests(service):
@@ -224,7 +224,7 @@ def test_faults_that_come_together_count_as_one_and_thin_out_the_requests(servic
     service.faults += [lambda *_: together.wait() < 0 or reply("", 503)] * 8 + [reply("", 503)] * 99
     with pytest.raises(QuerybenchError, match="4 times"):
         client(MANY[:8])
-    assert client.meter.calls == service.seen == 8 + 8 + 3
+    assert client.counter.calls == service.seen == 8 + 8 + 3
 
 
 def test_answers_that_arrived_before_a_lasting_fault_are_not_paid_for_again(service):
@@ -235,25 +235,25 @@ def test_answers_that_arrived_before_a_lasting_fault_are_not_paid_for_again(serv
     assert len(caught.value.answered) == service.seen >= 20
     service.faults.clear()
     torch.testing.assert_close(client(MANY), LOGITS)
-    assert client.meter.calls == service.seen == len(MANY)
+    assert client.counter.calls == service.seen == len(MANY)
 
 
 def test_retries_never_pass_the_cap(service):
-    client = service.connect(batch_size=3, meter=Meter(cap=31))
+    client = service.connect(batch_size=3, counter=QueryCounter(cap=31))
     service.faults += [None, None, reply("", 503), None, reply("", 500)]
     with pytest.raises(CapReachedError):
         client(MANY)
-    assert 28 < client.meter.calls == service.seen <= 31
+    assert 28 < client.counter.calls == service.seen <= 31
 
 
 def test_every_retry_is_on_the_meter_and_neither_they_nor_concurrency_change_an_outcome(service):
     job = make_job("bandits", count=5, budget=40)
     alone, together = (service.connect(batch_size=3, concurrency=most) for most in (1, 8))
     smooth = by_image(run_attack(replace(job, target=alone)))
-    assert service.seen == alone.meter.calls == sum(each.calls + each.verification_calls for each in smooth)
+    assert service.seen == alone.counter.calls == sum(each.calls + each.verification_calls for each in smooth)
     service.faults = [None, reply("", 503), reply("", 429), None, None, reply("", 502)]
     assert by_image(run_attack(replace(job, target=together))) == smooth
-    assert service.seen - alone.meter.calls == together.meter.calls > alone.meter.calls
+    assert service.seen - alone.counter.calls == together.counter.calls > alone.counter.calls
     assert max(service.sizes) == 3
 
 

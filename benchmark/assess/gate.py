@@ -1,0 +1,46 @@
+"""Whether a result may pass."""
+
+from querybench.benchmark.analysis.assessment import broken_by, broken_share
+from querybench.benchmark.analysis.estimates import rejected_in
+from querybench.benchmark.assess.summary import Summaries
+from querybench.benchmark.records.format import Record
+from querybench.benchmark.records.store import Notify
+from querybench.methods.registry import get_attack
+from querybench.models.errors import QuerybenchError
+
+PARTIAL = (
+    "The run reached --max-calls, so its figures are partial and show no robustness. Run the same command with a "
+    "higher cap to go on."
+)
+
+
+class GateError(QuerybenchError):
+    """The attacks ran and all is written, but the result must not pass."""
+
+    def __init__(self, message: str, summaries: Summaries) -> None:
+        super().__init__(message)
+        self.summaries = summaries
+
+
+def why_it_fails(records: list[Record], fail_above: float | None, notify: Notify, *, gated: bool) -> str | None:
+    """Unless it is `gated`, only a claim that fails verification does."""
+    for record in records:
+        attack = get_attack(record.experiment.attack)
+        idle = not any(outcome.success or outcome.steps > 1 for outcome in record.outcomes)
+        # Only the attacks on scores are all meant to take many steps.
+        if idle and attack.traits.access == "scores" and not record.is_partial:
+            remark = f"{attack.name} never got past its first step, so its 0 % says nothing. Raise --max-queries."
+            if gated:
+                return remark
+            notify(remark)
+    if fail_above is not None and (share := broken_share(records).value) > fail_above:
+        names = ", ".join(dict.fromkeys(record.experiment.attack for record in records if broken_by([record])))
+        return f"The model was fooled on {share:g} % of the images, more than {fail_above:g} % (by {names})."
+    for record in records:
+        if rejected := rejected_in(record):
+            return (
+                f"{len(rejected):,} successes that {record.experiment.attack} claimed failed verification, and "
+                f"count as failures. Image {rejected[0].file}: {rejected[0].rejection}. Either the attack has a "
+                "fault, or the model's answers change from one time to the next."
+            )
+    return PARTIAL if gated and any(record.is_partial for record in records) else None

@@ -1,0 +1,181 @@
+"""All that comes before the attacks on a user's model: loading, probing, selecting the images, and the plans."""
+
+import inspect
+import re
+import uuid
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from querybench.benchmark.assess.cost import ask_if_costly, explaining_the_cap
+from querybench.benchmark.assess.drafts import CommandDraft
+from querybench.benchmark.assess.evaluation_set import EvaluationSet, choose_images
+from querybench.benchmark.assess.fingerprint import recognise
+from querybench.benchmark.assess.request import Request
+from querybench.benchmark.assess.surrogates import Networks
+from querybench.benchmark.assess.target_classes import choose_starts
+from querybench.benchmark.engine.client import Client
+from querybench.benchmark.engine.client.cache import StaleAnswersError
+from querybench.benchmark.engine.client.health import KnownAnswers
+from querybench.benchmark.engine.plan import Plan, Setup
+from querybench.benchmark.loading.compiling import compiled_form
+from querybench.benchmark.loading.forms import ModelSource, load_model
+from querybench.benchmark.loading.probing import probe
+from querybench.benchmark.loading.target import ProbedModel, RawModel
+from querybench.benchmark.records.format import CHANGED, OWN_MODEL, Grade, Ingredient
+from querybench.methods.attack import Attack
+from querybench.methods.registry import is_built_in
+from querybench.methods.targets.counter import CapReachedError
+from querybench.methods.targets.target import PASS_SIZES
+from querybench.models.errors import QuerybenchError
+from querybench.models.hardware import is_out_of_memory
+from querybench.models.loading.code import code_checksums
+from querybench.models.storage import text_checksum
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prepared:
+    model: ProbedModel
+    client: Client
+    images: EvaluationSet
+    plans: list[Plan]
+    draft: CommandDraft
+
+
+def prepare(source: ModelSource, request: Request, cleanup: ExitStack, unlike: CommandDraft | None) -> Prepared:
+    """`unlike` is of another model, for which this one is not taken even if it answers the probe inputs alike.
+
+    A defence may well leave those alone.
+    """
+    raw = _load(source, request, cleanup)
+    ask_if_costly(request, raw)
+    draft = cleanup.enter_context(CommandDraft.holding(raw, request))
+    with explaining_the_cap(request, raw):
+        while True:
+            try:
+                model, client, draft = _identify(raw, request, draft, unlike)
+                return _plan_all(model, client, request, draft, cleanup)
+            except StaleAnswersError:
+                continue
+            except (RuntimeError, MemoryError) as error:
+                pass_size = (raw.pass_size or PASS_SIZES[request.device.type]) // 2
+                if not is_out_of_memory(error) or not pass_size:
+                    raise
+                request.store.notify(f"The model ran out of memory, so it gets {pass_size:,} images at a time.")
+                raw = replace(raw, pass_size=pass_size)
+
+
+def _load(source: ModelSource, request: Request, cleanup: ExitStack) -> RawModel:
+    loaded = load_model(source, request.device, cleanup, request.spec)
+    if loaded.warning:
+        request.store.notify(loaded.warning)
+    raw = RawModel.of(loaded, request.spec, request.device)
+    if not loaded.former_checksum:
+        return raw
+    ingredient = loaded.ingredient.model_copy(update={"checksum": loaded.former_checksum})
+    former = replace(raw, loaded=replace(loaded, ingredient=ingredient))
+    return former if CommandDraft.exists(former, request) else raw
+
+
+def _identify(
+    raw: RawModel, request: Request, draft: CommandDraft, unlike: CommandDraft | None
+) -> tuple[ProbedModel, Client, CommandDraft]:
+    """This alone is asked at every try, as it shows that the model is still the same."""
+    health = None
+    with raw.counter.logging_to(draft.probing_calls):
+        model = probe(raw, request.dataset, request.spec)
+        if not model.loaded.registered:
+            model, questions, logits = recognise(model, request.store, draft.has_model)
+            health = KnownAnswers(model, questions, logits)
+    checksum = model.ingredient.checksum
+    if health and unlike and checksum == unlike.model and not model.loaded.is_whole_file:
+        model = replace(model, recognised_as=text_checksum(checksum, draft.salt()))
+        unlike.discard_if_finished()  # A later command would find that run for this model.
+    draft = draft.of_model(model.ingredient.checksum)
+    draft.probing_calls.replace(draft.calls(f"screening-{uuid.uuid4().hex}"))
+    return model, Client(model, model.output.classes, model.device, health), draft
+
+
+def _plan_all(
+    model: ProbedModel, client: Client, request: Request, draft: CommandDraft, cleanup: ExitStack
+) -> Prepared:
+    """All attacks at once, so that none is paid for in a command that cannot finish."""
+    if model.output.kind == "labels":
+        request.attacks.keep_those_for_labels()
+    try:
+        with client.session(draft.answers, draft.calls("screening")):
+            images = choose_images(model, client, request.dataset, request.spec)
+        chosen = images.selection.images
+        networks = Networks(model, client, chosen, request.threat, request.spec, request.compared, cleanup)
+        attacks = request.attacks.as_run(networks)
+        for remark in images.remarks:
+            request.store.notify(remark)
+        setup = _setup(model, client, images, request)
+        plans = []
+        for attack in attacks:
+            with client.session(draft.answers, draft.calls_preparing(attack)):
+                plans.append(_plan(attack, setup, networks))
+    except QuerybenchError as error:
+        if not client.broke_off and not isinstance(error, CapReachedError):
+            _vouch(client, draft)  # A model that has broken down is refused for that, and not for its accuracy.
+        raise
+    _vouch(client, draft)
+    if request.spec.runtime == "auto":
+        with client.counter.logging_to(draft.calls("screening")):
+            compiled = compiled_form(model, request.store.notify)
+        if compiled:
+            client.use_compiled(compiled)
+    return Prepared(model=model, client=client, images=images, plans=plans, draft=draft)
+
+
+def _vouch(client: Client, draft: CommandDraft) -> None:
+    with client.session(draft.answers, draft.calls("screening")) as cache:
+        client.check_health()
+        cache.vouch()
+
+
+def _setup(model: ProbedModel, client: Client, images: EvaluationSet, request: Request) -> Setup:
+    chosen = images.selection.images
+    described = _ingredient(request.protocol.image_source, f"{len(chosen):,} images", chosen.checksum)
+    return Setup(
+        protocol=request.protocol,
+        threat=request.threat,
+        target=client,
+        classes=model.output.classes,
+        selection=images.selection,
+        ingredients={"target": model.ingredient, "images": described},
+        find_starts=partial(choose_starts, model, client, images.candidates, chosen, request.spec),
+        device=request.device,
+        wanted=images.wanted,
+        pictured=True,
+        runtime=request.spec.runtime,
+        remote=bool(model.loaded.service),
+    )
+
+
+def _plan(attack: Attack[Any], setup: Setup, networks: Networks) -> Plan:
+    threat = setup.threat
+    is_changed = is_adapted = False
+    if is_built_in(type(attack)):
+        is_changed = attack != attack.for_images(threat, networks.model.resize.shape, setup.protocol.counting)
+        is_adapted = not is_changed and attack != attack.as_published("", threat)
+    else:
+        setup = replace(setup, ingredients=setup.ingredients | _code_of(attack))
+    name = f"{OWN_MODEL}-{re.sub(r'[^A-Za-z0-9_]', '_', attack.name)[:80]}{CHANGED if is_changed else ''}"
+    plan = setup.plan(name, attack, networks.of(attack), adapted=is_adapted)
+    return replace(plan, calls_before=0)  # The command's draft counts those, over all tries.
+
+
+def _code_of(attack: Attack[Any]) -> dict[str, Ingredient]:
+    module = inspect.getmodule(type(attack))
+    checksums = code_checksums(module) if module else []
+    if not module or not checksums:
+        return {}
+    name = Path(inspect.getfile(module)).name
+    return {"code": _ingredient(name, name, checksums[0] if len(checksums) == 1 else text_checksum(*checksums))}
+
+
+def _ingredient(name: str, title: str, checksum: str) -> Ingredient:
+    return Ingredient(name=name, title=title, source=name, checksum=checksum, grade=Grade.STAND_IN)

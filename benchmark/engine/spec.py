@@ -1,0 +1,274 @@
+"""`RunSpec`: what a run is asked to do.
+
+Each option is declared here, once. The flags of the commands and the keywords of the Python functions both come from
+that. This module does not import PyTorch, so `--help` is quick.
+"""
+
+import os
+from argparse import SUPPRESS
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field, ValidationError, field_validator
+
+from querybench.benchmark.arguments import gathered, percentage, positive_integer, role_and_model, seeds, setting
+from querybench.methods.vocabulary import Counting, Runtime
+from querybench.models.errors import QuerybenchError, unknown_name
+
+Command = Literal["attack", "compare", "run"]  # The last runs the cells of the tables.
+Count = Annotated[int, Field(ge=1, lt=2**62)]
+Percentage = Annotated[float, Field(ge=0, le=100)]
+
+DEFAULT_ATTACK = "cascade"  # No way of answering blinds it.
+USUAL_MARGIN = 5.0
+ALL: tuple[Command, ...] = ("attack", "compare", "run")
+
+
+@dataclass(frozen=True)
+class Option:
+    help: str
+    fix: str  # for a wrong value from Python
+    commands: tuple[Command, ...]
+    flag: str | None  # if it is not the field's name
+    parsing: Mapping[str, Any]  # for argparse
+
+
+def option(
+    default: Any,
+    help: str,
+    *,
+    fix: str = "",
+    commands: tuple[Command, ...] = ("attack", "compare"),
+    flag: str | None = None,
+    **parsing: Any,
+) -> Any:
+    field: Any = Field(default=default)
+    field.metadata.append(Option(help, fix, commands, flag, parsing))
+    return field
+
+
+def count(default: Any, help: str, **others: Any) -> Any:
+    others.setdefault("fix", "Give a whole number of 1 or more.")
+    return option(default, help, type=positive_integer, metavar="N", **others)
+
+
+def switch(help: str, **others: Any) -> Any:
+    others.setdefault("fix", "Give True or False.")
+    return option(False, help, action="store_true", **others)
+
+
+def choice(default: str, help: str, *choices: str, **others: Any) -> Any:
+    return option(default, help, fix=f"Use {' or '.join(choices)}.", type=str.lower, choices=choices, **others)
+
+
+class RunSpec(BaseModel, frozen=True, strict=True, arbitrary_types_allowed=True):
+    """A field of the type Any is checked by the code that reads it."""
+
+    # The threat and the attacks
+    attack: Any = option(
+        DEFAULT_ATTACK, "joined by commas; also file.py:Class, or all (default: cascade)", metavar="NAMES"
+    )
+    norm: Any = option("linf", "linf (the default) or l2")
+    eps: Any = option(None, "the radius in pixels from 0 to 1, or none (default: 8/255 in linf and 4.6 in l2)")
+    targeted: bool = switch(
+        "aim at the class after the true one", fix="Give True or False. To aim at one class, use target."
+    )
+    target: int | str | None = option(
+        None,
+        "aim at a class by number or name, a column of the label table, or random",
+        fix="Give a class by its number or its name.",
+        metavar="CLASS",
+    )
+    settings: Mapping[str, Any] | None = option(
+        None,
+        "an attack's setting; several values run each",
+        fix="Give a dict from the attacks' settings to a value or a list.",
+        commands=ALL,
+        flag="--set",
+        action="append",
+        type=setting,
+        metavar="NAME=A,B",
+    )
+
+    # The protocol
+    images: Count = count(
+        100, "attack the first N that the model gets right (default: 100; for a cell, its preset's)", commands=ALL
+    )
+    max_queries: Count = count(
+        10_000, "the budget for each image (default: 10000; for a cell, its preset's)", commands=ALL
+    )
+    counting: Counting = choice("strict", "default: strict, where no call is free", "strict", "paper")
+    seed: int = option(
+        0, "of every random draw (default: 0)", fix="Give a whole number.", commands=ALL, type=int, metavar="N"
+    )
+    seeds: Any = option(
+        None,
+        "run with each, and give the mean and the spread",
+        commands=("attack", "run"),
+        type=seeds,
+        metavar="N,N",
+    )
+
+    # The result
+    out: str | os.PathLike[str] = option(
+        "reports",
+        "for the report, the records and the adversarial images (default: reports)",
+        fix="Give the path of a folder.",
+        metavar="DIR",
+    )
+    fail_above: Percentage | None = option(
+        None,
+        "exit with 3 if more of the images are broken",
+        fix="Give a percentage from 0 to 100.",
+        type=percentage,
+        metavar="PERCENT",
+    )
+    no_worse: Percentage | None = option(
+        None,
+        f"exit with 3 if the new model is worse, or may have lost more than this (default: {USUAL_MARGIN:g})",
+        fix="Give the loss that you accept, from 0 to 100 points.",
+        commands=("compare",),
+        nargs="?",
+        const=USUAL_MARGIN,
+        type=percentage,
+        metavar="POINTS",
+    )
+
+    # How the model takes its input, and what its answers mean
+    size: str | int | None = option(
+        None, "the model's input, if it is not the images' own size", fix='Give text such as "224x224".', metavar="HxW"
+    )
+    mean: Any = option(None, "what to subtract from the pixels, if the model does not normalise them", metavar="R,G,B")
+    std: Any = option(None, "what to divide them by after that", metavar="R,G,B")
+    input_range: str | None = option(
+        None,
+        "0-255 or -1..1, if the model does not take pixels from 0 to 1",
+        fix='Give "0-255" or "-1..1".',
+        metavar="RANGE",
+    )
+    bgr: bool = switch("the model takes blue, green, red")
+    channels_last: bool = switch("the model takes images as height × width × channels")
+    abstain: int | str | None = option(
+        None,
+        "the class or label by which the model declines to answer",
+        fix="Give a class by its number or its name.",
+        metavar="CLASS",
+    )
+    classes: Any = option(
+        None,
+        "the model's class names in order, one to a line, or their number",
+        fix="Give their names, a file of those, or their number.",
+        metavar="FILE|N",
+    )
+    force: bool = switch("go on despite an accuracy near chance, or a tiny l2 radius")
+
+    # The attacks' own networks
+    surrogate: Any = option(
+        None, "a PyTorch model with the same classes; may be repeated", action="append", metavar="MODEL"
+    )
+    networks: Mapping[str, Any] | None = option(
+        None,
+        "an attack's own network, such as simulator=NAME",
+        fix="Give a dict from roles to models.",
+        flag="--network",
+        action="append",
+        type=role_and_model,
+        metavar="ROLE=MODEL",
+    )
+    train: bool | Count = count(
+        False,
+        "train the networks that the attacks need; N cuts the steps",
+        fix="Give True, False or a number of steps.",
+        nargs="?",
+        const=True,
+    )
+
+    # The machine
+    device: Any = option(None, "cpu, cuda or cuda:N (default: cuda if there is one)", commands=ALL)
+    batch_size: Count | None = count(
+        None, "images attacked at once, or in one request to a service (default: chosen to suit)", commands=ALL
+    )
+    runtime: Runtime = choice(
+        "auto", "on a CPU, auto runs the model in onnxruntime, and torch does not", "auto", "torch", commands=ALL
+    )
+
+    # Services, and the cost
+    dialect: str | None = option(
+        None, "the service's protocol, if the URL's path does not show it", fix="Give its name.", type=str.lower
+    )
+    concurrency: Count | None = count(None, "requests to a service that are in flight at once")
+    rate: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = option(
+        None,
+        "at most so many requests a second to a service",
+        fix="Give a positive number of requests a second.",
+        type=float,
+        metavar="N",
+    )
+    max_calls: Count | None = count(None, "stop with a partial result once the model has seen so many images")
+    dry_run: bool = switch("say what the run would cost, and attack nothing", commands=ALL)
+    yes: bool = switch("do not ask before a run that may send a service over 100,000 images")
+
+    @classmethod
+    def of(cls, command: Command, keywords: Mapping[str, Any]) -> "RunSpec":
+        options = dict(_options_of(command))
+        for name in keywords:
+            if name not in options:
+                raise unknown_name("option", name, options, f"`querybench {command} --help` lists them.")
+        try:
+            return cls(**{name: _as_python_number(value) for name, value in keywords.items()})
+        except ValidationError as error:
+            name = str(error.errors()[0]["loc"][0])
+            raise QuerybenchError(f"{name} cannot be {keywords[name]!r:.60}. {options[name].fix}") from None
+
+    @field_validator("classes")
+    @classmethod
+    def _are_classes(cls, classes: Any) -> Any:
+        is_valid = classes is None or isinstance(classes, int | os.PathLike) or hasattr(classes, "__iter__")
+        if not is_valid or isinstance(classes, bool):
+            raise ValueError(classes)
+        return classes
+
+    @property
+    def reports(self) -> Path:
+        return Path(self.out).expanduser().absolute()
+
+    @property
+    def surrogates(self) -> list[Any]:
+        if isinstance(self.surrogate, Sequence) and not isinstance(self.surrogate, str):
+            return list(self.surrogate)
+        return [] if self.surrogate is None else [self.surrogate]
+
+
+def add_flags(add: Callable[..., object], command: Command, defaults: Mapping[str, Any] | None = None) -> None:
+    """`add` takes what argparse's `add_argument` does. A flag that is left out is absent, unless it has a default."""
+    for name, declared in _options_of(command):
+        default = SUPPRESS if defaults is None else defaults.get(name, RunSpec.model_fields[name].default)
+        flag = declared.flag or f"--{name.replace('_', '-')}"
+        add(flag, dest=name, default=default, help=declared.help, **declared.parsing)
+
+
+def keywords_of(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """From the parsed flags, for the Python function."""
+    keywords = {name: value for name, value in flags.items() if name in RunSpec.model_fields}
+    if "networks" in keywords:
+        keywords["networks"] = dict(keywords["networks"])
+    if "settings" in keywords:
+        keywords["settings"] = gathered(keywords["settings"])
+    return keywords
+
+
+def _options_of(command: Command) -> Iterator[tuple[str, Option]]:
+    for name, field in RunSpec.model_fields.items():
+        declared = next(each for each in field.metadata if isinstance(each, Option))
+        if command in declared.commands:
+            yield name, declared
+
+
+def _as_python_number(value: Any) -> Any:
+    """It may be NumPy's."""
+    if isinstance(value, bool) or not isinstance(value, Real):
+        return value
+    return int(value) if isinstance(value, Integral) else float(value)

@@ -1,0 +1,1 @@
+"""From a model as the user names it to a target. Start with `forms`, which loads it, and `probing`, which asks it."""

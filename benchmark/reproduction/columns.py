@@ -1,0 +1,123 @@
+"""The classifiers and purifiers that users put into a table as columns."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from querybench.benchmark.loading.forms import load_model, names_a_path
+from querybench.benchmark.loading.model import UserModel
+from querybench.benchmark.loading.network import Network
+from querybench.benchmark.records.format import JOINED_BY, Ingredient
+from querybench.benchmark.reproduction.own_code import added_ingredient
+from querybench.methods.randomness import seeded_generator
+from querybench.methods.targets.target import Generators
+from querybench.models.datasets import DATASETS
+from querybench.models.datasets.dataset import Dataset
+from querybench.models.datasets.images import to_unit_range
+from querybench.models.defences.purified import straight_through
+from querybench.models.errors import QuerybenchError
+from querybench.models.loading.code import wrapping_user_errors
+from querybench.models.loading.outputs import OutputSpec
+from querybench.models.registry import all_models
+from querybench.models.storage import text_checksum
+from querybench.models.tensors import tensor_checksum
+
+EXAMPLES = 4
+MEAN_SHIFT = 0.2
+SCATTER = 1e-4  # Repeated answers that differ by more are random, and not just rounded in another order.
+
+
+class Purifier(Network):
+    """Gradients pass through it unchanged."""
+
+    def forward(self, pixels: Tensor, generators: Generators = None) -> Tensor:
+        return straight_through(pixels, super().forward(pixels.detach(), generators).detach())
+
+
+@dataclass(frozen=True)
+class Column:
+    network: Network
+    ingredient: Ingredient
+    has_gradients: bool
+
+    @property
+    def purifies(self) -> bool:
+        return isinstance(self.network, Purifier)
+
+    def in_front_of(self, backbone: Ingredient) -> Ingredient:
+        own = self.ingredient
+        both = {
+            "name": f"{own.name}{JOINED_BY}{backbone.name}",
+            "checksum": text_checksum(own.checksum, backbone.checksum),
+            "title": f"{backbone.title} behind {own.name}",
+            "clean_accuracy": None,
+        }
+        return backbone.model_copy(update=both)
+
+
+def load_column(source: str, dataset_name: str, device: torch.device) -> Column:
+    """Any model that `querybench attack` takes, but a service. Its output shows whether it is a purifier."""
+    dataset = DATASETS[dataset_name]
+    model = _load(source, dataset, device)
+    name = model.ingredient.name if names_a_path(source) else source
+    levels = torch.randint(256, (EXAMPLES, *dataset.shape), generator=seeded_generator(0, "examples", 0))
+    examples = to_unit_range(levels.byte()).to(device)
+
+    def generators() -> list[torch.Generator]:
+        return [seeded_generator(0, "examples", image, device) for image in range(EXAMPLES)]
+
+    def repeats(network: Network) -> bool:
+        first = network.ask(examples, generators()).float()
+        return torch.allclose(first, network.ask(examples, generators()).float(), SCATTER, SCATTER, equal_nan=True)
+
+    fix = f"It must take a batch of {dataset.title} images. If it is for another dataset, name that in -k."
+    with wrapping_user_errors(f"Asking {name}", fix), torch.no_grad():
+        network = Network(model, randomised=not repeats(Network(model)))
+        if network.randomised and not repeats(network):
+            raise QuerybenchError(
+                f"{name} gives other answers each time, whatever the seed. Draw its random numbers with PyTorch."
+            )
+        answers = network.ask(examples, generators())
+    if answers.ndim > 2:
+        _check_pixels(answers, name)
+        network = Purifier(model, randomised=network.randomised)
+    else:
+        network = Network(model, _output_of(answers, name, dataset), randomised=network.randomised)
+    network.requires_grad_(False)
+    # Code may hold weights or settings that cannot be found, and only its answers show those.
+    tensors = tensor_checksum([*network.state_dict().values(), *([answers] if model.code else [])])
+    identity = text_checksum(*model.code.checksums) if model.code else model.ingredient.checksum
+    ingredient = added_ingredient(name, text_checksum(identity, tensors))
+    return Column(network, ingredient, network.has_gradients(examples, generators()))
+
+
+def _load(source: str, dataset: Dataset, device: torch.device) -> UserModel:
+    if "://" in source:
+        raise QuerybenchError("A service cannot be a column, as nothing would cap its cost. Use `querybench attack`.")
+    known = all_models().get(source)
+    if known and known.dataset and (known.dataset != dataset.name or not known.is_classifier):
+        raise QuerybenchError(f"{source} is no classifier for {dataset.title}. Name its dataset in -k.")
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(0)  # Each process must build the same, also from random weights.
+        return load_model(source, device, ExitStack(), fold=False)  # The module is ours, and need not be given back.
+
+
+def _check_pixels(images: Tensor, name: str) -> None:
+    """Noise and ringing overshoot, but keep the examples' mean. Another scale or a normalisation moves it."""
+    if not (0 <= images.min() <= images.max() <= 1 or abs(images.float().mean() - 0.5) < MEAN_SHIFT):
+        raise QuerybenchError(f"{name} returns pixels outside 0 to 1. Make it return them as it gets them.")
+
+
+def _output_of(answers: Tensor, name: str, dataset: Dataset) -> OutputSpec:
+    output = OutputSpec.of(answers)
+    if output.kind == "labels":
+        raise QuerybenchError(
+            f"{name} gives only labels, and the paper's attacks need scores. Use `querybench attack`."
+        )
+    if output.classes != dataset.classes:
+        raise QuerybenchError(
+            f"{name} has {output.classes} classes, and {dataset.title} has {dataset.classes}. Name its dataset in -k."
+        )
+    return output

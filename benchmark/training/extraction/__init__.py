@@ -1,0 +1,1 @@
+"""Model extraction: trains a substitute against a target, by DaST or by replay."""

@@ -1,0 +1,1 @@
+"""Reads the images and labels that users bring. Start with `sources`."""

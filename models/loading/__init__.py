@@ -1,0 +1,1 @@
+"""Reads users' model files, and makes sense of what their models return."""

@@ -1,0 +1,32 @@
+"""A classifier in an ONNX file, run by onnxruntime."""
+
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from querybench.models.errors import QuerybenchError
+from querybench.models.loading.code import wrapping_user_errors
+from querybench.models.loading.declared import Input
+from querybench.models.onnx_session import open_session
+
+INPUT_TYPES = {"tensor(float)": torch.float32, "tensor(float16)": torch.float16, "tensor(double)": torch.float64}
+
+
+class OnnxClassifier:
+    def __init__(self, path: Path, device: torch.device) -> None:
+        with wrapping_user_errors(f"Opening {path.name}", "Export it again."):
+            self._session = open_session(path, device)
+        inputs = self._session.get_inputs()
+        if len(inputs) != 1 or len(inputs[0].shape) != 4 or inputs[0].type not in INPUT_TYPES:
+            found = " and ".join(f"{each.type} {each.shape}" for each in inputs)
+            raise QuerybenchError(f"{path.name} takes {found}. Export it with one input: a batch of float images.")
+        self._input = inputs[0].name
+        self._outputs = [output.name for output in self._session.get_outputs() if output.type.startswith("tensor")]
+        sizes = [size if isinstance(size, int) and size > 0 else None for size in inputs[0].shape]
+        self.takes = Input.of(INPUT_TYPES[inputs[0].type], sizes)
+        self.on_gpu = "CUDAExecutionProvider" in self._session.get_providers()
+
+    def __call__(self, images: Tensor) -> dict[str, object]:
+        outputs = self._session.run(self._outputs, {self._input: images.detach().cpu().contiguous().numpy()})
+        return dict(zip(self._outputs, outputs, strict=True))

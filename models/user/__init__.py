@@ -1,1 +1,0 @@
-"""Reads the models and images that users bring."""
