@@ -22,6 +22,9 @@ DTYPES = {
     "FloatStorage": torch.float32,
     "HalfStorage": torch.float16,
     "BFloat16Storage": torch.bfloat16,
+    "ComplexDoubleStorage": torch.complex128,
+    "ComplexFloatStorage": torch.complex64,
+    "UntypedStorage": torch.uint8,
     "LongStorage": torch.int64,
     "IntStorage": torch.int32,
     "ShortStorage": torch.int16,
@@ -129,17 +132,18 @@ def _entries(mapping: Any) -> dict[Any, Any]:
 
 
 def _is_tensor(value: object) -> bool:
-    return type(value).__name__ in ("_rebuild_tensor", "_rebuild_tensor_v2", "_rebuild_parameter")
+    return type(value).__name__.startswith(("_rebuild_tensor", "_rebuild_parameter"))
 
 
 def _tensor(value: Inert, read_storage: Callable[[str], bytearray]) -> Tensor:
-    if type(value).__name__ == "_rebuild_parameter":
+    if type(value).__name__.startswith("_rebuild_parameter"):
         return _tensor(value.arguments[0], read_storage)
-    storage, offset, shape, strides, *_ = value.arguments
+    storage, offset, shape, strides, *others = value.arguments
     _, kind, key, _, _, *view = storage
     if any(view):  # Before PyTorch 0.4, a storage could be a part of another.
         offset += view[0][1]
-    dtype = DTYPES[kind.__name__]
+    # The newer types, such as uint16, have a storage of bytes and are named after the flag and the hooks.
+    dtype = vars(torch)[others[2].__name__] if kind.__name__ == "UntypedStorage" else DTYPES[kind.__name__]
     if not math.prod(shape):
         return torch.empty(shape, dtype=dtype)
     return torch.frombuffer(read_storage(key), dtype=dtype).as_strided(shape, strides, offset)

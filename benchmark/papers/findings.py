@@ -18,8 +18,9 @@ from querybench.benchmark.papers.verdicts import (
     verdict_at_median,
     verdict_on_success,
 )
-from querybench.benchmark.records.format import Record
+from querybench.benchmark.records.format import Grade, Record
 
+NETWORK_ROLES = ("target", "substitute")
 Pair = tuple[Cell, Record]
 
 
@@ -32,6 +33,10 @@ class Finding:
 
     @cached_property
     def verdict(self) -> Verdict:
+        for result in self.results:
+            used = result.record.experiment.ingredients
+            if all(each.grade is Grade.ORIGINAL for role, each in used.items() if role not in ("images", "starts")):
+                return result.verdict  # The authors' own weights decide.
         return over_networks([result.verdict for result in self.results])
 
 
@@ -100,14 +105,15 @@ def findings(pairs: Iterable[Pair], test: Test) -> list[Finding]:
     for papers_cell in sorted(by_cell, key=lambda cell: list(cells_by_name()).index(cell.name)):
         tried = sorted(by_cell[papers_cell], key=lambda pair: _merit(pair[1]))
         largest = {_networks(record): (cell, record) for cell, record in tried}
-        results = [Result.of(*largest[networks], len(by_cell), test) for networks in sorted(largest)]
+        results = [Result.of(cell, record, len(by_cell), test) for cell, record in largest.values()]
+        results.sort(key=lambda result: [each.title for each in result.record.experiment.ingredients.values()])
         found.append(Finding(papers_cell, results))
     return found
 
 
-def _networks(record: Record) -> tuple[tuple[str, str], ...]:
-    used = record.experiment.ingredients
-    return tuple((each.title, each.checksum) for role, each in used.items() if role not in ("images", "starts"))
+def _networks(record: Record) -> tuple[str, ...]:
+    """Another surrogate or Simulator makes no other network of a target."""
+    return tuple(each.checksum for role, each in record.experiment.ingredients.items() if role in NETWORK_ROLES)
 
 
 def _merit(record: Record) -> tuple[object, ...]:

@@ -1,13 +1,14 @@
 """Whether a row of Table 3 or 4 replicates: is its cost relative to Bandits on public networks what the paper found?"""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from statistics import geometric_mean
 
-from querybench.benchmark.analysis.estimates import CONFIDENCE, Estimate, rejected_in
+from querybench.benchmark.analysis.estimates import CONFIDENCE, Estimate, Figures, rejected_in, summarise
 from querybench.benchmark.analysis.grouping import grouped
 from querybench.benchmark.analysis.pairwise import mean_queries_ratio
-from querybench.benchmark.papers.cell import PUBLISHED_BUDGET, Cell
+from querybench.benchmark.papers.catalogue import cells_by_name
+from querybench.benchmark.papers.cell import PUBLISHED_BUDGET, SIMULATOR_PAPER, Cell
 from querybench.benchmark.papers.replication import TABLES, ReplicationCell, replication_cells
 from querybench.benchmark.papers.simulator import simulator_cells
 from querybench.benchmark.papers.verdicts import (
@@ -16,6 +17,7 @@ from querybench.benchmark.papers.verdicts import (
     MIN_IMAGES,
     MIN_SUCCESSES,
     Verdict,
+    Word,
     stand_ins,
 )
 from querybench.benchmark.records.format import Record
@@ -30,6 +32,16 @@ class Run:
     cell: ReplicationCell
     record: Record
     baseline: Record | None
+
+    @cached_property
+    def figures(self) -> Figures:
+        return summarise(self.record.outcomes)
+
+    @property
+    def has_cost(self) -> bool:
+        """A mean over a few successes says too little."""
+        records = filter(None, (self.record, self.baseline))
+        return all(sum(outcome.success for outcome in each.outcomes) >= MIN_SUCCESSES for each in records)
 
     def cost(self, confidence: float = CONFIDENCE) -> Estimate:
         return mean_queries_ratio(self.record, self.baseline, confidence)
@@ -59,31 +71,53 @@ class Row:
         return min(self.published) / COUNT_MARGIN, max(self.published) * COUNT_MARGIN
 
     @property
-    def cost(self) -> Estimate:
+    def agreeing_band(self) -> tuple[float, float]:
+        """An attack that the paper always finds cheaper than Bandits must be so here too, and likewise a costlier."""
+        least, most = self.band
+        if max(self.published) < 1:
+            most = min(most, 1)
+        if min(self.published) > 1:
+            least = max(least, 1)
+        return least, most
+
+    @property
+    def cost(self) -> Estimate | None:
         """The geometric mean over the networks. Its interval holds however alike their samples are."""
-        costs = [run.cost() for run in self.runs]
+        costs = [run.cost() for run in self.runs if run.has_cost]
+        if not costs:
+            return None
         lows, highs = zip(*(each.interval or () for each in costs), strict=True)
         return Estimate(geometric_mean(each.value for each in costs), (geometric_mean(lows), geometric_mean(highs)))
 
     @cached_property
     def verdict(self) -> Verdict:
+        word, reason = self._decide()
+        return Verdict(word, (reason,) if reason else (), stand_in=any(run.has_stand_in for run in self.runs))
+
+    def _decide(self) -> tuple[Word, str]:
+        cost = self.cost
+        if not cost or not all(run.has_cost for run in self.runs):
+            return "cannot tell", "too few successes"
         least, most = self.band
         strict = [run.cost(1 - FALSE_ALARM / self.compared) for run in self.runs]
         below = sum(each.is_below(least) for each in strict)
         above = sum(each.is_above(most) for each in strict)
-        verdict = partial(Verdict, stand_in=any(run.has_stand_in for run in self.runs))
-        if not below and not above:
-            if self.cost.is_above(least) and self.cost.is_below(most):
-                return verdict("agrees")
-            hints = {"seems lower": self.cost.is_below(least), "seems higher": self.cost.is_above(most)}
-            return verdict("cannot tell", tuple(hint for hint, applies in hints.items() if applies))
-        if max(below, above) < len(self.runs):
-            return verdict("cannot tell", ("depends on the network",))
-        side = "lower" if below else "higher"
-        # These are other architectures than the paper's, and any one of them may be unusual.
-        if len(self.runs) == 1:
-            return verdict("cannot tell", (f"{side} on the one network tried",))
-        return verdict("differs", (side,))
+        side = "lower" if cost.value < least else "higher"
+        if len(self.runs) in (below, above):
+            # These are other architectures than the paper's, and any one of them may be unusual.
+            return ("differs", side) if len(self.runs) > 1 else ("cannot tell", f"{side} on the one network tried")
+        if below or above:
+            return "cannot tell", "depends on the network"
+        if cost.is_below(least) or cost.is_above(most):
+            return "cannot tell", f"seems {side}"
+        least, most = self.agreeing_band
+        if not (cost.is_above(least) and cost.is_below(most)):
+            return "cannot tell", ""
+        # An attack that fails on the hard images looks cheap.
+        lowest = min(cell.published.success_rate for cell in self.cells if cell.published)
+        if any(run.figures.success_rate.is_below(lowest - SIMULATOR_PAPER.rate_margin) for run in self.runs):
+            return "cannot tell", "lower success rate"
+        return "agrees", ""
 
 
 def _setting(cell: Cell) -> tuple[str, ...]:
@@ -118,9 +152,11 @@ def replication_runs(records: list[Record]) -> list[Run]:
 
 
 def _is_usable(record: Record) -> bool:
-    successes = sum(outcome.success for outcome in record.outcomes)
-    is_large = len(record.outcomes) >= MIN_IMAGES and successes >= MIN_SUCCESSES
-    return is_large and record.experiment.protocol.budget == PUBLISHED_BUDGET and not rejected_in(record)
+    cell = cells_by_name().get(record.experiment.cell)
+    if not isinstance(cell, ReplicationCell) or rejected_in(record):
+        return False
+    is_float32 = record.experiment.ingredients["target"].name == cell.network("target")
+    return is_float32 and len(record.outcomes) >= MIN_IMAGES and record.experiment.protocol.budget == PUBLISHED_BUDGET
 
 
 def _merit(record: Record) -> tuple[object, ...]:
@@ -128,5 +164,7 @@ def _merit(record: Record) -> tuple[object, ...]:
     return -len(stand_ins(experiment)), len(record.outcomes), -experiment.protocol.seed, record.recency
 
 
-def _sample(record: Record) -> tuple[str, ...]:
-    return tuple(each.checksum for role, each in record.experiment.ingredients.items() if role in ("target", "images"))
+def _sample(record: Record) -> object:
+    experiment = record.experiment
+    checksums = [each.checksum for role, each in experiment.ingredients.items() if role in ("target", "images")]
+    return checksums, experiment.protocol.seed, experiment.protocol.device_kind

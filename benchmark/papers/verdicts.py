@@ -139,15 +139,14 @@ def verdict_on_success(cell: Cell, experiment: Experiment, figures: Figures, com
 
 
 def over_networks(verdicts: Collection[Verdict]) -> Verdict:
-    """A cell's verdict, from one for each network that was tried.
+    """A cell's verdict on other weights than the authors', from one for each network that was tried.
 
-    Two trainings of one network can differ widely, so other weights than the authors' count only if they concur.
+    Two trainings of one network can differ widely, so they count only if they concur.
     """
     verdicts = [each for each in verdicts if not each.stand_in] or verdicts
-    verdicts = [each for each in verdicts if not each.indicative] or verdicts
     first, *others = verdicts
     if not others:
-        is_open = first.word == "differs" and first.indicative
+        is_open = first.word == "differs"
         return replace(first, word="cannot tell", reasons=("differs on the one network tried",)) if is_open else first
     words = {each.word for each in verdicts}
     shared = first.differences.intersection(*(each.differences for each in others))

@@ -13,6 +13,7 @@ from querybench.benchmark.analysis.pairwise import mean_queries_ratio
 from querybench.benchmark.papers.findings import Findings
 from querybench.benchmark.papers.relative_cost import Row, Run, published_rows, replicated_rows, replication_runs
 from querybench.benchmark.papers.replication import replication_cells, slim_dast_cells
+from querybench.benchmark.records.format import Grade
 from querybench.benchmark.reports.render import render_files
 from querybench.benchmark.reproduction.planning import attack_of
 from querybench.benchmark.reproduction.presets import MIXED
@@ -26,7 +27,10 @@ def simulated(mean, spread, difficulty, random, success_rate=100):
     """Log-normal counts. Half of their variance is the images' difficulty, which the attacks share."""
     normal = (difficulty + random.normal(size=len(difficulty))) / math.sqrt(2)
     counts = mean * np.exp(spread * normal - spread**2 / 2)
-    outcomes = [SimpleNamespace(queries=count, success=random.uniform(0, 100) < success_rate) for count in counts]
+    fell = random.uniform(0, 100, len(counts)) < success_rate
+    outcomes = [
+        SimpleNamespace(queries=n, calls=n, success=ok, l2_change=None) for n, ok in zip(counts, fell, strict=True)
+    ]
     return SimpleNamespace(outcomes=outcomes, experiment=SimpleNamespace(ingredients={}))
 
 
@@ -71,8 +75,31 @@ def test_the_interval_of_a_relative_cost_covers_the_truth():
     assert 0.92 <= covered / 300 <= 0.98
 
 
-def recorded(name, queries, **changes):
-    return make_record(CELLS[f"cifar10-l2-untargeted-{name}"], outcomes_of(queries), **changes)
+def recorded(name, queries, norm="l2", failures=0, precision="", **changes):
+    cell = CELLS[f"cifar10-{norm}-untargeted-{name}"]
+    record = make_record(cell, outcomes_of(queries, failures), **changes)
+    used = record.experiment.ingredients
+    used["target"] = used["target"].model_copy(update={"name": cell.network("target") + precision})
+    return record
+
+
+@pytest.mark.parametrize(
+    ("queries", "failures", "expected"),
+    [
+        ([70] * 100, 0, "agrees"),
+        ([100] * 100, 0, "cannot tell"),  # It saves nothing, though that is within 1.3 times the paper's 0.77.
+        ([70] * 50, 50, "cannot tell: lower success rate"),
+        ([70] * 20, 80, "cannot tell: too few successes"),
+        ([], 100, "cannot tell: too few successes"),
+    ],
+)
+def test_a_row_agrees_only_with_the_papers_saving_and_success(queries, failures, expected):
+    records = [
+        recorded("bandits-resnet20", [100] * 100, "linf"),
+        recorded("simulator-resnet20", queries, "linf", failures),
+    ]
+    assert str(replicated_rows("table3", replication_runs(records))[1].verdict) == expected
+    assert f"**{expected}**" in page("replication.md", records)
 
 
 def test_a_row_is_set_against_bandits_on_the_same_network_and_beside_the_papers_ratios():
@@ -84,7 +111,10 @@ def test_a_row_is_set_against_bandits_on_the_same_network_and_beside_the_papers_
         recorded("rgf-resnet20", half, checksum="sha256:other"),
         recorded("nes-resnet20", half, budget=1000),
         recorded("prgf-resnet20", half[1:]),
+        recorded("meta-resnet20", half, precision=" in bfloat16"),
+        recorded("meta-resnet20", half, seed=1),
     ]
+    assert page("replication.md", records).partition("left out")[2].count("| replication-") == 6
     baseline, simulator = replicated_rows("table3", replication_runs(records))
     assert baseline.published == [151, 66, 107, 98]
     assert simulator.published == [92 / 151, 34 / 66, 48 / 107, 51 / 98]
@@ -123,8 +153,8 @@ def test_the_page_sets_the_published_saving_between_no_simulator_and_a_perfect_o
     }
     records = [recorded(name, [mean] * 100) for name, mean in means.items()]
     text = page("replication.md", records)
-    assert "| 0.90 (0.90–0.90) | not run | not run | 0.20 (0.20–0.20) | 0.45–0.61 | between the two |" in text
-    assert "On replication, 2 of 24 rows were tested.** Of those, 2 agree, 0 differ" in page("summary.md", records)
+    assert "| 0.90 (0.90–0.90) | not run | not run | 0.20 (0.20–0.20) | 0.45–0.61 | between the two ends |" in text
+    assert 'On replication, we tested 2 of 24 rows.** The verdict is "agrees" for 2.' in page("summary.md", records)
 
 
 def stolen(training, rate, queries=2_000_000):
@@ -133,7 +163,8 @@ def stolen(training, rate, queries=2_000_000):
     periods = [Period(queries=queries, agreement=90, commonest=20)]
     history = History.model_construct(queries=queries, periods=periods)
     used = record.experiment.ingredients
-    used["substitute"] = used["target"].model_copy(update={"checksum": training, "history": history})
+    known = {"checksum": training, "history": history, "grade": Grade.STAND_IN}
+    used["substitute"] = used["target"].model_copy(update=known)
     return record
 
 

@@ -200,7 +200,6 @@ AGREES, OPEN = on_other_weights("agrees"), on_other_weights("cannot tell")
         ([AGREES, LOW], "cannot tell: depends on the network (indicative)"),
         ([OPEN, AGREES], "agrees (indicative)"),
         ([OPEN, OPEN], "cannot tell (indicative)"),
-        ([AGREES, replace(HIGH, indicative=False)], "differs: mean"),
         ([replace(AGREES, stand_in=True), OPEN], "cannot tell (indicative)"),
     ],
 )
@@ -217,3 +216,18 @@ def test_a_finding_has_the_largest_record_of_each_network():
     (finding,) = findings(pairs, give_verdict)
     assert {each.figures.images: each.verdict.word for each in finding.results} == {1000: "differs", 500: "agrees"}
     assert finding.verdict.word == "cannot tell"
+
+
+def test_the_authors_weights_decide_on_any_images_and_one_target_is_one_network():
+    def word(target_grade, **others):
+        pairs = []
+        for checksum in "ab":
+            record = make_record(CELL, outcomes_of([150] * 1000), grade=target_grade, title=checksum)
+            used = record.experiment.ingredients
+            for role, grade in others.items():
+                used[role] = used["target"].model_copy(update={"grade": grade, "checksum": checksum})
+            pairs.append((CELL, record))
+        return findings(pairs, give_verdict)[0].verdict.word
+
+    assert word(Grade.ORIGINAL, images=Grade.SAME_ARCHITECTURE) == "differs"
+    assert word(Grade.SAME_ARCHITECTURE, surrogate=Grade.SAME_ARCHITECTURE) == "cannot tell"

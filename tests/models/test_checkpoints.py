@@ -43,8 +43,12 @@ def test_tensors_of_any_kind_come_back_as_they_were(tmp_path, zipped):
         parameter=torch.nn.Parameter(torch.ones(2)),
         number=torch.tensor(7),
         empty=torch.zeros(0, 3),
-        **{str(kind): whole.to(kind) for kind in (torch.float64, torch.half, torch.bfloat16, torch.uint8, torch.bool)},
+        **{
+            str(kind): whole.to(kind)
+            for kind in (torch.float64, torch.bfloat16, torch.uint16, torch.cfloat, torch.bool)
+        },
     )
+    tensors["parameter"].note = "with an attribute"
     found = read_state_dict(save(tensors, tmp_path / "file", zipped))
     assert list(found) == list(tensors)
     torch.testing.assert_close(found, dict(tensors), rtol=0, atol=0)

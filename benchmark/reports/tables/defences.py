@@ -5,11 +5,13 @@ from querybench.benchmark.analysis.grouping import grouped
 from querybench.benchmark.analysis.leaderboard import shared_checksums
 from querybench.benchmark.papers.results import Result
 from querybench.benchmark.papers.titles import TITLES
+from querybench.benchmark.papers.verdicts import stand_ins
 from querybench.benchmark.records.format import Audit
 from querybench.benchmark.reports.document import Table
 from querybench.benchmark.reports.tables.results import ResultSet, model_title
 from querybench.benchmark.reports.wording import (
     NOTHING,
+    STAND_IN_MARK,
     describe_accuracy,
     describe_holds,
     percentage,
@@ -68,12 +70,14 @@ def _best_for_each_target(audited: list[tuple[Result, Audit]]) -> list[tuple[Res
 def _white_box_row(result: Result, audit: Audit) -> dict[str, str]:
     figures = result.figures
     accuracy = result.record.experiment.ingredients["target"].clean_accuracy
+    # These two figures do not depend on the attack's own network.
+    mark = STAND_IN_MARK * bool(stand_ins(result.record.experiment) & {"target", "images"})
     return {
         "Dataset": TITLES[result.cell.dataset],
         "Target": model_title(result),
-        "Clean accuracy %": describe_accuracy(accuracy, stand_in_mark(result.record)),
+        "Clean accuracy %": describe_accuracy(accuracy, mark),
         "Images": str(figures.images),
-        "PGD, success %": _rate(success_rate(audit.white_box_successes, figures.images), result),
+        "PGD, success %": with_interval(success_rate(audit.white_box_successes, figures.images), percentage, mark),
         "Best attack, success %": _rate(figures.success_rate, result),
         "Attack": result.cell.attack_title,
     }

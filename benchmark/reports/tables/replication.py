@@ -4,12 +4,12 @@ import math
 from functools import partial
 from typing import TYPE_CHECKING
 
-from querybench.benchmark.analysis.estimates import Estimate, summarise
+from querybench.benchmark.analysis.estimates import Estimate, rejected_in
 from querybench.benchmark.analysis.grouping import grouped
 from querybench.benchmark.papers.cell import Cell
 from querybench.benchmark.papers.findings import Finding, Findings
 from querybench.benchmark.papers.relative_cost import BASELINE, Row, Run, replication_runs
-from querybench.benchmark.papers.replication import TABLES
+from querybench.benchmark.papers.replication import TABLES, replication_cells
 from querybench.benchmark.papers.titles import TITLES
 from querybench.benchmark.papers.verdicts import COUNT_MARGIN
 from querybench.benchmark.records.format import Record
@@ -19,6 +19,7 @@ from querybench.benchmark.reports.tables.provenance import networks_used
 from querybench.benchmark.reports.wording import (
     NOTHING,
     STAND_IN_MARK,
+    applying,
     describe_verdict,
     listing,
     percentage,
@@ -41,8 +42,9 @@ SIMULATORS = {
 ROWS_NOTE = (
     "An attack's relative cost is its mean queries divided by Bandits' on the same network and images. Bandits' own "
     "rows give its mean queries. A row agrees if our 95 % interval, averaged over the networks, lies within a factor "
-    f"of {COUNT_MARGIN:g} of the range of the paper's four targets. It differs if at least two networks were tried, "
-    "and all lie beyond that on the same side."
+    f"of {COUNT_MARGIN:g} of the range of the paper's four targets, and on their side of 1. Its success rate must not "
+    "be clearly lower either. It differs if at least two networks were tried, and all lie beyond that factor on the "
+    "same side."
 )
 BRACKET_NOTE = (
     "The Simulator Attack's cost relative to Bandits, with four frozen Simulators. With none, it still takes its free "
@@ -54,8 +56,8 @@ DAST_NOTE = (
     "The frozen generator is a control, and has no part in the verdict."
 )
 LEGEND = (
-    "As in the paper, means are over the successes, queries follow its rule, and the budget is 10,000. A run counts "
-    "with at least 100 images and 30 successes. Brackets hold 95 % intervals.",
+    "As in the paper, means are over the successes, queries follow its rule, and the budget is 10,000. A cost needs "
+    "30 successes. Brackets hold 95 % intervals.",
     "These networks have other architectures than the paper's. So a row that agrees shows that the paper's ranking "
     "carries over, and one that differs does not show that its figures are wrong.",
     f"{STAND_IN_MARK} marks an attack whose own network is a stand-in for the paper's: the surrogate, the "
@@ -77,9 +79,29 @@ def replication_page(records: list[Record], findings: dict[str, Findings]) -> Do
     if not page.items:
         command = code('pytest benchmark/studies.py -k "replication and bracket and resnet20" --images 100')
         page.add(("Nothing has been replicated on 100 images yet. To begin: ", command))
-    page.add(networks_used([run.record for run in runs]), folded=True)
+    page.add(networks_used([run.record for run in runs]), _left_out(records, runs), folded=True)
     page.add_legend(*LEGEND)
     return page
+
+
+def _left_out(records: list[Record], runs: list[Run]) -> Table:
+    shown = {record.experiment.key for record in _records(runs)} | {record.grown_from for record in records}
+    cells = {cell.name for cell in replication_cells()}
+    rows = [
+        {
+            "Record": record.experiment.key,
+            "Images": f"{len(record.outcomes):,}",
+            "Budget": f"{record.experiment.protocol.budget:,}",
+            "Failed verification": str(len(rejected_in(record))),
+        }
+        for record in records
+        if record.experiment.cell in cells and record.experiment.key not in shown
+    ]
+    note = (
+        "A record counts if it has at least 100 images, the full budget, float32 and no failed verification, and if "
+        "Bandits ran on the same images with the same seed. Of several, the largest counts."
+    )
+    return Table.of(rows, "Records that are left out", note)
 
 
 def _number(value: float) -> str:
@@ -100,23 +122,23 @@ def _row(row: Row) -> dict[str, Text]:
         "Setting": cell.block_title,
         "Attack": "Bandits, in queries" if cell.attack == BASELINE else cell.attack_title,
         "Paper": _span(row.published),
-        "Ours": with_interval(row.cost, _number),
+        "Agrees within": _span(list(row.agreeing_band)),
+        "Ours": with_interval(row.cost, _number) if row.cost else NOTHING,
         "Networks": ", ".join(run.cell.target_title for run in row.runs),
         "Verdict": bold(describe_verdict(row.verdict)),
     }
 
 
 def _run(run: Run) -> dict[str, Text]:
-    figures = summarise(run.record.outcomes)
-    assert figures.mean_queries
+    figures = run.figures
     return {
         "Setting": run.cell.block_title,
         "Attack": run.cell.attack_title + STAND_IN_MARK * run.has_stand_in,
         "Network": run.cell.target_title,
         "Images": f"{figures.images:,}",
         "Success %": percentage(figures.success_rate.value),
-        "Avg. queries": f"{figures.mean_queries.value:,.0f}",
-        "Relative cost": with_interval(run.cost(), _number) if run.baseline else NOTHING,
+        "Avg. queries": f"{figures.mean_queries.value:,.0f}" if figures.mean_queries else NOTHING,
+        "Relative cost": with_interval(run.cost(), _number) if run.baseline and run.has_cost else NOTHING,
     }
 
 
@@ -139,7 +161,7 @@ def _rows_plot(table: str, rows: list[Row]) -> Plot | None:
 
 def _bracket(runs: list[Run], rows: list[Row]) -> Document | None:
     published = {row.cells[0].block_title: row.published for row in rows if row.cells[0].attack == "simulator"}
-    runs = [run for run in runs if _simulator(run) and run.cell.block_title in published]
+    runs = [run for run in runs if _simulator(run) and run.has_cost and run.cell.block_title in published]
     if not runs:
         return None
     lines = []
@@ -165,7 +187,7 @@ def _bracket_row(runs: list[Run], published: list[float]) -> dict[str, str]:
         **dict.fromkeys(SIMULATORS.values(), "not run"),
         **{_simulator(run): with_interval(run.cost(), _number, _simulator_mark(run)) for run in runs},
         "Paper": _span(published),
-        "The paper is": _place(published, costs),
+        "The paper's range": _place(published, costs),
     }
 
 
@@ -183,11 +205,14 @@ def _place(published: list[float], costs: dict[str, Estimate]) -> str:
         return NOTHING
     if none.is_below(min(published)):
         return "costlier than no Simulator"
-    if not none.is_above(max(published)):
-        return "level with no Simulator"
     if itself.is_above(max(published)):
-        return "cheaper than a perfect one"
-    return "between the two" if itself.is_below(min(published)) else "level with a perfect one"
+        return "cheaper than the target itself"
+    overlaps = {
+        "no Simulator": not none.is_above(max(published)),
+        "the target itself": not itself.is_below(min(published)),
+    }
+    ends = applying(overlaps)
+    return f"overlaps {listing(ends)}" if ends else "between the two ends"
 
 
 def _draw(panels: dict[str, list[Line]], figure: "Figure") -> None:
@@ -206,7 +231,7 @@ def _draw(panels: dict[str, list[Line]], figure: "Figure") -> None:
 def _draw_panel(axes: "Axes", lines: list[Line], networks: list[str]) -> None:
     for height, (_, published, runs) in enumerate(lines):
         axes.barh(height, max(published) - min(published), 0.8, min(published), color="0.82")
-        for place, run in enumerate(runs):
+        for place, run in enumerate(run for run in runs if run.has_cost):
             cost = run.cost()
             look = style(networks.index(run.cell.target_title))
             look["linestyle"] = "none"

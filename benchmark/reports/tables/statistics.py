@@ -51,7 +51,8 @@ def ratios(results: ResultSet) -> Table:
     note = (
         f"A figure agrees if its whole 95 % interval lies within {points:g} points of the published "
         f"success rate, or within a factor of {factor}. It differs if a test shows that, allowing for the number "
-        "of cells. Both allow for the paper's own sampling noise. A cell has the weakest word of its figures."
+        "of cells; if only its own interval does, it seems higher or lower, and we cannot tell. "
+        "Both allow for the paper's own sampling noise. A cell has the weakest word of its figures."
     )
     return Table.of(rows, "Ours ÷ published, figure by figure", note)
 
@@ -61,7 +62,15 @@ def _ratio(metric: Metric, result: Result) -> str:
     if not comparison:
         return NOTHING
     ratio = with_interval(comparison.ratio, "{:.2f}".format) if comparison.ratio else NOTHING
-    return f"{ratio}, {comparison.word}" if result.is_judged else ratio
+    if not result.is_judged:
+        return ratio
+    word: str = comparison.word
+    if word == "cannot tell" and comparison.ratio:
+        if comparison.ratio.is_above(COUNT_MARGIN):
+            word = "seems higher"
+        elif comparison.ratio.is_below(1 / COUNT_MARGIN):
+            word = "seems lower"
+    return f"{ratio}, {word}"
 
 
 def added_rows(results: ResultSet) -> Table:

@@ -17,7 +17,7 @@ from querybench.benchmark.reports.metrics import verdict_text
 from querybench.benchmark.reports.tables.results import ResultSet, model_title
 from querybench.benchmark.reports.wording import NOTHING, STAND_IN_MARK, listing
 
-VERDICTS = {"agrees": "agree", "differs": "differ", "cannot tell": "are undecided"}
+VERDICTS = ("agrees", "differs", "cannot tell")
 COLUMNS = ("cells", *VERDICTS, "not comparable", "invalid", "not run")
 OBSTACLES = {
     "stand-in": "on stand-ins for the paper's models or images",
@@ -30,7 +30,7 @@ OBSTACLES = {
 LEGEND = (
     "Averages and medians of queries are over the successes. Queries follow the paper's rule, under which some success "
     "checks are free. Calls count every image that the target saw. Distances are mean ℓ₂ norms over all attempts.",
-    f"{STAND_IN_MARK} marks stand-in models or images. Their figures say nothing about the published ones.",
+    f"{STAND_IN_MARK} marks a stand-in. Figures on a stand-in target or images say nothing about the published ones.",
     "A cell is tested in full only at the paper's budget, with at least 100 images and no stand-in. A verdict is "
     "indicative unless the weights and images are the authors' own, as other weights can rightly give other figures.",
 )
@@ -62,8 +62,9 @@ def _key(cell: Cell) -> tuple[str, ...]:
 
 
 def _by_cell(findings: list[Finding]) -> dict[tuple[str, ...], Finding]:
-    """Of two readings, the first."""
-    return {_key(each.cell): each for each in reversed(findings)}
+    """Nobody knows which of two readings gave the published figures, so the one that fits them better counts."""
+    worst_first = sorted(findings, key=lambda each: ("differs", "cannot tell", "agrees").index(each.verdict.word))
+    return {_key(each.cell): each for each in worst_first}
 
 
 def _first_results(sets: list[ResultSet]) -> dict[tuple[str, ...], Result]:
@@ -131,8 +132,14 @@ def answer(sets: list[ResultSet], findings: Findings) -> list[Text]:
     """Whether the table holds, and on what that rests, in a paragraph for each kind of test."""
     paragraphs = [_in_full(tables()[findings.table], _outcomes(sets, findings))]
     for test, verdicts in _partial_verdicts(findings).items():
-        counts = listing(f"{_tally(verdicts, word)} {phrase}" for word, phrase in VERDICTS.items())
-        sentence = bold(f"{test}, {_extent(findings, test, verdicts)} were tested."), f" Of those, {counts}."
+        words = Counter(verdict.word for verdict in verdicts)
+        counts = ", ".join(f'"{word}" for {number}' for word, number in sorted(words.items()))
+        marked = sum(verdict.stand_in for verdict in verdicts)
+        stand_ins = f" In {marked} of them the attack's own network was a stand-in." if marked else ""
+        sentence = (
+            bold(f"{test}, we tested {_extent(findings, test, verdicts)}."),
+            f" The verdict is {counts}.{stand_ins}",
+        )
         details = (" See ", link("the replication", "replication.md"), ".") if test == ON_REPLICATION else ()
         paragraphs.append((*sentence, *details))
     return paragraphs
@@ -175,7 +182,7 @@ def _on_comparable(judged: list[Result], cells: list[Cell]) -> Iterator[str]:
     if words["agrees"]:
         yield f"To agree, a success rate must lie within {cells[0].paper.rate_margin:g} points of the published one."
     if words["cannot tell"]:
-        yield "For an undecided cell we cannot tell, as the sample is too small or the networks disagree."
+        yield "For an undecided cell we cannot tell, as the sample is too small, or too few networks concur."
 
 
 def _obstacles(results: list[Result]) -> str:
