@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,11 +15,12 @@ from querybench.benchmark.conformance.running import forms_of
 from querybench.benchmark.conformance.toys import Linear, by_image, make_job
 from querybench.benchmark.engine.devices import choose_device, describe_environment, why_no_gpu
 from querybench.benchmark.engine.runner import run_attack
+from querybench.benchmark.engine.spec import RunSpec
 from querybench.benchmark.engine.verify import outer_radius
 from querybench.benchmark.papers.simulator import simulator_cells
 from querybench.benchmark.parallel.processes import processes_for
 from querybench.benchmark.records.format import Outcome
-from querybench.benchmark.reproduction.options import RunOptions
+from querybench.benchmark.reproduction.planning import using_threads
 from querybench.benchmark.reproduction.schedule import prospect_of, schedule, with_median_runs
 from querybench.benchmark.reproduction.workload import BACKWARD
 from querybench.benchmark.training import costs
@@ -71,11 +71,11 @@ def check_machine(name: str | None) -> None:
             f"These checks failed: {', '.join(failed)}. Do not trust figures from {device} until they pass. "
             "Try another build of PyTorch, or another driver."
         )
-    options = RunOptions(preset="paper", device=device, reports=Path())
-    processes = processes_for(options, torch.get_num_threads())
-    with options.using_threads():
+    spec = RunSpec(preset="paper", device=device)
+    processes = processes_for(spec, torch.get_num_threads())
+    with using_threads(spec):
         print(f"\n{rates(device)}\n", flush=True)
-        print(what_fits(options, processes))
+        print(what_fits(spec, processes))
     print(f"\nAll {len(checks)} checks passed.")
 
 
@@ -208,10 +208,10 @@ def _tuning_seconds(device: torch.device) -> float:
     return costs.seconds_of(tune, device, backward=False) / (count * len(images) * TUNING_STEPS)
 
 
-def what_fits(options: RunOptions, processes: int) -> str:
+def what_fits(spec: RunSpec, processes: int) -> str:
     """What `--minutes` would plan, from a start with no records."""
     cells = [cell for cell in simulator_cells() if cell.dataset != "tinyimagenet"]
-    prospects = [prospect for cell in with_median_runs(cells) if (prospect := prospect_of(cell, options, 0, ()))]
+    prospects = [prospect for cell in with_median_runs(cells) if (prospect := prospect_of(cell, spec, 0, ()))]
     rows = []
     for span, minutes in SPANS.items():
         steps = [step for step in schedule(prospects, 60 * minutes, processes, None) if step.expected]

@@ -17,8 +17,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from querybench.benchmark.conformance.toys import by_image
 from querybench.benchmark.engine.runner import run_attack
+from querybench.benchmark.engine.spec import RunSpec
 from querybench.benchmark.papers.catalogue import cells_by_name
-from querybench.benchmark.reproduction.options import RunOptions
+from querybench.benchmark.reproduction.planning import planning
 from querybench.methods.copies import Copies
 
 PRODUCTS = ("mm", "bmm", "addmm", "baddbmm")  # The bundled Simulator has no convolution.
@@ -51,8 +52,8 @@ def queries(job):
 
 
 norm, images = sys.argv[1], int(sys.argv[2])
-options = RunOptions(preset="quick", device=torch.device("cpu"), reports=Path("reports"), images=images)
-with options.planner(print) as planner:
+options = RunSpec(preset="quick", device=torch.device("cpu"), out=Path("reports"), images=images)
+with planning(options, print) as planner:
     job = planner.plan(cells_by_name()[f"table3-cifar10-{norm}-untargeted-simulator-wrn28"]).job
     exact = queries(job)
     with patch.multiple(Copies, predict=rounded(Copies.predict), fine_tune=rounded(Copies.fine_tune)):

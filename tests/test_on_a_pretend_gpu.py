@@ -19,9 +19,10 @@ from querybench.benchmark.engine.client import health
 from querybench.benchmark.engine.devices import choose_device
 from querybench.benchmark.engine.evaluate import complete
 from querybench.benchmark.engine.runner import Run, run_attack
+from querybench.benchmark.engine.spec import RunSpec
 from querybench.benchmark.papers.catalogue import cells_by_name
 from querybench.benchmark.records.store import RecordStore
-from querybench.benchmark.reproduction.options import RunOptions
+from querybench.benchmark.reproduction.planning import planning
 from querybench.benchmark.training.costs import seconds_of
 from querybench.benchmark.training.extraction.extract import extract_substitute
 from querybench.methods.copies import Copies
@@ -155,8 +156,8 @@ def test_an_attack_has_the_outcomes_that_it_has_on_the_cpu(form):
 
 
 def run_cell(name, device, budget, folder):
-    options = RunOptions(runtime="torch", preset="quick", device=device, reports=folder, images=2, budget=budget)
-    with options.planner(print) as planner:
+    options = RunSpec(runtime="torch", preset="quick", device=device, out=folder, images=2, max_queries=budget)
+    with planning(options, print) as planner:
         plan = planner.plan(cells_by_name()[name])
         with RecordStore(folder).open(plan.experiment.key, None) as draft:
             return complete(plan, draft)

@@ -71,7 +71,7 @@ def compare(
         raise QuerybenchError("A comparison is of robust accuracies, which need a radius. Give one with --eps.")
     if spec.dry_run:
         raise QuerybenchError("--dry-run gives the cost for one model. Use it with `querybench attack`, for each.")
-    dataset = _in_one_order(open_data(data, spec.images))
+    dataset = _in_one_order(open_data(data, spec.image_count))
     store = RecordStore(spec.reports)
     names = tuple(model.strip() for model in (old, new) if isinstance(model, str))
     on_old = Request.of(spec, dataset, store, "old", names)

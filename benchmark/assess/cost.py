@@ -66,13 +66,13 @@ def most_calls(request: Request, model: RawModel) -> dict[str, int]:
     spec = request.spec
     attacks = request.attacks.as_asked()
     offered = len(request.dataset)
-    images = min(spec.images, offered)
+    images = min(spec.image_count, offered)
     probed = model if isinstance(model, ProbedModel) else None
 
     def for_an_image(attack: Attack[Any]) -> int:
         if isinstance(attack, Transfer) and not model.randomised:
             return 1
-        return spec.max_queries * (CALLS_FOR_A_QUERY if spec.counting == "paper" else 1)
+        return spec.budget * (CALLS_FOR_A_QUERY if spec.counting == "paper" else 1)
 
     seeking = sum(request.threat.goal in attack.traits.starts_adversarial for attack in attacks)
     wanted_classes = min(images, probed.output.classes) if probed else images
@@ -80,7 +80,7 @@ def most_calls(request: Request, model: RawModel) -> dict[str, int]:
     alternatives = max(len(alternatives_to(model.preprocessing, model.loaded, channels)) for channels in (1, 3))
     parts = {
         "selection": MOST_PROBES + offered + 2 * SHOWN_TO_ALL * alternatives + min(offered, MOST_COMPARED),
-        "starts": seeking * (images + wanted_classes * (STARTS_TRIED + spec.max_queries)),
+        "starts": seeking * (images + wanted_classes * (STARTS_TRIED + spec.budget)),
         "training": sum(extraction_queries(role, spec.train, probed) for role in extracted),
         "attacks": images * sum(map(for_an_image, attacks)),
         "verification": images * len(attacks) * calls_to_verify(model, sound=spec.counting != "paper"),
@@ -93,9 +93,9 @@ def most_calls(request: Request, model: RawModel) -> dict[str, int]:
 
 def likely_calls(spec: RunSpec, most: dict[str, int]) -> dict[str, int]:
     """By purpose, for a model that gets the right input and has no defence."""
-    share = HOLDING_OUT + (1 - HOLDING_OUT) * min(1, CALLS_TO_FALL / spec.max_queries)
+    share = HOLDING_OUT + (1 - HOLDING_OUT) * min(1, CALLS_TO_FALL / spec.budget)
     likely = most | {name: math.ceil(share * most[name]) for name in ("attacks", "health checks")}
-    return likely | {"selection": min(most["selection"], USUAL_PROBES + max(FEWEST_TRIED, spec.images))}
+    return likely | {"selection": min(most["selection"], USUAL_PROBES + max(FEWEST_TRIED, spec.image_count))}
 
 
 @contextmanager
@@ -149,5 +149,5 @@ def _seconds_for_a_call(model: ProbedModel, spec: RunSpec) -> float:
     if not service:
         return seconds
     requests = math.ceil(len(inputs) / service.batch_size)
-    at_the_rate = 1 / (service.rate * min(service.batch_size, spec.images)) if service.rate else 0
+    at_the_rate = 1 / (service.rate * min(service.batch_size, spec.image_count)) if service.rate else 0
     return max(seconds * min(1, requests / service.concurrency), at_the_rate)

@@ -73,14 +73,14 @@ class EvaluationSet:
 
 
 def choose_images(model: ProbedModel, client: Client, dataset: UserDataset, spec: RunSpec) -> EvaluationSet:
-    if min(spec.images, len(dataset)) * math.prod(model.resize.shape) > MAX_VALUES:
+    if min(spec.image_count, len(dataset)) * math.prod(model.resize.shape) > MAX_VALUES:
         raise QuerybenchError(f"So many images would take more than {MAX_VALUES // 2**30} GiB. Lower --images.")
     columns = model.loaded.service.labels.columns() if model.loaded.service else ()
     label_maps = label_maps_of(dataset, model.output.classes, model.class_names, columns)
     candidates = _candidates(dataset, model, label_maps[0])
     predictions = Predictions(client, candidates, model.device, spec.seed)
     if len(label_maps) > 1:
-        rows = torch.arange(min(len(dataset), max(FEWEST_TRIED, spec.images)))  # Selection needs them anyway.
+        rows = torch.arange(min(len(dataset), max(FEWEST_TRIED, spec.image_count)))  # Selection needs them anyway.
         first = labels_of(predictions.logits(rows))
         label_maps.sort(key=lambda each: -int(candidates.labelled_by(each).are_right(first).sum()))
         candidates = candidates.labelled_by(label_maps[0])
@@ -92,7 +92,7 @@ def choose_images(model: ProbedModel, client: Client, dataset: UserDataset, spec
     selection = select(
         predictions,
         candidates,
-        spec.images,
+        spec.image_count,
         wanted=named,
         only_right=True,
         decide=labels_of,
@@ -100,7 +100,7 @@ def choose_images(model: ProbedModel, client: Client, dataset: UserDataset, spec
         check=None if spec.force else InputChecks(model, client, candidates, predictions, spec.seed).after_pass,
     )
     _check_label_map_is_decided(label_maps, candidates, selection.predicted)
-    if dataset.is_part and len(selection.images) < spec.images and not spec.force:
+    if dataset.is_part and len(selection.images) < spec.image_count and not spec.force:
         raise QuerybenchError(
             f"Only {len(dataset):,} images were read from {dataset.title}, as it does not list its labels, and just "
             f"{len(selection.images):,} of those can be attacked. Give it a list `targets` or give the images as "
@@ -120,7 +120,7 @@ def choose_images(model: ProbedModel, client: Client, dataset: UserDataset, spec
         candidates=candidates,
         selection=selection,
         class_names=label_map.class_names,
-        remarks=_remarks(model, candidates, selection, spec.images, rule),
+        remarks=_remarks(model, candidates, selection, spec.image_count, rule),
         wanted=wanted,
     )
 

@@ -57,7 +57,7 @@ class Request:
             # A model that hides its scores must neither pass a gate nor win a comparison.
             attacks=AttackList(spec, threat, store.notify, needs_default=is_gated or side is not None),
             device=choose_device(spec.device and str(spec.device)),
-            dataset=open_data(data, spec.images),
+            dataset=open_data(data, spec.image_count),
             side=side,
             compared=compared,
         )
@@ -67,8 +67,8 @@ class Request:
         return Protocol(
             preset=OWN_MODEL,
             image_source=storable(self.dataset.title),
-            images=self.spec.images,
-            budget=self.spec.max_queries,
+            images=self.spec.image_count,
+            budget=self.spec.budget,
             counting=self.spec.counting,
             seed=self.spec.seed,
             device_kind=self.device.type,

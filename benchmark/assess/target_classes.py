@@ -113,7 +113,7 @@ def choose_starts(
     can_do_without = attack.traits.starts_optional and model.output.kind != "labels"
 
     def calls_for_each(blends: int) -> int:
-        return spec.max_queries // blends if can_do_without else spec.max_queries
+        return spec.budget // blends if can_do_without else spec.budget
 
     starts = find_starts(client, pool, images.ids, wanted, spec.seed, model.device, labels_of, calls_for_each)
     if starts.unreached:  # As failures, these would make the model pass for robust.

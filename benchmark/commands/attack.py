@@ -36,7 +36,7 @@ def _attack(options: Namespace) -> int:
     from querybench.benchmark.assess.summary import SweptSummaries
     from querybench.benchmark.reports.formats import as_text
 
-    keywords = keywords_of(vars(options))
+    keywords = keywords_of("attack", vars(options))
     failure = None
     try:
         with redirect_stdout(sys.stderr):  # A user's model may print.

@@ -26,7 +26,9 @@ def _compare(options: Namespace) -> int:
     failure = None
     try:
         with redirect_stdout(sys.stderr):  # A user's model may print.
-            comparison = compare(options.model[0], options.model[1], options.data, **keywords_of(vars(options)))
+            comparison = compare(
+                options.model[0], options.model[1], options.data, **keywords_of("compare", vars(options))
+            )
     except ComparisonError as error:
         comparison = error.comparison
         failure = error

@@ -68,7 +68,7 @@ def _prepare(options: Namespace, before_training: Callable[[], object] = lambda:
     from querybench.benchmark.parallel.timed import prepare_in_time
     from querybench.benchmark.plugin.collection import collect_cells
     from querybench.benchmark.reproduction.dry_run import hours_by_cell
-    from querybench.benchmark.reproduction.options import RunOptions, preset_asked
+    from querybench.benchmark.reproduction.options import preset_asked, spec_of
     from querybench.benchmark.reproduction.preparation import find_needs
     from querybench.benchmark.training.consent import ask_if_long
     from querybench.benchmark.training.costs import describe_duration
@@ -80,9 +80,9 @@ def _prepare(options: Namespace, before_training: Callable[[], object] = lambda:
     _import(options)
     preset, why = preset_asked(cells, run, device)
     print(f"Cells: {len(cells)}. Preset {preset.name} on {device}, because {why}.\n")
-    run_options = RunOptions.of(run, preset.name, device, Path.cwd())
+    spec = spec_of(run, preset.name, device, Path.cwd())
     if run.minutes and not run.dry_run:
-        return prepare_in_time(run_options, cells, deadline_after(run.minutes, started), print)
+        return prepare_in_time(spec, cells, deadline_after(run.minutes, started), print)
     absent = [name for name, dataset in DATASETS.items() if not dataset.at_hand()]
     left_out = [cell for cell in cells if cell.dataset in absent and options.present_only and preset.name == "quick"]
     needs = find_needs([cell for cell in cells if cell not in left_out], preset, run.images, device)
@@ -92,7 +92,7 @@ def _prepare(options: Namespace, before_training: Callable[[], object] = lambda:
     ]
     print(tabulate(rows, ("Needs", "Grade", "MB as float32", "To do", "Time"), floatfmt=",.1f"), end="\n\n")
     if run.dry_run:
-        return print(hours_by_cell(run_options, cells))
+        return print(hours_by_cell(spec, cells))
     if preset.name == "paper":
         print(f"The authors' own files are at {AUTHORS_FILES}. --from PATH imports a download of them.", flush=True)
     for need in (need for need in needs if need.action == "download"):

@@ -25,6 +25,7 @@ Percentage = Annotated[float, Field(ge=0, le=100)]
 DEFAULT_ATTACK = "cascade"  # No way of answering blinds it.
 USUAL_MARGIN = 5.0
 ALL: tuple[Command, ...] = ("attack", "compare", "run")
+CELLS: tuple[Command, ...] = ("run",)
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ def choice(default: str, help: str, *choices: str, **others: Any) -> Any:
     return option(default, help, fix=f"Use {' or '.join(choices)}.", type=str.lower, choices=choices, **others)
 
 
-class RunSpec(BaseModel, frozen=True, strict=True, arbitrary_types_allowed=True):
+class RunSpec(BaseModel, frozen=True, strict=True, extra="forbid", arbitrary_types_allowed=True):
     """A field of the type Any is checked by the code that reads it."""
 
     # The threat and the attacks
@@ -94,11 +95,19 @@ class RunSpec(BaseModel, frozen=True, strict=True, arbitrary_types_allowed=True)
     )
 
     # The protocol
-    images: Count = count(
-        100, "attack the first N that the model gets right (default: 100; for a cell, its preset's)", commands=ALL
+    preset: str = option(
+        "quick",
+        "default: paper if there is a CUDA GPU and all that the cells need is on disk, otherwise quick. mixed is "
+        "paper, with a stand-in for each network that would need training",
+        commands=CELLS,
+        type=str.lower,
+        choices=["quick", "paper", "mixed"],
     )
-    max_queries: Count = count(
-        10_000, "the budget for each image (default: 10000; for a cell, its preset's)", commands=ALL
+    images: Count | None = count(
+        None, "attack the first N that the model gets right (default: 100; for a cell, its preset's)", commands=ALL
+    )
+    max_queries: Count | None = count(
+        None, "the budget for each image (default: 10000; for a cell, its preset's)", commands=ALL
     )
     counting: Counting = choice("strict", "default: strict, where no call is free", "strict", "paper")
     seed: int = option(
@@ -194,6 +203,15 @@ class RunSpec(BaseModel, frozen=True, strict=True, arbitrary_types_allowed=True)
     runtime: Runtime = choice(
         "auto", "on a CPU, auto runs the model in onnxruntime, and torch does not", "auto", "torch", commands=ALL
     )
+    threads: Count | None = count(
+        None, "PyTorch's threads for each cell, which change the rounding (default: 1 on a CPU)", commands=CELLS
+    )
+    precision: str = choice(
+        "float32",
+        "of the target. Anything less is faster on a GPU, changes the figures, and makes a cell a stand-in",
+        *("float32", "bfloat16", "float16"),
+        commands=CELLS,
+    )
 
     # Services, and the cost
     dialect: str | None = option(
@@ -232,6 +250,15 @@ class RunSpec(BaseModel, frozen=True, strict=True, arbitrary_types_allowed=True)
         return classes
 
     @property
+    def image_count(self) -> int:
+        """For a user's model, as is the next. A cell takes its defaults from the preset."""
+        return self.images or 100
+
+    @property
+    def budget(self) -> int:
+        return self.max_queries or 10_000
+
+    @property
     def reports(self) -> Path:
         return Path(self.out).expanduser().absolute()
 
@@ -250,9 +277,9 @@ def add_flags(add: Callable[..., object], command: Command, defaults: Mapping[st
         add(flag, dest=name, default=default, help=declared.help, **declared.parsing)
 
 
-def keywords_of(flags: Mapping[str, Any]) -> dict[str, Any]:
+def keywords_of(command: Command, flags: Mapping[str, Any]) -> dict[str, Any]:
     """From the parsed flags, for the Python function."""
-    keywords = {name: value for name, value in flags.items() if name in RunSpec.model_fields}
+    keywords = {name: flags[name] for name, _ in _options_of(command) if name in flags}
     if "networks" in keywords:
         keywords["networks"] = dict(keywords["networks"])
     if "settings" in keywords:

@@ -13,9 +13,10 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from multiprocessing.connection import wait
 
+from querybench.benchmark.engine.spec import RunSpec
 from querybench.benchmark.papers.cell import Cell
 from querybench.benchmark.records.store import RecordStore
-from querybench.benchmark.reproduction.options import RunOptions
+from querybench.benchmark.reproduction.planning import planning
 from querybench.benchmark.reproduction.presets import QUICK, QUICK_IMAGES
 
 WORTHWHILE_IMAGES = 70  # in all the cells. With fewer, starting PyTorch again is not worth it.
@@ -34,15 +35,15 @@ def in_other_processes(count: int, work: Callable[..., None], *arguments: object
         yield
 
 
-def processes_for(options: RunOptions, cores: int) -> int:
-    return max(1, min(cores // (options.threads or 1), MAX_PROCESSES)) if options.device.type == "cpu" else 1
+def processes_for(spec: RunSpec, cores: int) -> int:
+    return max(1, min(cores // (spec.threads or 1), MAX_PROCESSES)) if spec.device.type == "cpu" else 1
 
 
-def sharing_cells(options: RunOptions, cells: list[Cell], cores: int) -> AbstractContextManager[None]:
+def sharing_cells(spec: RunSpec, cells: list[Cell], cores: int) -> AbstractContextManager[None]:
     """Only under the quick preset, whose models are small enough for each process to hold its own."""
-    worthwhile = options.preset == QUICK.name and len(cells) * (options.images or QUICK_IMAGES) >= WORTHWHILE_IMAGES
-    others = min(processes_for(options, cores), len(cells)) - 1 if worthwhile else 0
-    return in_other_processes(others, _record_all, options, cells[::-1])
+    worthwhile = spec.preset == QUICK.name and len(cells) * (spec.images or QUICK_IMAGES) >= WORTHWHILE_IMAGES
+    others = min(processes_for(spec, cores), len(cells)) - 1 if worthwhile else 0
+    return in_other_processes(others, _record_all, spec, cells[::-1])
 
 
 def _serve(work: Callable[..., None], *arguments: object) -> None:
@@ -52,11 +53,11 @@ def _serve(work: Callable[..., None], *arguments: object) -> None:
     work(*arguments)
 
 
-def _record_all(options: RunOptions, cells: list[Cell]) -> None:
-    with options.planner(lambda _: None) as planner:
+def _record_all(spec: RunSpec, cells: list[Cell]) -> None:
+    with planning(spec, lambda _: None) as planner:
         for cell in cells:
             with suppress(Exception):  # The run meets the same fault, and tells of it.
-                planner.record(cell, RecordStore(options.reports, lambda _: None), on_wait=None)
+                planner.record(cell, RecordStore(spec.reports, lambda _: None), on_wait=None)
 
 
 def _end_with_parent() -> None:

@@ -11,7 +11,7 @@ from tqdm import tqdm
 from querybench.benchmark.papers.cell import Cell
 
 if TYPE_CHECKING:
-    from querybench.benchmark.reproduction.options import RunOptions
+    from querybench.benchmark.engine.spec import RunSpec
 
 PRESET_NOTES = {
     "quick": "Its small stand-in models give figures that cannot be compared with the published ones.",
@@ -36,10 +36,10 @@ class Display:
         self._cell_count, self._cells_shown = cell_count, 0
         self._unseen: list[str] = []
 
-    def header(self, options: "RunOptions", why: str) -> None:
-        other, arguments = "quick" if options.preset == "paper" else "paper", self._config.invocation_params.args
-        self.notice(f"preset {options.preset} on {options.device}, because {why}.")
-        self.notice(PRESET_NOTES[options.preset])
+    def header(self, spec: "RunSpec", why: str) -> None:
+        other, arguments = "quick" if spec.preset == "paper" else "paper", self._config.invocation_params.args
+        self.notice(f"preset {spec.preset} on {spec.device}, because {why}.")
+        self.notice(PRESET_NOTES[spec.preset])
         self._terminal.showfspath = False  # Each cell gets a line of its own.
         if self._config.option.minutes:  # That has only one preset.
             return

@@ -1,4 +1,4 @@
-"""The options that only cells have, beside those of `RunSpec`, and how a mistake in them is told."""
+"""The plugin's options, and how a mistake in them is told. Those that say how a cell is run are in `RunSpec`."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,14 +23,7 @@ def as_usage_error() -> Iterator[None]:
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("querybench", "cells of the published tables").addoption
-    add_flags(add, "run", defaults={"images": None, "max_queries": None, "seeds": [], "settings": []})
-    add(
-        "--preset",
-        type=str.lower,
-        choices=["quick", "paper", "mixed"],
-        help="Default: paper if there is a CUDA GPU and all that the cells need is on disk, otherwise quick. "
-        "mixed is paper, with a stand-in for each network that would need training.",
-    )
+    add_flags(add, "run", defaults={"preset": None, "seeds": [], "settings": []})
     add(
         "--to-median",
         action="store_true",
@@ -51,18 +44,6 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help=f"The classifiers behind Table 5's two purifiers, among {', '.join(BACKBONES)}. Default: resnet50.",
     )
     several("--eps", type=radii, metavar="A,B", help="Run every row at these radii too, as in 4/255,16/255.")
-    add(
-        "--threads",
-        type=positive_integer,
-        metavar="N",
-        help="PyTorch's threads for each cell. They change the rounding. Default: 1 on a CPU.",
-    )
-    add(
-        "--precision",
-        choices=["float32", "bfloat16", "float16"],
-        default="float32",
-        help="Of the target. Anything less is faster on a GPU, changes the figures, and makes a cell a stand-in.",
-    )
     add(
         "--reports",
         type=Path,

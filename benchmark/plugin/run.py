@@ -23,8 +23,8 @@ from querybench.benchmark.plugin.workers import SEAT
 from querybench.benchmark.records.format import Record
 from querybench.benchmark.records.store import RecordStore
 from querybench.benchmark.reproduction.dry_run import hours_by_cell
-from querybench.benchmark.reproduction.options import RunOptions, preset_asked, readings_asked
-from querybench.benchmark.reproduction.planning import Planner
+from querybench.benchmark.reproduction.options import preset_asked, readings_asked, spec_of
+from querybench.benchmark.reproduction.planning import Planner, planning
 from querybench.benchmark.reproduction.schedule import with_median_runs
 from querybench.models.errors import USER_ERRORS, UnavailableError, explain
 from querybench.models.loading.code import wrapping_user_errors
@@ -44,35 +44,35 @@ class CellRun:
             device = choose_device(config.option.device)
             preset, self._why_preset = preset_asked(cells, config.option, device)
         device = device_of_worker(device, self._worker[SEAT]) if self._worker else device
-        self._options = RunOptions.of(config.option, preset.name, device, config.invocation_params.dir)
-        self._store = RecordStore(self._options.reports, lambda _: None)  # The end of the run names what is amiss.
+        self._spec = spec_of(config.option, preset.name, device, config.invocation_params.dir)
+        self._store = RecordStore(self._spec.reports, lambda _: None)  # The end of the run names what is amiss.
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self) -> Generator[None, object, object]:
-        self._display.header(self._options, self._why_preset)
+        self._display.header(self._spec, self._why_preset)
         cores, cells = torch.get_num_threads(), list(self._readings.values())
         if self._arguments.dry_run:
             with as_usage_error():
                 if self._arguments.minutes:
-                    show_plan(self._options, cells, 60 * self._arguments.minutes, cores, self._display.notice)
+                    show_plan(self._spec, cells, 60 * self._arguments.minutes, cores, self._display.notice)
                 else:
-                    self._display.show(hours_by_cell(self._options, cells))
+                    self._display.show(hours_by_cell(self._spec, cells))
             pytest.exit("nothing was run", returncode=0)
         if self._arguments.minutes:
             with as_usage_error():
                 deadline = deadline_after(self._arguments.minutes, self._started)
-                spend_time(self._options, cells, deadline, cores, self._display.notice)
-            fullest = fullest_records(self._options, with_median_runs(cells))
+                spend_time(self._spec, cells, deadline, cores, self._display.notice)
+            fullest = fullest_records(self._spec, with_median_runs(cells))
             # A cell's run at the full budget goes before its run to the median.
             self._timed = {
                 cell: fullest[each] for cell in cells for each in with_median_runs([cell]) if each in fullest
             }
         with (
-            self._options.planner(self._display.notice) as self._planner,
+            planning(self._spec, self._display.notice) as self._planner,
             # A worker loads only what the cells that it is given need.
             nullcontext()
             if self._worker or self._timed is not None
-            else sharing_cells(self._options, self._runnable(), cores),
+            else sharing_cells(self._spec, self._runnable(), cores),
         ):
             return (yield)
 

@@ -4,10 +4,11 @@ from collections import defaultdict
 
 from tabulate import tabulate
 
+from querybench.benchmark.engine.spec import RunSpec
 from querybench.benchmark.papers.cell import Cell
 from querybench.benchmark.papers.verdicts import MIN_IMAGES
 from querybench.benchmark.records.format import Grade
-from querybench.benchmark.reproduction.options import RunOptions
+from querybench.benchmark.reproduction.planning import using_threads
 from querybench.benchmark.reproduction.preparation import Need, find_needs
 from querybench.benchmark.reproduction.presets import PRESETS
 from querybench.benchmark.reproduction.workload import seconds_per_image
@@ -17,25 +18,25 @@ from querybench.models.parts import parts_of
 HOUR = 3600
 
 
-def hours_by_cell(options: RunOptions, cells: list[Cell]) -> str:
-    preset = PRESETS[options.preset]
+def hours_by_cell(spec: RunSpec, cells: list[Cell]) -> str:
+    preset = PRESETS[spec.preset]
     rows = []
     by_attack: dict[str, float] = defaultdict(float)
     ready = []  # the hours of each cell that can get a verdict now
-    with options.using_threads():
+    with using_threads(spec):
         for cell in cells:
             chosen = preset.models_for(cell)
-            images = preset.images_for(cell, options.images)[1]
-            budget = options.budget or preset.budget_for(cell)
-            hours = images * seconds_per_image(cell, chosen, budget, options.device) / HOUR
+            images = preset.images_for(cell, spec.images)[1]
+            budget = spec.max_queries or preset.budget_for(cell)
+            hours = images * seconds_per_image(cell, chosen, budget, spec.device) / HOUR
             parts = [part for each in chosen.values() if not each.obtainable for part in parts_of(each.model)]
             untrained = ", ".join(part.name for part in parts if not part.weights.on_disk())
             rows.append((cell.label, images, hours, untrained))
             by_attack[cell.attack] += hours
             is_real = all(each.obtainable and each.grade is not Grade.STAND_IN for each in chosen.values())
-            if is_real and images >= MIN_IMAGES and _is_as_published(cell, options):
+            if is_real and images >= MIN_IMAGES and _is_as_published(cell, spec):
                 ready.append(hours)
-        needs = find_needs(cells, preset, options.images, options.device)
+        needs = find_needs(cells, preset, spec.images, spec.device)
     total = ("all", None, sum(by_attack.values()), "")
     sections = [
         tabulate([*rows, total], ("Cell", "Images", "Hours", "Still to train"), floatfmt=",.3f", intfmt=","),
@@ -47,8 +48,8 @@ def hours_by_cell(options: RunOptions, cells: list[Cell]) -> str:
     return "\n\n".join(sections)
 
 
-def _is_as_published(cell: Cell, options: RunOptions) -> bool:
-    whole = options.budget in (None, cell.paper.budget) and options.precision == "float32"
+def _is_as_published(cell: Cell, spec: RunSpec) -> bool:
+    whole = spec.max_queries in (None, cell.paper.budget) and spec.precision == "float32"
     return whole and cell.published is not None and cell.has_published_settings
 
 

@@ -47,7 +47,7 @@ class Loader:
         self._device = device
         self._notify = notify
         self._precision = precision
-        self.runtime = runtime
+        self._runtime = runtime
         self._loaded: dict[tuple[str, str], object] = {}
         self._services = ExitStack()
 
@@ -81,7 +81,7 @@ class Loader:
                 return Local(own.network, dtype=getattr(torch, self._precision), randomised=own.network.randomised)
             papers = self.model(cell.network("target"), cell.dataset)
             target: Target = Local(folded(papers.network), dtype=getattr(torch, self._precision))
-            if self.runtime != "torch":
+            if self._runtime != "torch":
                 like = torch.zeros(1, *dataset.shape, device=self._device)
                 target = compiled_target(cast(Local, target), like, papers.ingredient.checksum)
                 if self._device.type == "cpu" and self._precision == "float32" and not target.as_given:

@@ -1,74 +1,24 @@
-"""How a run's cells are to be run. It holds no model, so it can be sent to another process or machine."""
+"""Settles what the options of a run of cells leave open. The result can be sent to another process or machine."""
 
 from argparse import Namespace
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 
+from querybench.benchmark.engine.spec import RunSpec, keywords_of
 from querybench.benchmark.papers.cell import Cell
-from querybench.benchmark.reproduction.loading import Loader
-from querybench.benchmark.reproduction.planning import Planner
 from querybench.benchmark.reproduction.presets import PRESETS, Preset, choose_preset
-from querybench.methods.vocabulary import Runtime
 from querybench.models.errors import QuerybenchError
 
+# These flags have been turned into cells.
+IN_THE_CELLS = ("seeds", "settings")
 
-@dataclass(frozen=True, kw_only=True)
-class RunOptions:
-    preset: str
-    device: torch.device
-    reports: Path
-    images: int | None = None  # None for the preset's; likewise the budget
-    budget: int | None = None
-    seed: int = 0
-    batch_size: int | None = None
-    precision: str = "float32"
-    runtime: Runtime = "auto"
-    threads: int | None = None
 
-    @classmethod
-    def of(cls, arguments: Namespace, preset: str, device: torch.device, folder: Path) -> "RunOptions":
-        """From the plugin's options, which were given in `folder`."""
-        return cls(
-            preset=preset,
-            device=device,
-            reports=folder / arguments.reports.expanduser(),
-            images=arguments.images,
-            budget=arguments.max_queries,
-            seed=arguments.seed,
-            batch_size=arguments.batch_size,
-            precision=arguments.precision,
-            runtime=arguments.runtime,
-            threads=arguments.threads,
-        )
-
-    @contextmanager
-    def using_threads(self) -> Iterator[None]:
-        """On a CPU a cell has one by default, and the other cores are for other cells."""
-        before = torch.get_num_threads()
-        torch.set_num_threads(self.threads or (1 if self.device.type == "cpu" else before))
-        try:
-            yield
-        finally:
-            torch.set_num_threads(before)
-
-    @contextmanager
-    def planner(self, notify: Callable[[str], None], loading_on: torch.device | None = None) -> Iterator[Planner]:
-        preset = PRESETS[self.preset]
-        loader = Loader(preset, loading_on or self.device, notify, self.precision, self.runtime)
-        with self.using_threads(), closing(loader):
-            yield Planner(
-                preset=preset,
-                loader=loader,
-                device=self.device,
-                images=self.images,
-                budget=self.budget,
-                seed=self.seed,
-                batch_size=self.batch_size,
-            )
+def spec_of(arguments: Namespace, preset: str, device: torch.device, folder: Path) -> RunSpec:
+    """From the plugin's options, which were given in `folder`."""
+    keywords = {name: value for name, value in keywords_of("run", vars(arguments)).items() if name not in IN_THE_CELLS}
+    keywords.update(preset=preset, device=device, out=folder / arguments.reports.expanduser())
+    return RunSpec(**keywords)
 
 
 def readings_asked(cells: list[Cell], arguments: Namespace) -> list[Cell]:

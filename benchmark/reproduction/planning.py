@@ -1,6 +1,7 @@
 """Turns a cell into a plan."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,14 +12,15 @@ from querybench.benchmark.engine.evaluate import complete
 from querybench.benchmark.engine.plan import LoadedNetwork, Plan, Setup, describe_attack
 from querybench.benchmark.engine.runner import RUNNER_VERSION
 from querybench.benchmark.engine.select import Candidates, Predictions, random_classes, select
+from querybench.benchmark.engine.spec import RunSpec
 from querybench.benchmark.engine.starts import find_starts
 from querybench.benchmark.papers.cell import Cell
 from querybench.benchmark.records.format import Experiment, Grade, Ingredient, Protocol, Record
-from querybench.benchmark.records.store import RecordStore
+from querybench.benchmark.records.store import Notify, RecordStore
 from querybench.benchmark.reproduction.image_sources import TEST_SET, ImageSource
 from querybench.benchmark.reproduction.loading import Loader
 from querybench.benchmark.reproduction.own_code import attack_kind, code_of
-from querybench.benchmark.reproduction.presets import QUICK, Preset, networks_of
+from querybench.benchmark.reproduction.presets import PRESETS, QUICK, Preset, networks_of
 from querybench.methods.attack import Attack
 from querybench.methods.targets.precision import true_float32
 from querybench.methods.threat import Threat
@@ -36,20 +38,35 @@ def attack_of(cell: Cell) -> Attack[Any]:
     return replace(attack.as_released() if cell.as_released else attack, **cell.own_settings)
 
 
-@dataclass(frozen=True, kw_only=True)
+@contextmanager
+def using_threads(spec: RunSpec) -> Iterator[None]:
+    """On a CPU a cell has one by default, and the other cores are for other cells."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(spec.threads or (1 if spec.device.type == "cpu" else before))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@contextmanager
+def planning(spec: RunSpec, notify: Notify, loading_on: torch.device | None = None) -> Iterator["Planner"]:
+    preset = PRESETS[spec.preset]
+    loader = Loader(preset, loading_on or spec.device, notify, spec.precision, spec.runtime)
+    with using_threads(spec), closing(loader):
+        yield Planner(spec, preset, loader)
+
+
+@dataclass(frozen=True)
 class Planner:
+    spec: RunSpec
     preset: Preset
     loader: Loader
-    device: torch.device
-    images: int | None  # None for the preset's; likewise the budget
-    budget: int | None
-    seed: int
-    batch_size: int | None
 
     def gather(self, cell: Cell) -> tuple[dict[str, LoadedNetwork], ImageSource, Images]:
         """Load what the cell needs. Raises UnavailableError if it cannot run yet."""
         dataset = DATASETS[cell.dataset]
-        source, count = self.preset.images_for(cell, self.images)
+        source, count = self.preset.images_for(cell, self.spec.images)
         if count > dataset.sizes["test"]:
             raise QuerybenchError(f"{dataset.title} has {dataset.sizes['test']:,} test images. Lower --images.")
         if self.preset is QUICK and not dataset.at_hand():
@@ -66,15 +83,15 @@ class Planner:
         return models
 
     def protocol(self, cell: Cell) -> Protocol:
-        source, count = self.preset.images_for(cell, self.images)
+        source, count = self.preset.images_for(cell, self.spec.images)
         return Protocol(
             preset=self.preset.protocol_name,
             image_source=source.name,
             images=count,
-            budget=self.budget or self.preset.budget_for(cell),
+            budget=self.spec.max_queries or self.preset.budget_for(cell),
             counting=cell.counting,
-            seed=self.seed if cell.seed is None else cell.seed,
-            device_kind=self.device.type,
+            seed=self.spec.seed if cell.seed is None else cell.seed,
+            device_kind=self.spec.device.type,
         )
 
     def would_repeat(self, cell: Cell, recorded: Experiment) -> bool:
@@ -94,11 +111,11 @@ class Planner:
         models, source, images = self.gather(cell)
         classes = DATASETS[cell.dataset].classes
         protocol = self.protocol(cell)
-        target = replace(self.loader.target(cell), pass_size=self.batch_size)
+        target = replace(self.loader.target(cell), pass_size=self.spec.batch_size)
         candidates = Candidates.of(images)
         wanted = random_classes(images.ids, classes, protocol.seed) if cell.aims_at_random else None
-        with true_float32(self.device), explaining_memory():
-            predictions = Predictions(target, candidates, self.device, protocol.seed)
+        with true_float32(self.spec.device), explaining_memory():
+            predictions = Predictions(target, candidates, self.spec.device, protocol.seed)
             selection = select(predictions, candidates, protocol.images, wanted=wanted)
             described = models.pop("target").ingredient
             if cell.defended or cell.dataset == "tinyimagenet":
@@ -116,12 +133,12 @@ class Planner:
                     **code_of(cell),
                 },
                 find_starts=lambda _, classes: find_starts(
-                    target, images, selection.images.ids, classes, protocol.seed, self.device
+                    target, images, selection.images.ids, classes, protocol.seed, self.spec.device
                 ),
-                device=self.device,
+                device=self.spec.device,
                 wanted=None if wanted is None else wanted[torch.isin(images.ids, selection.images.ids)],
                 pictured=cell.pictured,
-                runtime=self.loader.runtime,
+                runtime=self.spec.runtime,
             )
             plan = setup.plan(cell.name, attack_of(cell), models, added=cell.addition)
         # The checks on a defence would cost more than an attack that stops at the median.

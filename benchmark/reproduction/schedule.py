@@ -5,10 +5,10 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from itertools import product
 
+from querybench.benchmark.engine.spec import RunSpec
 from querybench.benchmark.papers.cell import Cell
 from querybench.benchmark.papers.verdicts import MIN_IMAGES
 from querybench.benchmark.reproduction.graded_models import soonest_comparable
-from querybench.benchmark.reproduction.options import RunOptions
 from querybench.benchmark.reproduction.preparation import Need, dataset_need, model_needs
 from querybench.benchmark.reproduction.presets import PAPER, networks_of
 from querybench.benchmark.reproduction.workload import seconds_per_image
@@ -44,7 +44,7 @@ def with_median_runs(cells: list[Cell]) -> list[Cell]:
     return list(dict.fromkeys([*to_median, *cells]))
 
 
-def prospect_of(cell: Cell, options: RunOptions, done: int, unreachable: Collection[str]) -> Prospect | None:
+def prospect_of(cell: Cell, spec: RunSpec, done: int, unreachable: Collection[str]) -> Prospect | None:
     """None if the cell cannot be compared, or only after a training by a published recipe, which takes hours."""
     chosen = {role: soonest_comparable(name, cell.dataset, unreachable) for role, name in networks_of(cell).items()}
     lacking = [part.weights for each in chosen.values() for part in parts_of(each.model) if not part.weights.complete()]
@@ -52,11 +52,11 @@ def prospect_of(cell: Cell, options: RunOptions, done: int, unreachable: Collect
         return None
     needs = [
         dataset_need(cell.dataset),
-        *(need for each in chosen.values() for need in model_needs(each, options.device)),
+        *(need for each in chosen.values() for need in model_needs(each, spec.device)),
     ]
     if any(need.name in unreachable for need in needs):
         return None
-    seconds = seconds_per_image(cell, chosen, PAPER.budget_for(cell), options.device)
+    seconds = seconds_per_image(cell, chosen, PAPER.budget_for(cell), spec.device)
     return Prospect(cell, [need for need in needs if need.action != "ready"], seconds, done)
 
 

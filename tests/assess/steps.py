@@ -17,7 +17,9 @@ CPU = torch.device("cpu")
 
 def probed(source, data, **options):
     spec = RunSpec.of("attack", options)
-    return probe(RawModel.of(load_model(source, CPU, ExitStack(), spec), spec, CPU), open_data(data, spec.images), spec)
+    return probe(
+        RawModel.of(load_model(source, CPU, ExitStack(), spec), spec, CPU), open_data(data, spec.image_count), spec
+    )
 
 
 def chosen_for(source, data, **options):

@@ -7,6 +7,7 @@ import torch
 
 from querybench.benchmark import cli
 from querybench.benchmark.commands import prepare
+from querybench.benchmark.engine.spec import RunSpec
 from querybench.benchmark.engine.sweeps import combinations
 from querybench.benchmark.papers.catalogue import recorded_cell, tables
 from querybench.benchmark.parallel import processes
@@ -15,7 +16,6 @@ from querybench.benchmark.records.store import RecordStore
 from querybench.benchmark.reports.sections import sections_of
 from querybench.benchmark.reports.sharing import export
 from querybench.benchmark.reproduction.columns import load_column
-from querybench.benchmark.reproduction.options import RunOptions
 from querybench.methods import registry
 from querybench.methods.attacks.nes import NES
 from querybench.methods.randomness import seeded_generator
@@ -80,7 +80,7 @@ def test_a_purifier_stands_before_the_backbone_and_gets_the_checks_and_the_simul
 def test_another_process_makes_the_records_that_the_run_then_finds(run_cells):
     options = (SIMBA, JPEG, "--set=step_size=0.5", "--seeds=3")
     cells, _ = collect_cells(["-k", BANDITS, *options], studies=False)
-    processes._record_all(RunOptions(preset="quick", device=CPU, reports=Path("reports"), images=2, budget=6), cells)
+    processes._record_all(RunSpec(preset="quick", device=CPU, out=Path("reports"), images=2, max_queries=6), cells)
     assert run_cells(BANDITS, *SMALL, *options).stdout.str().count("already recorded") == 4
 
 

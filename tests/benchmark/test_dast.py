@@ -16,6 +16,7 @@ from sklearn.multiclass import OneVsRestClassifier
 
 from querybench.benchmark import cli
 from querybench.benchmark.engine.runner import run_attack
+from querybench.benchmark.engine.spec import RunSpec
 from querybench.benchmark.papers.dast import SLIPS, dast_cells
 from querybench.benchmark.papers.results import Result
 from querybench.benchmark.records.format import Grade
@@ -270,9 +271,7 @@ def test_each_bundled_substitute_stole_the_target_of_its_cells():
 
 
 def test_targeted_cells_draw_classes_as_the_authors_do():
-    planner = Planner(
-        preset=QUICK, loader=Loader(QUICK, CPU, print), device=CPU, images=300, budget=None, seed=0, batch_size=64
-    )
+    planner = Planner(RunSpec(device=CPU, images=300, batch_size=64), QUICK, Loader(QUICK, CPU, print))
     job = planner.plan(CELLS["dast1-mnist-medium-targeted-pretrained-large-fgsm"]).job
     assert set(job.wanted.tolist()) == set(range(9))
     assert (job.target(job.images.pixels / 255).argmax(1) != job.wanted).all()

@@ -10,6 +10,7 @@ import torch
 from querybench.benchmark.conformance.toys import Linear, images_for
 from querybench.benchmark.engine.plan import describe_starts
 from querybench.benchmark.engine.select import first_correct
+from querybench.benchmark.engine.spec import RunSpec
 from querybench.benchmark.engine.starts import find_starts
 from querybench.benchmark.loading.model import stand_in
 from querybench.benchmark.papers.cell import SIMULATOR_PAPER
@@ -35,8 +36,8 @@ PRGF = CELLS["table3-cifar10-l2-untargeted-prgf-gdas"]
 
 
 def planner(preset=QUICK, notify=print, **changes):
-    defaults = {"images": 5, "budget": None, "seed": 0, "batch_size": 64}
-    return Planner(preset=preset, loader=Loader(preset, CPU, notify), device=CPU, **defaults | changes)
+    spec = RunSpec(**{"device": CPU, "images": 5, "batch_size": 64} | changes)
+    return Planner(spec, preset, Loader(preset, CPU, notify))
 
 
 def put_trained(name, steps=10, predicts=0):
@@ -136,7 +137,7 @@ def test_whatever_decides_the_result_changes_the_records_name(small_cifar10, mon
         return planner(PAPER, **{"images": 1} | changes).plan(BANDITS).experiment.key
 
     put_trained("gdas_cifar10")
-    keys = [key(), key(images=2), key(budget=77), key(seed=1)]
+    keys = [key(), key(images=2), key(max_queries=77), key(seed=1)]
     assert key() == keys[0]
 
     put_trained("gdas_cifar10")  # The same name, with other weights.

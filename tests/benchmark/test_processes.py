@@ -5,21 +5,22 @@ import torch
 
 from querybench.benchmark.conformance.toys import by_image
 from querybench.benchmark.engine.runner import run_attack
+from querybench.benchmark.engine.spec import RunSpec
 from querybench.benchmark.papers.simulator import simulator_cells
 from querybench.benchmark.parallel import processes
 from querybench.benchmark.records.store import RecordStore
-from querybench.benchmark.reproduction.options import RunOptions
+from querybench.benchmark.reproduction.planning import planning
 
 
 def test_another_process_records_what_the_run_would_and_passes_over_what_it_holds(tmp_path, monkeypatch):
     monkeypatch.setattr(processes, "WORTHWHILE_IMAGES", 6)
-    options = RunOptions(
-        preset="quick", device=torch.device("cpu"), reports=tmp_path, images=2, budget=60, seed=3, batch_size=8
+    options = RunSpec(
+        preset="quick", device=torch.device("cpu"), out=tmp_path, images=2, max_queries=60, seed=3, batch_size=8
     )
     cells = free, held, _ = [simulator_cells()[index] for index in (5, 6, -1)]  # The last is not prepared.
     store, threads = RecordStore(tmp_path), torch.get_num_threads()
     with (
-        options.planner(print) as planner,
+        planning(options, print) as planner,
         store.open(planner.plan(held).experiment.key, print),
         processes.sharing_cells(options, cells, cores=2),
     ):

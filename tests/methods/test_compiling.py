@@ -8,8 +8,9 @@ import torch
 
 from querybench.benchmark.conformance.toys import by_image, make_job
 from querybench.benchmark.engine.runner import run_attack
+from querybench.benchmark.engine.spec import RunSpec
 from querybench.benchmark.papers.catalogue import cells_by_name
-from querybench.benchmark.reproduction.options import RunOptions
+from querybench.benchmark.reproduction.planning import planning
 from querybench.methods.targets import compiling
 from querybench.methods.targets.compiling import Compiled, fastest
 from querybench.methods.targets.target import Local
@@ -47,10 +48,8 @@ def test_an_export_is_cached_and_a_stale_one_is_not_used(monkeypatch):
 @pytest.mark.parametrize("attack", ["bandits", "nes", "rgf"])
 def test_outcomes_on_a_real_network_depend_on_neither_the_batch_nor_the_threads(attack):
     def outcomes(**changes):
-        options = RunOptions(
-            preset="quick", device=torch.device("cpu"), reports=Path(), budget=160, images=4, **changes
-        )
-        with options.planner(print) as planner:
+        options = RunSpec(preset="quick", device=torch.device("cpu"), out=Path(), max_queries=160, images=4, **changes)
+        with planning(options, print) as planner:
             plan = planner.plan(cells_by_name()[f"table3-cifar10-linf-untargeted-{attack}-gdas"])
             return by_image(run_attack(plan.job))
 

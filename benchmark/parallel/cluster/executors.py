@@ -12,9 +12,9 @@ from typing import Any
 import submitit
 import torch
 
+from querybench.benchmark.engine.spec import RunSpec
 from querybench.benchmark.parallel.cluster.queue import queued_jobs
 from querybench.benchmark.parallel.cluster.tasks import Task
-from querybench.benchmark.reproduction.options import RunOptions
 from querybench.models.errors import QuerybenchError
 
 REQUEUES = 100  # after running out of time; a Simulator trains for days
@@ -42,12 +42,12 @@ class Group:
 Sent = list[tuple[Task, "submitit.Job[Any]"]]
 
 
-def _sbatch_options(options: RunOptions, cluster: Cluster) -> dict[str, object]:
+def _sbatch_options(spec: RunSpec, cluster: Cluster) -> dict[str, object]:
     """The user's, and ours where those say nothing."""
-    kind = options.device.type
+    kind = spec.device.type
     # submitit writes an option without a value only if it is True.
     given = {name.replace("_", "-"): value or True for name, value in cluster.sbatch.items()}
-    ours: dict[str, object] = {"cpus-per-task": options.threads or (1 if kind == "cpu" else 4)}
+    ours: dict[str, object] = {"cpus-per-task": spec.threads or (1 if kind == "cpu" else 4)}
     if "no-requeue" not in given:
         ours["requeue"] = True
     if not any(name.startswith("mem") for name in given):
@@ -58,10 +58,10 @@ def _sbatch_options(options: RunOptions, cluster: Cluster) -> dict[str, object]:
     return ours | given
 
 
-def send_to_slurm(groups: Sequence[Group], options: RunOptions, cluster: Cluster) -> Sent:
+def send_to_slurm(groups: Sequence[Group], spec: RunSpec, cluster: Cluster) -> Sent:
     """A task that an earlier command has queued is not sent again, and is waited for all the same."""
     sent: Sent = []
-    with queued_jobs(options) as queued, ExitStack() as undo:
+    with queued_jobs(spec) as queued, ExitStack() as undo:
         for group in groups:
             new_before = any(task.title in group.after for task, _ in sent)
             if not (
@@ -71,13 +71,13 @@ def send_to_slurm(groups: Sequence[Group], options: RunOptions, cluster: Cluster
             # Even if one fails: the cells that lack nothing can still run, and what they give can be rendered.
             numbers = sorted({queued[title].partition("_")[0] for title in group.after if title in queued})
             dependency = {"dependency": ":".join(["afterany", *numbers])} if numbers else {}
-            executor = submitit.SlurmExecutor(options.reports / "jobs", max_num_timeout=REQUEUES)
+            executor = submitit.SlurmExecutor(spec.reports / "jobs", max_num_timeout=REQUEUES)
             executor.update_parameters(
                 job_name="querybench",
                 time=cluster.minutes,
                 array_parallelism=cluster.parallel or 64,
                 stderr_to_stdout=True,
-                additional_parameters=_sbatch_options(options, cluster) | dependency,
+                additional_parameters=_sbatch_options(spec, cluster) | dependency,
             )
             jobs = executor.submit_array(tasks)
             sent += zip(tasks, jobs, strict=True)
@@ -89,9 +89,9 @@ def send_to_slurm(groups: Sequence[Group], options: RunOptions, cluster: Cluster
     return sent
 
 
-def run_locally(groups: Sequence[Group], options: RunOptions, cluster: Cluster, device: torch.device) -> Sent:
+def run_locally(groups: Sequence[Group], spec: RunSpec, cluster: Cluster, device: torch.device) -> Sent:
     """submitit's local executor knows no dependencies and starts a job at once, so the waiting is done here."""
-    executor = submitit.LocalExecutor(options.reports / "jobs")
+    executor = submitit.LocalExecutor(spec.reports / "jobs")
     executor.update_parameters(timeout_min=NO_TIME_LIMIT, stderr_to_stdout=True)
     # The executor replaces this variable, which may be all that keeps a user off other people's GPUs.
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(torch.cuda.device_count())))).split(",")

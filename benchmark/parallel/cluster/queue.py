@@ -6,21 +6,20 @@ import json
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 
+from querybench.benchmark.engine.spec import RunSpec
 from querybench.benchmark.records.store import RecordStore
-from querybench.benchmark.reproduction.options import RunOptions
 from querybench.models.storage import staged
 
 SHARED = "preparing "  # begins the title of a task that serves runs with any options
 
 
 @contextmanager
-def queued_jobs(options: RunOptions) -> Iterator[dict[str, str]]:
+def queued_jobs(spec: RunSpec) -> Iterator[dict[str, str]]:
     """The ids of the jobs that still wait or run, by title. What the block adds is kept, if it succeeds."""
-    deciding = replace(options, batch_size=None, threads=None, runtime="auto")
-    run, path = hashlib.sha256(repr(deciding).encode()).hexdigest()[:16], options.reports / "jobs/queued.json"
-    with RecordStore(options.reports).lock("submitting"):
+    deciding = spec.model_copy(update={"batch_size": None, "threads": None, "runtime": "auto"})
+    run, path = hashlib.sha256(repr(deciding).encode()).hexdigest()[:16], spec.reports / "jobs/queued.json"
+    with RecordStore(spec.reports).lock("submitting"):
         runs: dict[str, dict[str, str]] = json.loads(path.read_bytes()) if path.exists() else {}
         alive = _alive() if runs else set()
         runs = {key: {title: job for title, job in jobs.items() if job in alive} for key, jobs in runs.items()}

@@ -7,9 +7,10 @@ from functools import partial
 import submitit
 
 from querybench.benchmark.analysis.estimates import rejected_in
+from querybench.benchmark.engine.spec import RunSpec
 from querybench.benchmark.papers.cell import Cell
 from querybench.benchmark.records.store import RecordStore
-from querybench.benchmark.reproduction.options import RunOptions
+from querybench.benchmark.reproduction.planning import planning
 from querybench.models.errors import QuerybenchError
 
 
@@ -25,8 +26,8 @@ class Task(submitit.helpers.Checkpointable):
         self.work()
 
 
-def run_cell(options: RunOptions, cell: Cell) -> None:
-    with options.planner(print) as planner:
-        record = planner.record(cell, RecordStore(options.reports), partial(print, "Waiting for another."))
+def run_cell(spec: RunSpec, cell: Cell) -> None:
+    with planning(spec, print) as planner:
+        record = planner.record(cell, RecordStore(spec.reports), partial(print, "Waiting for another."))
     if rejected := rejected_in(record):
         raise QuerybenchError(f"Claimed successes failed verification: {len(rejected)}.")
