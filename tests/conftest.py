@@ -3,15 +3,20 @@ import threading
 from dataclasses import replace
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import requests
 import torch
 
+import querybench
+from querybench.benchmark.records.store import RecordStore
+from querybench.methods import registry
 from querybench.models import downloads
 from querybench.models.datasets import DATASETS
 from tests.doubles import write_cifar, write_mnist
+from tests.user import IMAGES, LABELS, Net
 
 # The workers of pytest-xdist have a core each.
 if os.environ.get("PYTEST_XDIST_WORKER"):
@@ -59,3 +64,27 @@ def small_mnist(monkeypatch):
     monkeypatch.setitem(DATASETS, "mnist", dataset)
     write_mnist(dataset)
     return dataset
+
+
+@pytest.fixture
+def own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    registry.all_attacks()
+    monkeypatch.setattr(registry, "_ATTACKS", dict(registry._ATTACKS))
+
+
+@pytest.fixture
+def attack(own_folder):
+    """`querybench.attack` as a user gets it, by default on a linear model. Returns its summaries and last record."""
+
+    def run(model=None, data=None, *arguments, **options):
+        data = (IMAGES, LABELS) if data is None else data
+        options = {"images": 12, "max_queries": 150, "device": "cpu"} | options
+        summaries = querybench.attack(model or Net(), data, *arguments, **options)
+        record = max(RecordStore(Path("reports")).records(), key=lambda record: record.finished_at)
+        counts = [(outcome.image, outcome.label, outcome.success, outcome.calls) for outcome in record.outcomes]
+        return SimpleNamespace(summaries=summaries, summary=summaries[-1], record=record, counts=counts)
+
+    with torch.no_grad():
+        yield run

@@ -13,7 +13,7 @@ from querybench.benchmark import cli
 from querybench.benchmark.plugin.collection import collect_cells
 from querybench.methods import registry
 from querybench.models.registry import get_model
-from tests.assess.user import write_images
+from tests.user import write_images
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("reports/reference/[Rf]*.md"))]

@@ -34,8 +34,8 @@ from querybench.models.training.recipe import ClassifierRecipe, OneCycle
 from querybench.models.training.supervised import teach_classifier
 from querybench.models.training.trained_weights import Trained
 from querybench.models.training.trainer import Training
-from tests.assess.user import IMAGES, LABELS, Net
 from tests.pretend_gpu import pretend_gpu
+from tests.user import IMAGES, LABELS, Net
 
 CPU, CUDA = torch.device("cpu"), torch.device("cuda")
 slow = partial(pytest.param, marks=pytest.mark.slow)

@@ -62,7 +62,7 @@ class Cost:
 
 
 def most_calls(request: Request, model: RawModel) -> dict[str, int]:
-    """By purpose. A service's retries come on top, and so does repetition where a randomised model is checked."""
+    """By purpose. On top come a service's retries, a randomised model's repeats, and a restart after compiling."""
     spec = request.spec
     attacks = request.attacks.as_asked()
     offered = len(request.dataset)

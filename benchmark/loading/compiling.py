@@ -2,6 +2,7 @@
 
 from collections import deque
 from dataclasses import replace
+from types import ModuleType
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +10,8 @@ from torch import Tensor, nn
 from querybench.benchmark.loading.target import ProbedModel
 from querybench.benchmark.records.store import Notify
 from querybench.methods.targets.compiling import NOT_COMPILED, compile_module, fastest
+
+STATE_DEPTH = 3  # of the containers and objects within a module, in which it is looked for
 
 
 def compiled_form(model: ProbedModel, notify: Notify) -> ProbedModel | None:
@@ -58,14 +61,18 @@ def _is_stateful(module: nn.Module, model: ProbedModel) -> bool:
 
 
 def _state_of(module: nn.Module) -> list[object]:
-    values = [value for part in module.modules() for value in vars(part).values()]
-    return [_mark_of(value) for value in (*values, *module.parameters(), *module.buffers())]
+    return [_mark_of(vars(part), STATE_DEPTH) for part in module.modules()]
 
 
-def _mark_of(value: object) -> object:
+def _mark_of(value: object, depth: int) -> object:
     """It changes if the value is replaced, grows or is edited in place."""
     if isinstance(value, Tensor):
         return id(value), 0 if value.is_inference() else value._version
     if isinstance(value, int | float | str):
         return repr(value)
-    return id(value), len(value) if isinstance(value, list | dict | set | deque) else 0
+    if isinstance(value, list | set | deque):
+        return len(value), [_mark_of(each, depth - 1) for each in value] if depth else None
+    if isinstance(value, dict):
+        return len(value), [_mark_of(each, depth - 1) for each in value.values()] if depth else None
+    is_plain_object = hasattr(value, "__dict__") and not isinstance(value, nn.Module | type | ModuleType)
+    return _mark_of(vars(value), depth) if is_plain_object else id(value)

@@ -12,14 +12,14 @@ from querybench.benchmark import api, cli
 from querybench.methods import registry
 from querybench.methods.attacks.square import Square
 from querybench.models.errors import QuerybenchError
-from tests.assess.user import IMAGES, LABELS, Net, write_images
+from tests.user import IMAGES, LABELS, Net, write_images
 
 EXAMPLE = Path(__file__).parents[2] / "examples/simba.py"
 
 
 @pytest.fixture
 def command(capsys):
-    Path("models.py").write_text("from tests.assess.user import Net\nprint('hello')\ndef build(): return Net()")
+    Path("models.py").write_text("from tests.user import Net\nprint('hello')\ndef build(): return Net()")
     np.savez("set.npz", images=IMAGES, labels=LABELS)
 
     def run(*options):

@@ -17,7 +17,7 @@ from querybench.benchmark.assess.gate import GateError
 from querybench.benchmark.loading import forms
 from querybench.benchmark.records.store import RecordStore
 from querybench.models.errors import QuerybenchError
-from tests.assess.user import Net, write_images
+from tests.user import Net, write_images
 
 NAMES = ["dark", "light"]
 LABELS = torch.arange(40) % 2

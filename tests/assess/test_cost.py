@@ -13,8 +13,8 @@ from querybench.benchmark.assess import attack as attacking
 from querybench.benchmark.engine.spec import RunSpec
 from tests.assess.test_command import command  # noqa: F401 (a fixture)
 from tests.assess.test_resuming import PROBING, Metered, noisy, outcomes
-from tests.assess.user import IMAGES, LABELS, Net
 from tests.servers import listening, reply
+from tests.user import IMAGES, LABELS, Net
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import json
 import sys
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -14,10 +15,10 @@ from querybench.benchmark.engine import checkpoint
 from querybench.benchmark.engine.client import cache, health
 from querybench.benchmark.engine.client.health import ModelChangedError
 from querybench.models.loading import code
-from tests.assess.steps import probed
 from tests.assess.test_resuming import PROBING, Metered
-from tests.assess.user import IMAGES, LABELS, Net
 from tests.servers import listening, reply
+from tests.steps import probed
+from tests.user import IMAGES, LABELS, Net
 
 GREY = IMAGES // 2 + 64  # No pixel is above 0.75.
 GREY_DATA = GREY, Net()(GREY / 255).argmax(1)
@@ -73,8 +74,19 @@ def test_the_sample_and_the_failures_each_suffice_to_show_it(attack, capsys, mon
     assert "starts again in PyTorch" in capsys.readouterr().err
 
 
-def test_a_module_that_is_not_compiled_says_so(attack, capsys):
-    attack(Net(), max_queries=2)
+@pytest.mark.parametrize(
+    "remember",
+    [
+        lambda module: setattr(module, "count", module.count + 1),
+        lambda module: module.total.add_(1),
+        lambda module: module.detector.history.append(1),
+    ],
+)
+def test_a_module_that_remembers_is_not_compiled_and_the_run_says_so(attack, capsys, remember):
+    model = Miscompiled(lambda logits, _: (remember(model), logits)[1], torch.clone)
+    model.count, model.detector = 0, SimpleNamespace(history=[])
+    model.register_buffer("total", torch.zeros(()))
+    assert attack(model, max_queries=2).record.environments[0].runtime == "as given"
     assert "changes when it is asked" in capsys.readouterr().err
 
 

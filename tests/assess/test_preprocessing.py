@@ -11,9 +11,9 @@ from scipy.stats import binomtest
 from querybench.benchmark.assess.checks import SHOWN_TO_ALL, clearly_better
 from querybench.benchmark.loading.preprocessing import Preprocessing
 from querybench.models.errors import QuerybenchError
-from tests.assess.steps import chosen_for, probed
-from tests.assess.user import Net, write_images
 from tests.servers import listening, reply, skip_waits
+from tests.steps import chosen_for, probed
+from tests.user import Net, write_images
 
 DRAWS = torch.Generator().manual_seed(0)
 NET = Net(classes=10)

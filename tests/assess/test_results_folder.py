@@ -13,7 +13,7 @@ import torch
 from querybench.benchmark import api, cli
 from querybench.benchmark.records.store import RecordStore
 from querybench.benchmark.records.written import Written
-from tests.assess.user import IMAGES, LABELS, Net, write_images
+from tests.user import IMAGES, LABELS, Net, write_images
 
 REPORTS = Path("reports")
 
@@ -152,7 +152,7 @@ def test_one_more_run_renders_no_other_runs_page_and_reads_each_file_once(monkey
 def test_an_export_has_the_same_figures_and_none_of_the_users_names_or_pictures(capsys):
     write_images(Path("secret set"), lambda number, label: f"secret{label}/secret-{number}.png")
     Path("secret set/secret0/secret.txt").write_text("skipped")
-    Path("secret.py").write_text("from tests.assess.user import Net as secret")
+    Path("secret.py").write_text("from tests.user import Net as secret")
     options = ["--model=secret.py:secret", "--data=secret set", "--images=6", "--max-queries=30", "--device=cpu"]
     assert cli.main(["attack", *options, "--attack=square,pgd", "--surrogate=secret.py:secret", "--fail-above=0"]) == 3
     assert cli.main(["report", "--export=public"]) == 0

@@ -15,7 +15,7 @@ from querybench.benchmark.engine import checkpoint
 from querybench.benchmark.engine.client import health
 from querybench.benchmark.records.store import RecordStore
 from querybench.methods.targets.precision import true_float32
-from tests.assess.user import IMAGES, LABELS, Net
+from tests.user import IMAGES, LABELS, Net
 
 PROBING = 52  # calls at most, with the health checks and the cache's last answers
 
@@ -181,7 +181,7 @@ import os, random, sys, torch
 from querybench import attack
 from querybench.benchmark.engine import checkpoint
 from querybench.benchmark.assess import attack as attacking
-from tests.assess.user import IMAGES, LABELS, Net
+from tests.user import IMAGES, LABELS, Net
 
 def model(pixels):
     with open(f"{out}.seen", "a") as log:

@@ -17,9 +17,9 @@ from querybench.benchmark.engine.spec import DEFAULT_ATTACK
 from querybench.methods.targets.target import Local
 from querybench.models.datasets.images import Images
 from tests.assess.test_resuming import Metered, outcomes
-from tests.assess.user import IMAGES, Net
-from tests.benchmark.test_runner import Claims
 from tests.doubles import Noisy
+from tests.engine.test_runner import Claims
+from tests.user import IMAGES, Net
 
 
 def coin(chance, seed=0):

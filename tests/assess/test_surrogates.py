@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from querybench.models.registry import get_model
-from tests.assess.user import Net
+from tests.user import Net
 
 
 def surrogates_of(run):

@@ -9,7 +9,7 @@ import pytest
 
 from querybench.benchmark import api, cli
 from querybench.models.errors import QuerybenchError
-from tests.assess.user import IMAGES, LABELS, Net
+from tests.user import IMAGES, LABELS, Net
 
 SMALL = {"images": 6, "max_queries": 60, "device": "cpu"}
 
@@ -20,7 +20,7 @@ def no_drawing(monkeypatch):
 
 
 def test_rows_are_named_by_their_values_and_pool_their_seeds(capsys):
-    Path("models.py").write_text("from tests.assess.user import Net\ndef build(): return Net()")
+    Path("models.py").write_text("from tests.user import Net\ndef build(): return Net()")
     np.savez("set.npz", images=IMAGES, labels=LABELS)
     command = ["attack", "--model=models.py:build", "--data=set.npz", "--images=6", "--max-queries=60", "--device=cpu"]
     assert cli.main([*command, "--attack=square", "--seeds=0,1", "--set=first_area=0.1,0.5", "--json"]) == 0

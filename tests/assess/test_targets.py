@@ -7,8 +7,8 @@ import torch
 from torch.nn import functional
 
 from querybench.models.errors import QuerybenchError
-from tests.assess.steps import chosen_for
-from tests.assess.user import IMAGES, LABELS, Net, write_images
+from tests.steps import chosen_for
+from tests.user import IMAGES, LABELS, Net, write_images
 
 NAMES = ["ant, emmet", "bee", "cat"]
 

@@ -20,8 +20,8 @@ from querybench.models.data import loaders
 from querybench.models.data.label_map import label_maps_of
 from querybench.models.data.sources import open_data
 from querybench.models.errors import QuerybenchError
-from tests.assess.steps import chosen_for, probed
-from tests.assess.user import IMAGES, LABELS, Net, picture
+from tests.steps import chosen_for, probed
+from tests.user import IMAGES, LABELS, Net, picture
 
 NUMBERS, NAMES = LABELS.tolist(), ["cat", "ant", "bee"]
 PAIRS = data.TensorDataset(IMAGES / 255, LABELS)

@@ -15,7 +15,7 @@ from querybench.models.data.photographs import FRAMES, TRANSPARENT, read_photogr
 from querybench.models.data.pixels import resized
 from querybench.models.data.sources import open_data
 from querybench.models.errors import QuerybenchError
-from tests.assess.user import IMAGES, picture
+from tests.user import IMAGES, picture
 
 WIDE = IMAGES[0, :, :5]
 DEEP = np.random.default_rng(0).integers(65_536, size=(5, 8, 4), dtype=np.uint16)

@@ -16,7 +16,7 @@ from querybench.models.data.photographs import read_photograph
 from querybench.models.data.sources import open_data
 from querybench.models.data.text import as_label
 from querybench.models.errors import QuerybenchError
-from tests.assess.user import IMAGES, LABELS, Net, picture, write_images
+from tests.user import IMAGES, LABELS, Net, picture, write_images
 
 PIXELS, NUMBERS, NAMES = IMAGES.numpy(), LABELS.numpy(), ["ant", "bee", "cat"]
 ARRAYS = {

@@ -6,8 +6,8 @@ import torch
 from torch.nn import functional
 
 from querybench.models.errors import QuerybenchError
-from tests.assess.steps import chosen_for, probed
-from tests.assess.user import IMAGES, Net
+from tests.steps import chosen_for, probed
+from tests.user import IMAGES, Net
 
 NET, NAMES = Net(classes=10), [f"class {letter}" for letter in "abcdefghij"]
 PIXELS, UNLABELLED = IMAGES / 255, (IMAGES, None)

@@ -17,9 +17,9 @@ from querybench.methods.remote import RemoteClassifier
 from querybench.methods.services import scoring
 from querybench.methods.services.dialect import dialect_for
 from querybench.models.errors import QuerybenchError
-from tests.assess.steps import chosen_for, probed
-from tests.assess.user import IMAGES, LABELS, Net
 from tests.servers import listening, reply, skip_waits
+from tests.steps import chosen_for, probed
+from tests.user import IMAGES, LABELS, Net
 
 PREDICT, INFER, UPLOAD = "/v1/models/net:predict", "/v2/models/net/versions/1/infer", "/predictions/net"
 NAMES = ["tabby cat", "Dog", "dog"]

@@ -16,8 +16,8 @@ from querybench.benchmark.engine.client.health import CALLS_BETWEEN_CHECKS, CHEC
 from querybench.benchmark.loading.forms import load_model
 from querybench.models.errors import QuerybenchError
 from querybench.models.storage import weights_folder
-from tests.assess.user import IMAGES, LABELS, Net
 from tests.servers import skip_waits
+from tests.user import IMAGES, LABELS, Net
 
 FORMS = {
     "probabilities": lambda logits: logits.double().softmax(1),
@@ -53,7 +53,7 @@ def test_bare_labels_admit_only_the_attacks_that_need_no_more(attack, form):
         return form(Net()(pixels).argmax(1))
 
     with pytest.raises(QuerybenchError, match=r"square cannot run\. It needs scores.*boundary"):
-        attack(model)
+        attack(model, None, "square")
     assert attack(model, None, "boundary", "l2", 2).counts == attack(None, None, "boundary", "l2", 2).counts
 
 
@@ -73,7 +73,7 @@ def test_frozen_and_exported_modules_have_no_mode_to_change(attack):
 
 def test_a_file_is_run_again_as_its_weights_may_have_changed(attack):
     Path("net.py").write_text(
-        "from pathlib import Path\nfrom tests.assess.user import Net\nnet = Net(seed=int(Path('seed').read_text()))"
+        "from pathlib import Path\nfrom tests.user import Net\nnet = Net(seed=int(Path('seed').read_text()))"
     )
     for seed in (1, 2):
         Path("seed").write_text(str(seed))
@@ -123,7 +123,7 @@ def test_a_model_that_cannot_be_read_gets_a_message_with_the_cause(attack, model
 
 def test_a_factory_may_import_its_neighbours_and_its_faults_have_a_line(attack):
     Path("own").mkdir()
-    Path("own/layers_of_mine.py").write_text("from tests.assess.user import Net")
+    Path("own/layers_of_mine.py").write_text("from tests.user import Net")
     Path("own/models.py").write_text("from layers_of_mine import Net\ndef build(): return Net()\ndef bad(): 1 / 0")
     assert attack("own/models.py:build").counts == attack().counts
     with pytest.raises(QuerybenchError, match=r"models\.py, line 3\) with ZeroDivisionError"):

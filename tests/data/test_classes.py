@@ -10,7 +10,7 @@ from querybench.models.data.label_map import label_maps_of
 from querybench.models.data.sources import open_data
 from querybench.models.datasets import DATASETS
 from querybench.models.errors import QuerybenchError
-from tests.assess.user import IMAGES, LABELS, write_images
+from tests.user import IMAGES, LABELS, write_images
 
 NAMES = ["sea lion", "ant", "bête"]
 LISTS = {

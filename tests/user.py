@@ -1,3 +1,5 @@
+"""A user's linear model of 8×8 colour images in three classes, and images for it."""
+
 import torch
 from PIL import Image
 

@@ -17,8 +17,8 @@ from querybench.benchmark.loading.forms import load_model
 from querybench.models.data.sources import open_data
 from querybench.models.errors import QuerybenchError
 from querybench.models.weights import build_seeded
-from tests.assess.steps import probed
-from tests.assess.user import IMAGES, Net, picture
+from tests.steps import probed
+from tests.user import IMAGES, Net, picture
 
 PHOTOS = nn.functional.interpolate(IMAGES[:3].float(), (40, 56), mode="bilinear").byte()
 
