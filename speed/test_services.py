@@ -11,8 +11,8 @@ from pydantic_core import from_json
 
 from querybench.benchmark.api import attack
 from querybench.benchmark.records.store import RecordStore
-from tests.assess.user import IMAGES, Net
 from tests.servers import listening
+from tests.user import IMAGES, Net
 
 LATENCY = 0.05
 CASES = {
