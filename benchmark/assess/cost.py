@@ -13,6 +13,7 @@ from querybench.benchmark.assess.request import Request
 from querybench.benchmark.assess.target_classes import STARTS_TRIED
 from querybench.benchmark.assess.training import EXTRACTED, extraction_queries
 from querybench.benchmark.engine.client.health import CALLS_BETWEEN_CHECKS, CHECKED
+from querybench.benchmark.engine.devices import explaining_memory
 from querybench.benchmark.engine.spec import RunSpec
 from querybench.benchmark.engine.verify import calls_to_verify
 from querybench.benchmark.engine.white_box import MOST_CALLS
@@ -126,7 +127,7 @@ def ask_if_costly(request: Request, model: RawModel) -> None:
 
 def dry_run(source: ModelSource, request: Request) -> Cost:
     spec = request.spec
-    with ExitStack() as cleanup, true_float32(request.device):
+    with ExitStack() as cleanup, true_float32(request.device), explaining_memory():
         raw = RawModel.of(load_model(source, request.device, cleanup, spec), spec, request.device)
         before = raw.counter.calls
         with raw.counter.allowing(spec.max_calls), explaining_the_cap(request, raw):

@@ -25,7 +25,8 @@ from querybench.methods.targets.counter import logged_calls
 from querybench.models.storage import remove_folder, short, staged, text_checksum
 from querybench.models.tensors import tensor_checksum
 
-ALL_CALLS = "all.calls"
+ALL_CALLS = "all.calls"  # The cap is on this log. The others only say which record a call belongs to.
+SHARED = "screening"
 SALT = "salt"
 
 
@@ -59,8 +60,10 @@ class CommandDraft:
         return replace(self, model=checksum).folder.exists()
 
     def of_model(self, checksum: str) -> "CommandDraft":
+        """The probing, which has shown what model this is, now counts among its shared calls."""
         draft = replace(self, model=checksum)
         draft.folder.mkdir(exist_ok=True)
+        self.probing_log.replace(draft.folder / f"{SHARED}-{uuid.uuid4().hex}.calls")
         return draft
 
     @property
@@ -72,7 +75,7 @@ class CommandDraft:
         return self.folder / "answers"
 
     @property
-    def probing_calls(self) -> Path:
+    def probing_log(self) -> Path:
         return self.draft.folder / "examination.calls"
 
     def white_box(self, job: Job) -> Path:
@@ -80,15 +83,17 @@ class CommandDraft:
         images = tensor_checksum([job.images.pixels, job.images.ids, job.goal_classes])
         return self.folder / f"white-box-{short(images)}"
 
-    def calls(self, purpose: str) -> Path:
-        return self.folder / f"{purpose}.calls"
+    @property
+    def shared_log(self) -> Path:
+        """Of the calls that serve all of the attacks."""
+        return self.folder / f"{SHARED}.calls"
 
-    def calls_preparing(self, attack: Attack[Any]) -> Path:
-        return self.calls(f"preparing-{short(text_checksum(str(describe_attack(attack))))}")
+    def preparation_log(self, attack: Attack[Any]) -> Path:
+        """Of the calls for its starts, and for extracting its substitute."""
+        return self.folder / f"preparing-{short(text_checksum(str(describe_attack(attack))))}.calls"
 
     def shared_calls(self) -> int:
-        """Those that served all of the attacks."""
-        return logged_calls(*self.folder.glob("screening*.calls"))
+        return logged_calls(*self.folder.glob(f"{SHARED}*.calls"))
 
     def salt(self) -> str:
         """The same at every try of this command, and never in another, whose look-alike may be a third model."""

@@ -2,7 +2,6 @@
 
 import inspect
 import re
-import uuid
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
@@ -84,7 +83,7 @@ def _identify(
 ) -> tuple[ProbedModel, Client, CommandDraft]:
     """This alone is asked at every try, as it shows that the model is still the same."""
     health = None
-    with raw.counter.logging_to(draft.probing_calls):
+    with raw.counter.logging_to(draft.probing_log):
         model = probe(raw, request.dataset, request.spec)
         if not model.loaded.registered:
             model, questions, logits = recognise(model, request.store, draft.has_model)
@@ -94,7 +93,6 @@ def _identify(
         model = replace(model, recognised_as=text_checksum(checksum, draft.salt()))
         unlike.discard_if_finished()  # A later command would find that run for this model.
     draft = draft.of_model(model.ingredient.checksum)
-    draft.probing_calls.replace(draft.calls(f"screening-{uuid.uuid4().hex}"))
     return model, Client(model, model.output.classes, model.device, health), draft
 
 
@@ -105,7 +103,7 @@ def _plan_all(
     if model.output.kind == "labels":
         request.attacks.keep_those_for_labels()
     try:
-        with client.session(draft.answers, draft.calls("screening")):
+        with client.session(draft.answers, draft.shared_log):
             images = choose_images(model, client, request.dataset, request.spec)
         chosen = images.selection.images
         networks = Networks(model, client, chosen, request.threat, request.spec, request.compared, cleanup)
@@ -115,7 +113,7 @@ def _plan_all(
         setup = _setup(model, client, images, request)
         plans = []
         for attack in attacks:
-            with client.session(draft.answers, draft.calls_preparing(attack)):
+            with client.session(draft.answers, draft.preparation_log(attack)):
                 plans.append(_plan(attack, setup, networks))
     except QuerybenchError as error:
         if not client.broke_off and not isinstance(error, CapReachedError):
@@ -123,7 +121,7 @@ def _plan_all(
         raise
     _vouch(client, draft)
     if request.spec.runtime == "auto":
-        with client.counter.logging_to(draft.calls("screening")):
+        with client.counter.logging_to(draft.shared_log):
             compiled = compiled_form(model, request.store.notify)
         if compiled:
             client.use_compiled(compiled)
@@ -131,7 +129,7 @@ def _plan_all(
 
 
 def _vouch(client: Client, draft: CommandDraft) -> None:
-    with client.session(draft.answers, draft.calls("screening")) as cache:
+    with client.session(draft.answers, draft.shared_log) as cache:
         client.check_health()
         cache.vouch()
 

@@ -38,7 +38,7 @@ def assess(source: ModelSource, request: Request, unlike: CommandDraft | None = 
         for whole in run.plans:
             follows = request.attacks.default_follows and whole is run.plans[-1]
             plan = _on_the_rest(whole, records) if follows else whole
-            calls = logged_calls(run.draft.calls_preparing(whole.job.attack))
+            calls = logged_calls(run.draft.preparation_log(whole.job.attack))
             if not plan:
                 records[-1] = _with_more_calls(records[-1], calls)  # Its starts have been paid for.
                 store.write(records[-1])
@@ -93,7 +93,7 @@ def _white_box(run: Prepared, job: Job, store: RecordStore) -> list[int] | None:
         return None
     path = run.draft.white_box(job)
     broken = None
-    with client.counter.logging_to(run.draft.calls("screening")):
+    with client.counter.logging_to(run.draft.shared_log):
         try:
             with client.counter.reserving(client.calls_for_a_check):
                 broken = broken_by_pgd(job, path)

@@ -19,7 +19,7 @@ from querybench.benchmark.loading.target import ProbedModel
 from querybench.benchmark.records.format import Grade
 from querybench.benchmark.training.extraction.extract import Extraction
 from querybench.benchmark.training.provenance import describe_model
-from querybench.benchmark.training.teachers import TEACHERS
+from querybench.benchmark.training.trainers import TRAINERS
 from querybench.methods.threat import Threat
 from querybench.methods.vocabulary import Access
 from querybench.models.architectures.any_shape import OnPaddedImages, OnThumbnails, Shrunk
@@ -73,7 +73,7 @@ def learn_from_pool(
         teachers = members_of(pool.network)
         course = Course(student=student, images=images.to(target.device), classes=classes, pool=teachers, steps=steps)
         checkpoint = weights.path_for(steps).with_suffix(".checkpoint")
-        fit(student, TEACHERS[type(recipe)](recipe, course), steps, checkpoint=checkpoint, identity="", title=title)
+        fit(student, TRAINERS[type(recipe)](recipe, course), steps, checkpoint=checkpoint, identity="", title=title)
 
     recipe = replace(recipe, pool=(pool.ingredient.name,))
     return _trained(role, title, build, recipe, (pool.ingredient.checksum, images.checksum), steps, target, train)

@@ -8,7 +8,7 @@ from querybench.benchmark.papers.simulator import simulator_cells
 from querybench.benchmark.records.format import Grade
 from querybench.benchmark.reproduction.graded_models import PUBLIC_CHECKPOINTS, GradedModel
 from querybench.benchmark.reproduction.presets import PAPER
-from querybench.benchmark.training.teachers import train
+from querybench.benchmark.training.trainers import train
 from querybench.models.errors import QuerybenchError
 from querybench.models.registry import Model, all_models, get_model
 from querybench.models.stand_ins import QUICK_STAND_INS

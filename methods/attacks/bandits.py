@@ -19,8 +19,8 @@ import torch
 from torch import Tensor
 
 from querybench.methods.attack import Batch, State
+from querybench.methods.corrections import Correctable
 from querybench.methods.geometry import per_image, pixel_count, unit
-from querybench.methods.mending import Mendable
 from querybench.methods.registry import register_attack
 from querybench.methods.threat import Threat
 
@@ -35,7 +35,7 @@ class BanditsState(State):
 
 @register_attack("bandits")
 @dataclass(frozen=True, kw_only=True)
-class Bandits(Mendable[BanditsState]):
+class Bandits(Correctable[BanditsState]):
     step_size: float  # η
     prior_rate: float  # η_g
     probe_length: float  # δ

@@ -19,8 +19,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from querybench.methods.attack import Batch, State, Traits
+from querybench.methods.corrections import Correctable
 from querybench.methods.geometry import per_image
-from querybench.methods.mending import Mendable
 from querybench.methods.registry import register_attack
 
 
@@ -31,7 +31,7 @@ class LocalSearchState(State):
 
 @register_attack("gls")
 @dataclass(frozen=True, kw_only=True)
-class LocalSearch(Mendable[LocalSearchState]):
+class LocalSearch(Correctable[LocalSearchState]):
     traits: ClassVar[Traits] = Traits(norms=("l2",), goals=("untargeted",), bounded=False)
 
     candidates: int = 128

@@ -24,8 +24,8 @@ from torch import Tensor, nn
 
 from querybench.methods.attack import Batch, State, Traits
 from querybench.methods.copies import Copies, Rows
+from querybench.methods.corrections import Correctable
 from querybench.methods.geometry import from_tanh_space, standardised, to_tanh_space
-from querybench.methods.mending import Mendable
 from querybench.methods.registry import register_attack
 from querybench.methods.threat import Threat
 
@@ -46,7 +46,7 @@ def shortfall(threat: Threat, logits: Tensor, classes: Tensor) -> Tensor:
 
 @register_attack("meta")
 @dataclass(frozen=True, kw_only=True)
-class MetaAttack(Mendable[MetaState]):
+class MetaAttack(Correctable[MetaState]):
     traits: ClassVar[Traits] = Traits(networks=("autoencoder",))
 
     interval: int = 5  # m

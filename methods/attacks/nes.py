@@ -22,8 +22,8 @@ import torch
 from torch import Tensor
 
 from querybench.methods.attack import Batch, State, Traits
+from querybench.methods.corrections import Correctable
 from querybench.methods.geometry import per_image
-from querybench.methods.mending import Mendable
 from querybench.methods.registry import register_attack
 from querybench.methods.threat import Threat
 
@@ -42,7 +42,7 @@ class NESState(State):
 
 @register_attack("nes")
 @dataclass(frozen=True, kw_only=True)
-class NES(Mendable[NESState]):
+class NES(Correctable[NESState]):
     traits: ClassVar[Traits] = Traits(starts_adversarial=("targeted",))
 
     max_step: float  # h_max

@@ -19,8 +19,8 @@ import torch
 from torch import Tensor
 
 from querybench.methods.attack import Batch, State, Traits
+from querybench.methods.corrections import Correctable
 from querybench.methods.geometry import per_image, unit_rms
-from querybench.methods.mending import Mendable
 from querybench.methods.registry import register_attack
 from querybench.methods.threat import Threat
 from querybench.methods.vocabulary import PUBLISHED_EPSILON
@@ -38,7 +38,7 @@ class RGFState(State):
 
 @register_attack("rgf")
 @dataclass(frozen=True, kw_only=True)
-class RGF(Mendable[RGFState]):
+class RGF(Correctable[RGFState]):
     traits: ClassVar[Traits] = Traits(goals=("untargeted",))
 
     step_size: float  # h

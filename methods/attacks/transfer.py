@@ -19,8 +19,8 @@ import torch
 from torch import Tensor
 
 from querybench.methods.attack import GRADIENT_PROBES, Batch, State, Traits
+from querybench.methods.corrections import Correctable
 from querybench.methods.geometry import PIXELS, from_tanh_space, per_image, to_tanh_space, unit
-from querybench.methods.mending import Mendable
 from querybench.methods.registry import register_attack
 from querybench.methods.threat import Threat
 from querybench.methods.white_box import pgd_iterates
@@ -29,7 +29,7 @@ UNBOUNDED_WEIGHT = 1e10
 
 
 @dataclass(frozen=True, kw_only=True)
-class Transfer(Mendable[State]):
+class Transfer(Correctable[State]):
     traits: ClassVar[Traits] = Traits(norms=("linf",), access="labels", networks=("substitute",))
 
     @property

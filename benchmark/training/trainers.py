@@ -33,7 +33,7 @@ from querybench.models.training.recipe import (
 from querybench.models.training.supervised import teach_classifier
 from querybench.models.training.trainer import Course, Training
 
-TEACHERS: dict[type[Recipe], Callable[[Any, Course], Lesson]] = {
+TRAINERS: dict[type[Recipe], Callable[[Any, Course], Lesson]] = {
     ClassifierRecipe: teach_classifier,
     BriefRecipe: teach_briefly,
     DistilledRecipe: teach_briefly,
@@ -52,6 +52,6 @@ def train(training: Training, pool: Sequence[Model], device: torch.device, *, st
     if isinstance(recipe, StealingRecipe):
         work = partial(extract_substitute, training, loaded[0], device, stand_in=stand_in)
     else:
-        work = partial(training.run, TEACHERS[type(recipe)], device, loaded, stand_in=stand_in)
+        work = partial(training.run, TRAINERS[type(recipe)], device, loaded, stand_in=stand_in)
     with explaining_memory("Stop other work on it, or use a larger GPU. The same command goes on from its checkpoint."):
         training.once(loaded, work)

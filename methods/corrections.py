@@ -16,7 +16,7 @@ TILES = 50  # along a side, as the authors of Bandits and P-RGF have it for Imag
 
 
 @dataclass(frozen=True, kw_only=True)
-class Mendable(Attack[StateT]):
+class Correctable(Attack[StateT]):
     """Once mended, its probes stay in [0, 1] and its loss cannot saturate. Its module lists what else changes."""
 
     mended: bool = field(default=False, metadata={"later": True})
