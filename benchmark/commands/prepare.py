@@ -61,38 +61,36 @@ def _reproduce(options: Namespace) -> int:
 def _prepare(options: Namespace, before_training: Callable[[], object] = lambda: None) -> None:
     import time
 
-    from tabulate import tabulate
+    import torch
 
     from querybench.benchmark.engine.devices import choose_device
     from querybench.benchmark.parallel.deadline import deadline_after
-    from querybench.benchmark.parallel.timed import prepare_in_time
+    from querybench.benchmark.parallel.timed import prepare_in_time, show_plan
     from querybench.benchmark.plugin.collection import collect_cells
-    from querybench.benchmark.reproduction.dry_run import hours_by_cell
+    from querybench.benchmark.reproduction.dry_run import hours_by_cell, needs_table
     from querybench.benchmark.reproduction.options import preset_asked, spec_of
     from querybench.benchmark.reproduction.preparation import find_needs
     from querybench.benchmark.training.consent import ask_if_long
-    from querybench.benchmark.training.costs import describe_duration
     from querybench.models.datasets import DATASETS
     from querybench.models.weights import AUTHORS_FILES
 
-    started, (cells, run) = time.monotonic(), collect_cells(options.benchmark_options, studies=options.studies)
+    started = time.monotonic()
+    cells, run = collect_cells(options.benchmark_options, studies=options.studies)
     device = choose_device(run.device)
     _import(options)
     preset, why = preset_asked(cells, run, device)
     print(f"Cells: {len(cells)}. Preset {preset.name} on {device}, because {why}.\n")
     spec = spec_of(run, preset.name, device, Path.cwd())
-    if run.minutes and not run.dry_run:
+    if run.dry_run and run.minutes:
+        return show_plan(spec, cells, 60 * run.minutes, torch.get_num_threads(), print)
+    if run.dry_run:
+        return print(hours_by_cell(spec, cells))
+    if run.minutes:
         return prepare_in_time(spec, cells, deadline_after(run.minutes, started), print)
     absent = [name for name, dataset in DATASETS.items() if not dataset.at_hand()]
     left_out = [cell for cell in cells if cell.dataset in absent and options.present_only and preset.name == "quick"]
     needs = find_needs([cell for cell in cells if cell not in left_out], preset, run.images, device)
-    rows = [
-        (need.name, need.grade, need.size / 1e6, need.action, describe_duration(need.seconds) if need.seconds else "")
-        for need in needs
-    ]
-    print(tabulate(rows, ("Needs", "Grade", "MB as float32", "To do", "Time"), floatfmt=",.1f"), end="\n\n")
-    if run.dry_run:
-        return print(hours_by_cell(spec, cells))
+    print(needs_table(needs), end="\n\n")
     if preset.name == "paper":
         print(f"The authors' own files are at {AUTHORS_FILES}. --from PATH imports a download of them.", flush=True)
     for need in (need for need in needs if need.action == "download"):
