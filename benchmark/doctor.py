@@ -33,9 +33,9 @@ from querybench.models.datasets.samples import bundled_sample
 from querybench.models.errors import QuerybenchError
 from querybench.models.hardware import has_bfloat16
 from querybench.models.registry import get_model
-from querybench.models.training.brief import teach_briefly
+from querybench.models.training.brief import brief_step
 from querybench.models.training.recipe import BriefRecipe
-from querybench.models.training.trainer import Course
+from querybench.models.training.trainer import TrainingSetup
 
 CPU = torch.device("cpu")
 NETWORK = "resnet8_cifar10.bundled"
@@ -163,10 +163,10 @@ def _training_step(device: torch.device, dtype: torch.dtype) -> Tensor:
     student = get_model(NETWORK).load(device).classifier.to(dtype).train().requires_grad_()
     images = _images(device)
     recipe = BriefRecipe(epochs=1, batch_size=len(images), max_shift=0, mirrored=False)
-    lesson = teach_briefly(recipe, Course(student=student, images=images, classes=10, pool=[], steps=1))
+    train_step = brief_step(recipe, TrainingSetup(student=student, images=images, classes=10, pool=[], steps=1))
     before = _weights(student)
-    lesson.backward_at(0)
-    lesson.optimiser.step()
+    train_step.backward_at(0)
+    train_step.optimiser.step()
     return _weights(student) - before
 
 

@@ -21,7 +21,7 @@ from querybench import attack
 from querybench.benchmark.analysis.estimates import Estimate, standard_error, t_quantile
 from querybench.benchmark.analysis.pairwise import cost_ratio, costs
 from querybench.benchmark.records.store import RecordStore
-from querybench.methods.training.autoencoder import gradient_maps, teach_autoencoder
+from querybench.methods.training.autoencoder import autoencoder_step, gradient_maps
 from querybench.models.datasets import DATASETS
 from querybench.models.datasets.images import to_unit_range
 from querybench.models.registry import get_model, register_model
@@ -55,8 +55,8 @@ class InBfloat16(nn.Module):
         return maps.float()
 
 
-def teach(recipe, course):
-    return teach_autoencoder(recipe, replace(course, student=InBfloat16(course.student.network)))
+def make_step(recipe, setup):
+    return autoencoder_step(recipe, replace(setup, student=InBfloat16(setup.student.network)))
 
 
 def shown(estimate, digits):
@@ -116,6 +116,6 @@ register_model(replace(get_model(TRAINED), name=UNTRAINED, weights=Untrained(get
 if __name__ == "__main__":
     pool = [get_model(f"{name}_cifar10.bundled").load() for name in POOL]
     training = Training.of(get_model(TRAINED), int(sys.argv[1]))
-    training.once(pool, lambda: training.run(teach, torch.device("cpu"), pool, stand_in=True))
+    training.once(pool, lambda: training.run(make_step, torch.device("cpu"), pool, stand_in=True))
     print(tabulate(cosine_table(pool), "keys", "github"), end="\n\n", flush=True)
     print(tabulate([attack_row(norm, Path(sys.argv[2])) for norm in sys.argv[3:]], "keys", "github"))

@@ -11,7 +11,7 @@ from querybench.models.datasets.dataset import Dataset
 from querybench.models.defences.purified import Purified
 from querybench.models.parts import Parts
 from querybench.models.registry import Model, register_model
-from querybench.models.training.recipe import ClassifierRecipe, LogisticRecipe, Recipe, StealingRecipe
+from querybench.models.training.recipe import ClassifierRecipe, ExtractionRecipe, LogisticRecipe, Recipe
 from querybench.models.training.trained_weights import Trained
 from querybench.models.weights import AuthorsFile
 
@@ -37,7 +37,7 @@ def trainable_model(
         preprocessing=preprocessing,
         weights=Trained(name, recipe),
         licence="MIT",
-        is_classifier=isinstance(recipe, ClassifierRecipe | LogisticRecipe | StealingRecipe),
+        is_classifier=isinstance(recipe, ClassifierRecipe | LogisticRecipe | ExtractionRecipe),
         served=isinstance(recipe, LogisticRecipe),
         seed=seed,
     )

@@ -31,7 +31,7 @@ from querybench.models.architectures.wrn import WideResNet
 from querybench.models.errors import QuerybenchError
 from querybench.models.registry import get_model
 from querybench.models.training.recipe import ClassifierRecipe, OneCycle
-from querybench.models.training.supervised import teach_classifier
+from querybench.models.training.supervised import classifier_step
 from querybench.models.training.trained_weights import Trained
 from querybench.models.training.trainer import Training
 from tests.pretend_gpu import pretend_gpu
@@ -274,7 +274,7 @@ def train_classifier(name, device):
     training = Training.of(
         replace(get_model("wrn10_cifar10"), name=name, build=build, weights=Trained(name, recipe)), 2
     )
-    training.once([], lambda: training.run(teach_classifier, device))
+    training.once([], lambda: training.run(classifier_step, device))
     return load_file(training.destination)
 
 

@@ -35,9 +35,9 @@ from querybench.models.registry import Model
 from querybench.models.storage import remove_folder, text_checksum
 from querybench.models.training.history import History
 from querybench.models.training.loop import fit
-from querybench.models.training.recipe import Recipe, StealingRecipe
+from querybench.models.training.recipe import ExtractionRecipe, Recipe
 from querybench.models.training.trained_weights import Trained
-from querybench.models.training.trainer import Course, Training
+from querybench.models.training.trainer import Training, TrainingSetup
 from querybench.models.weights import Untrained
 from querybench.models.zoo import quick, quick_dast
 from querybench.models.zoo.replay import replay_recipe
@@ -71,15 +71,17 @@ def learn_from_pool(
 
     def train(student: Classifier, weights: Trained, steps: int) -> None:
         teachers = members_of(pool.network)
-        course = Course(student=student, images=images.to(target.device), classes=classes, pool=teachers, steps=steps)
+        setup = TrainingSetup(
+            student=student, images=images.to(target.device), classes=classes, pool=teachers, steps=steps
+        )
         checkpoint = weights.path_for(steps).with_suffix(".checkpoint")
-        fit(student, TRAINERS[type(recipe)](recipe, course), steps, checkpoint=checkpoint, identity="", title=title)
+        fit(student, TRAINERS[type(recipe)](recipe, setup), steps, checkpoint=checkpoint, identity="", title=title)
 
     recipe = replace(recipe, pool=(pool.ingredient.name,))
     return _trained(role, title, build, recipe, (pool.ingredient.checksum, images.checksum), steps, target, train)
 
 
-def _extraction_recipe(role: str, classes: int, channels: int, access: Access) -> StealingRecipe:
+def _extraction_recipe(role: str, classes: int, channels: int, access: Access) -> ExtractionRecipe:
     if role == BY_REPLAY:
         return replay_recipe(access, channels, "the target")
     usual = quick_dast.SUBSTITUTE_RECIPE
@@ -88,7 +90,7 @@ def _extraction_recipe(role: str, classes: int, channels: int, access: Access) -
     return replace(usual, access=access, pool=("the target",), generator="resized", batch_size=batch_size, steps=steps)
 
 
-def _recipe_against(role: str, target: ProbedModel) -> StealingRecipe:
+def _recipe_against(role: str, target: ProbedModel) -> ExtractionRecipe:
     access: Access = "labels" if target.output.kind == "labels" else "scores"
     return _extraction_recipe(role, target.output.classes, target.resize.shape[0], access)
 

@@ -16,7 +16,7 @@ from querybench.benchmark.engine.outcomes import OnSuccess
 from querybench.benchmark.engine.runner import Run
 from querybench.benchmark.records.format import Environment, Outcome, Record
 from querybench.benchmark.records.store import Draft
-from querybench.models.storage import staged
+from querybench.models.tensors import save_state
 
 SAVE_SECONDS = 2.0  # between two saves, at least
 SAVE_SHARE = 0.02  # of the time, at most
@@ -60,11 +60,7 @@ def load_progress(draft: Draft, smaller: Record | None) -> tuple[Progress, dict[
 
 
 def save_progress(draft: Draft, progress: Progress, state: dict[str, Any]) -> None:
-    with staged(_path(draft)) as path:
-        try:
-            torch.save({"tally": progress.model_dump_json(), "in_flight": state}, path)
-        except RuntimeError as error:  # This is how PyTorch reports a full disk.
-            raise OSError(f"Could not write {_path(draft)}") from error
+    save_state({"tally": progress.model_dump_json(), "in_flight": state}, _path(draft))
 
 
 def _path(draft: Draft) -> Path:

@@ -14,7 +14,7 @@ from querybench.benchmark.training.costs import training_seconds, weight_bytes
 from querybench.models.datasets import DATASETS
 from querybench.models.parts import Parts, parts_of
 from querybench.models.registry import get_model
-from querybench.models.training.recipe import StealingRecipe
+from querybench.models.training.recipe import ExtractionRecipe
 from querybench.models.training.trained_weights import Trained
 from querybench.models.training.trainer import Training
 
@@ -65,7 +65,7 @@ def model_needs(choice: GradedModel, device: torch.device) -> Iterator[Need]:
     else:
         training = Training.of(model)
         pool = choose_pool(training)
-        if not isinstance(training.weights.recipe, StealingRecipe):
+        if not isinstance(training.weights.recipe, ExtractionRecipe):
             yield dataset_need(training.dataset)
         yield from (before := [each for member in pool for each in model_needs(member, device)])
         seconds = training_seconds(training, [member.model for member in pool], device)

@@ -8,15 +8,15 @@ import torch
 
 from querybench.benchmark.engine.devices import explaining_memory
 from querybench.benchmark.training.extraction.extract import extract_substitute
-from querybench.methods.training.adversarial import teach_adversarially
-from querybench.methods.training.autoencoder import teach_autoencoder
-from querybench.methods.training.simulator import teach_simulator
+from querybench.methods.training.adversarial import adversarial_step
+from querybench.methods.training.autoencoder import autoencoder_step
+from querybench.methods.training.simulator import simulator_step
 from querybench.models.registry import Model
-from querybench.models.training.brief import teach_briefly
-from querybench.models.training.codec import teach_codec
-from querybench.models.training.logistic import teach_logistic
-from querybench.models.training.loop import Lesson
-from querybench.models.training.prototypes import teach_prototypes
+from querybench.models.training.brief import brief_step
+from querybench.models.training.codec import codec_step
+from querybench.models.training.logistic import logistic_step
+from querybench.models.training.loop import TrainStep
+from querybench.models.training.prototypes import prototype_step
 from querybench.models.training.recipe import (
     AdversarialRecipe,
     AutoencoderRecipe,
@@ -24,32 +24,32 @@ from querybench.models.training.recipe import (
     ClassifierRecipe,
     CodecRecipe,
     DistilledRecipe,
+    ExtractionRecipe,
     LogisticRecipe,
     PrototypeRecipe,
     Recipe,
     SimulatorRecipe,
-    StealingRecipe,
 )
-from querybench.models.training.supervised import teach_classifier
-from querybench.models.training.trainer import Course, Training
+from querybench.models.training.supervised import classifier_step
+from querybench.models.training.trainer import Training, TrainingSetup
 
-TRAINERS: dict[type[Recipe], Callable[[Any, Course], Lesson]] = {
-    ClassifierRecipe: teach_classifier,
-    BriefRecipe: teach_briefly,
-    DistilledRecipe: teach_briefly,
-    AdversarialRecipe: teach_adversarially,
-    PrototypeRecipe: teach_prototypes,
-    CodecRecipe: teach_codec,
-    LogisticRecipe: teach_logistic,
-    SimulatorRecipe: teach_simulator,
-    AutoencoderRecipe: teach_autoencoder,
+TRAINERS: dict[type[Recipe], Callable[[Any, TrainingSetup], TrainStep]] = {
+    ClassifierRecipe: classifier_step,
+    BriefRecipe: brief_step,
+    DistilledRecipe: brief_step,
+    AdversarialRecipe: adversarial_step,
+    PrototypeRecipe: prototype_step,
+    CodecRecipe: codec_step,
+    LogisticRecipe: logistic_step,
+    SimulatorRecipe: simulator_step,
+    AutoencoderRecipe: autoencoder_step,
 }
 
 
 def train(training: Training, pool: Sequence[Model], device: torch.device, *, stand_in: bool) -> None:
     """`stand_in` says that the pool is not the recipe's own."""
     loaded, recipe = [member.load(device) for member in pool], training.weights.recipe
-    if isinstance(recipe, StealingRecipe):
+    if isinstance(recipe, ExtractionRecipe):
         work = partial(extract_substitute, training, loaded[0], device, stand_in=stand_in)
     else:
         work = partial(training.run, TRAINERS[type(recipe)], device, loaded, stand_in=stand_in)

@@ -12,19 +12,19 @@ from torch import Tensor
 from querybench.methods.threat import Threat
 from querybench.methods.white_box import pgd_iterates
 from querybench.models.datasets.images import Images, to_unit_range
-from querybench.models.training.loop import Lesson
+from querybench.models.training.loop import TrainStep
 from querybench.models.training.recipe import AdversarialRecipe
-from querybench.models.training.supervised import augment, teach_classifier
-from querybench.models.training.trainer import Course
+from querybench.models.training.supervised import augment, classifier_step
+from querybench.models.training.trainer import TrainingSetup
 
 
-def teach_adversarially(recipe: AdversarialRecipe, course: Course) -> Lesson:
+def adversarial_step(recipe: AdversarialRecipe, setup: TrainingSetup) -> TrainStep:
     threat = Threat("linf", "untargeted", recipe.epsilon)
 
     def attacked(batch: Images) -> Tensor:
         clean = to_unit_range(augment(batch.pixels, recipe.max_shift) if recipe.augmented else batch.pixels)
         *_, examples = pgd_iterates(
-            course.student.eval(),
+            setup.student.eval(),
             threat,
             clean,
             batch.labels,
@@ -32,7 +32,7 @@ def teach_adversarially(recipe: AdversarialRecipe, course: Course) -> Lesson:
             steps=recipe.attack_steps,
             step_size=recipe.attack_step_size,
         )
-        course.student.train()
+        setup.student.train()
         return examples
 
-    return teach_classifier(recipe, course, attacked)
+    return classifier_step(recipe, setup, attacked)

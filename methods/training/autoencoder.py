@@ -15,10 +15,10 @@ from querybench.methods.attacks.meta import shortfall
 from querybench.methods.geometry import standardised
 from querybench.methods.threat import Threat
 from querybench.models.datasets.images import to_unit_range
-from querybench.models.training.loop import Lesson
+from querybench.models.training.loop import TrainStep
 from querybench.models.training.recipe import AutoencoderRecipe
 from querybench.models.training.supervised import augment
-from querybench.models.training.trainer import Course
+from querybench.models.training.trainer import TrainingSetup
 
 GRADIENT_BATCH = 16  # DenseNet-190 needs 5 GiB for this many
 
@@ -44,17 +44,17 @@ def adapt(learner: nn.Module, pixels: Tensor, maps: Tensor, recipe: AutoencoderR
     return losses[0]
 
 
-def teach_autoencoder(recipe: AutoencoderRecipe, course: Course) -> Lesson:
+def autoencoder_step(recipe: AutoencoderRecipe, setup: TrainingSetup) -> TrainStep:
     def backward_at(step: int) -> float:
-        learners, losses = [deepcopy(course.student) for _ in range(recipe.tasks_per_step)], []
+        learners, losses = [deepcopy(setup.student) for _ in range(recipe.tasks_per_step)], []
         for learner in learners:
-            network = course.pool[int(torch.randint(len(course.pool), ()))]
-            images = course.images[torch.randint(len(course.images), (recipe.images_per_task,))]
+            network = setup.pool[int(torch.randint(len(setup.pool), ()))]
+            images = setup.images[torch.randint(len(setup.images), (recipe.images_per_task,))]
             pixels = to_unit_range(augment(images.pixels, max_shift=0))
             losses.append(adapt(learner, pixels, gradient_maps(network, pixels, images.labels), recipe))
-        for parameter, *adapted in zip(*(module.parameters() for module in (course.student, *learners)), strict=True):
+        for parameter, *adapted in zip(*(module.parameters() for module in (setup.student, *learners)), strict=True):
             parameter.grad = (parameter - torch.stack(adapted).mean(0)).detach()
         return sum(losses) / len(losses)
 
-    optimiser = torch.optim.SGD(course.student.parameters())
-    return Lesson(optimiser=optimiser, backward_at=backward_at, learning_rate_at=lambda _: 1.0)
+    optimiser = torch.optim.SGD(setup.student.parameters())
+    return TrainStep(optimiser=optimiser, backward_at=backward_at, learning_rate_at=lambda _: 1.0)

@@ -20,7 +20,7 @@ from torch.nn import functional
 
 from querybench.methods.oracle import Oracle
 from querybench.models.architectures.generators import GENERATORS, Shape
-from querybench.models.training.loop import Lesson
+from querybench.models.training.loop import TrainStep
 from querybench.models.training.recipe import SubstituteRecipe
 from querybench.models.weights import build_seeded
 
@@ -39,9 +39,9 @@ def distance(logits: Tensor, labels: Tensor, scores: Tensor | None, recipe: Subs
     return label_loss + recipe.probability_weight * functional.mse_loss(compared(logits, 1), compared(scores, 1))
 
 
-def teach_substitute(
+def dast_step(
     recipe: SubstituteRecipe, substitute: nn.Module, oracle: Oracle, shape: Shape, observe: Observer
-) -> Lesson:
+) -> TrainStep:
     """`oracle` has one row, and gets each batch as that row's probes."""
     device, per_class = next(substitute.parameters()).device, recipe.batch_size // oracle.classes
     build = partial(GENERATORS[recipe.generator], oracle.classes, shape)
@@ -75,7 +75,7 @@ def teach_substitute(
         observe(step, images.detach(), labels, guesses.argmax(1))
         return loss.item()
 
-    return Lesson(
+    return TrainStep(
         optimiser=optimiser,
         backward_at=backward_at,
         learning_rate_at=lambda _: 1.0,

@@ -27,7 +27,7 @@ from querybench.models.datasets.images import to_unit_range
 from querybench.models.loading.outputs import NO_ANSWER, SMALLEST_PROBABILITY
 from querybench.models.storage import staged
 from querybench.models.training.brief import muon
-from querybench.models.training.loop import Lesson
+from querybench.models.training.loop import TrainStep
 from querybench.models.training.recipe import OneCycle, ReplayRecipe
 
 AT_ONCE = 100  # drawings in one pass through the substitute
@@ -46,7 +46,7 @@ class Round:
         return self.answers.clamp(min=0) if self.answers.ndim == 1 else self.answers.argmax(1)
 
 
-def teach_by_replay(
+def replay_step(
     recipe: ReplayRecipe,
     steps: int,
     substitute: nn.Module,
@@ -55,7 +55,7 @@ def teach_by_replay(
     observe: Observer,
     kept: Path,
     on_kept: Callable[[], None],
-) -> Lesson:
+) -> TrainStep:
     """`oracle` has one row. Each round's answers are stored in the folder `kept`, and then `on_kept` is called."""
     device, ends = next(substitute.parameters()).device, recipe.period_ends(steps)
     queries = [recipe.queries_per_step * steps * number // len(ends) for number in range(len(ends) + 1)]
@@ -92,7 +92,7 @@ def teach_by_replay(
         loss.backward()
         return loss.item()
 
-    return Lesson(
+    return TrainStep(
         optimiser=muon(substitute, weight_decay=recipe.weight_decay),
         backward_at=backward_at,
         learning_rate_at=lambda step: recipe.substitute_rate * OneCycle(0.05)(step + 0.5, steps),

@@ -19,9 +19,9 @@ from torch.nn import functional
 from querybench.methods.geometry import unit_logits
 from querybench.methods.targets.compiling import fastest
 from querybench.methods.training.query_sequences import Task, make_tasks
-from querybench.models.training.loop import Lesson
+from querybench.models.training.loop import TrainStep
 from querybench.models.training.recipe import SimulatorRecipe
-from querybench.models.training.trainer import Course
+from querybench.models.training.trainer import TrainingSetup
 
 
 def distillation_loss(simulator: nn.Module, task: Task) -> Tensor:
@@ -67,26 +67,22 @@ def _regression_backward(simulator: nn.Module, tasks: list[Task], count: int) ->
     return loss.item()
 
 
-def teach_simulator(recipe: SimulatorRecipe, course: Course) -> Lesson:
-    tasks_needed = course.steps * recipe.tasks_per_step / recipe.uses_per_task
-    per_network = min(recipe.images_per_attack, math.ceil(tasks_needed / len(course.pool)))
-    steps_per_round = math.ceil(per_network * len(course.pool) * recipe.uses_per_task / recipe.tasks_per_step)
+def simulator_step(recipe: SimulatorRecipe, setup: TrainingSetup) -> TrainStep:
+    tasks_needed = setup.steps * recipe.tasks_per_step / recipe.uses_per_task
+    per_network = min(recipe.images_per_attack, math.ceil(tasks_needed / len(setup.pool)))
+    steps_per_round = math.ceil(per_network * len(setup.pool) * recipe.uses_per_task / recipe.tasks_per_step)
     rounds: dict[int, list[Task]] = {}
-    pool = [fastest(network, course.images.pixels[:1]) for network in course.pool]
+    pool = [fastest(network, setup.images.pixels[:1]) for network in setup.pool]
 
     def backward_at(step: int) -> float:
         if (number := step // steps_per_round) not in rounds:
             rounds.clear()  # A round can take gigabytes.
-            rounds[number] = make_tasks(
-                recipe, pool, course.images, course.classes, per_network=per_network, seed=number
-            )
+            rounds[number] = make_tasks(recipe, pool, setup.images, setup.classes, per_network=per_network, seed=number)
         tasks = rounds[number]
         if not recipe.inner_steps:
-            return _regression_backward(course.student, tasks, int(recipe.workload.own))
+            return _regression_backward(setup.student, tasks, int(recipe.workload.own))
         chosen = torch.randint(len(tasks), (recipe.tasks_per_step,)).tolist()
-        return _meta_backward(
-            course.student, [tasks[index].to(course.images.pixels.device) for index in chosen], recipe
-        )
+        return _meta_backward(setup.student, [tasks[index].to(setup.images.pixels.device) for index in chosen], recipe)
 
-    optimiser = torch.optim.Adam(course.student.parameters(), weight_decay=recipe.weight_decay)
-    return Lesson(optimiser=optimiser, backward_at=backward_at, learning_rate_at=lambda _: recipe.outer_rate)
+    optimiser = torch.optim.Adam(setup.student.parameters(), weight_decay=recipe.weight_decay)
+    return TrainStep(optimiser=optimiser, backward_at=backward_at, learning_rate_at=lambda _: recipe.outer_rate)

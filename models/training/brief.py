@@ -11,10 +11,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from querybench.models.hardware import has_bfloat16
-from querybench.models.training.loop import Lesson
+from querybench.models.training.loop import TrainStep
 from querybench.models.training.recipe import BriefRecipe, DistilledRecipe
-from querybench.models.training.supervised import teach_classifier
-from querybench.models.training.trainer import Course
+from querybench.models.training.supervised import classifier_step
+from querybench.models.training.trainer import TrainingSetup
 
 
 def muon(
@@ -38,21 +38,19 @@ def muon(
     return kind(groups, weight_decay=weight_decay, momentum=momentum, nesterov=nesterov)
 
 
-def teach_briefly(recipe: BriefRecipe, course: Course) -> Lesson:
-    device = course.images.pixels.device
+def brief_step(recipe: BriefRecipe, setup: TrainingSetup) -> TrainStep:
+    device = setup.images.pixels.device
     mixed = has_bfloat16(device)
 
     def loss_of(inputs: Tensor, labels: Tensor) -> Tensor:
         with torch.autocast(device.type, torch.bfloat16) if mixed else nullcontext():
-            logits = course.student(inputs)
+            logits = setup.student(inputs)
         if not isinstance(recipe, DistilledRecipe):
             return functional.cross_entropy(logits.float(), labels)
-        ours, theirs = (each.float() / recipe.temperature for each in (logits, course.pool[1](inputs).detach()))
+        ours, theirs = (each.float() / recipe.temperature for each in (logits, setup.pool[1](inputs).detach()))
         return recipe.temperature**2 * functional.kl_div(ours.log_softmax(1), theirs.softmax(1), reduction="batchmean")
 
     optimiser = muon(
-        course.student, weight_decay=recipe.weight_decay, momentum=recipe.momentum, nesterov=recipe.nesterov
+        setup.student, weight_decay=recipe.weight_decay, momentum=recipe.momentum, nesterov=recipe.nesterov
     )
-    return replace(
-        teach_classifier(recipe, replace(course, pool=course.pool[:1]), loss_of=loss_of), optimiser=optimiser
-    )
+    return replace(classifier_step(recipe, replace(setup, pool=setup.pool[:1]), loss_of=loss_of), optimiser=optimiser)

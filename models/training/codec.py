@@ -12,19 +12,19 @@ from torch.nn import functional
 
 from querybench.models.datasets.images import to_unit_range
 from querybench.models.defences.comdefend import Codec
-from querybench.models.training.loop import Lesson
+from querybench.models.training.loop import TrainStep
 from querybench.models.training.recipe import CodecRecipe
 from querybench.models.training.supervised import shuffled_batches
-from querybench.models.training.trainer import Course
+from querybench.models.training.trainer import TrainingSetup
 
 
-def teach_codec(recipe: CodecRecipe, course: Course) -> Lesson:
-    codec = cast(Codec, course.student.network)
-    batch_at = shuffled_batches(course.images, recipe.batch_size)
+def codec_step(recipe: CodecRecipe, setup: TrainingSetup) -> TrainStep:
+    codec = cast(Codec, setup.student.network)
+    batch_at = shuffled_batches(setup.images, recipe.batch_size)
     optimiser = torch.optim.Adam(codec.parameters(), betas=(0.5, 0.999))
 
     def backward_at(step: int) -> float:
-        if step % (len(course.images) // recipe.batch_size) == 0:
+        if step % (len(setup.images) // recipe.batch_size) == 0:
             optimiser.state.clear()
         pixels = to_unit_range(batch_at(step).pixels).contiguous(memory_format=torch.channels_last)
         scores = codec.encode(pixels)
@@ -33,5 +33,5 @@ def teach_codec(recipe: CodecRecipe, course: Course) -> Lesson:
         loss.backward()
         return loss.item()
 
-    learning_rate_at = partial(recipe.learning_rate_at, steps=course.steps)
-    return Lesson(optimiser=optimiser, backward_at=backward_at, learning_rate_at=learning_rate_at)
+    learning_rate_at = partial(recipe.learning_rate_at, steps=setup.steps)
+    return TrainStep(optimiser=optimiser, backward_at=backward_at, learning_rate_at=learning_rate_at)

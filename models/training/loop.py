@@ -11,13 +11,13 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 from querybench.models.errors import QuerybenchError
-from querybench.models.storage import staged
+from querybench.models.tensors import save_state
 
 CHECKPOINT_SECONDS = 60.0
 
 
 @dataclass(frozen=True, kw_only=True)
-class Lesson:
+class TrainStep:
     optimiser: torch.optim.Optimizer
     backward_at: Callable[[int], float]  # leaves a step's gradients on the parameters, and returns its loss
     learning_rate_at: Callable[[int], float]  # times a parameter group's "rate_factor", if it has one
@@ -25,14 +25,14 @@ class Lesson:
     on_saved: Callable[[], None] = lambda: None
 
 
-def fit(module: nn.Module, lesson: Lesson, steps: int, *, checkpoint: Path, identity: str, title: str) -> None:
+def fit(module: nn.Module, train_step: TrainStep, steps: int, *, checkpoint: Path, identity: str, title: str) -> None:
     """Take `steps` steps, going on from `checkpoint` if there is one. `identity` stands for the recipe and the data.
 
     PyTorch's own generator is seeded from the step and restored afterwards. Augmentation and dropout therefore draw
     the same numbers whether or not training was interrupted.
     """
-    device, optimiser = next(module.parameters()).device, lesson.optimiser
-    first = _resume(module, lesson, checkpoint, identity) if checkpoint.exists() else 0
+    device, optimiser = next(module.parameters()).device, train_step.optimiser
+    first = _resume(module, train_step, checkpoint, identity) if checkpoint.exists() else 0
     saved_at = time.monotonic()
     module.train()
     with (
@@ -42,9 +42,9 @@ def fit(module: nn.Module, lesson: Lesson, steps: int, *, checkpoint: Path, iden
         for step in progress:
             _seed(step, device)
             for group in optimiser.param_groups:
-                group["lr"] = lesson.learning_rate_at(step) * group.get("rate_factor", 1)
+                group["lr"] = train_step.learning_rate_at(step) * group.get("rate_factor", 1)
             optimiser.zero_grad()
-            loss = lesson.backward_at(step)
+            loss = train_step.backward_at(step)
             optimiser.step()
             progress.set_postfix(loss=f"{loss:.4f}", refresh=False)
             saving = time.monotonic() - saved_at >= CHECKPOINT_SECONDS
@@ -58,8 +58,8 @@ def fit(module: nn.Module, lesson: Lesson, steps: int, *, checkpoint: Path, iden
                     f"Training {title} diverged at step {step}. Lower the recipe's learning rate.{kept}"
                 )
             if saving:
-                _save(module, lesson, checkpoint, identity, step + 1)
-                lesson.on_saved()
+                _save(module, train_step, checkpoint, identity, step + 1)
+                train_step.on_saved()
                 saved_at = time.monotonic()
     module.eval()
 
@@ -74,13 +74,16 @@ def _is_finite(module: nn.Module) -> bool:
     return all(tensor.isfinite().all() for tensor in module.state_dict().values())
 
 
-def _save(module: nn.Module, lesson: Lesson, path: Path, identity: str, step: int) -> None:
-    learnt = {"module": module.state_dict(), "optimiser": lesson.optimiser.state_dict(), "lesson": lesson.own_state}
-    with staged(path) as draft:
-        torch.save({"identity": identity, "step": step, **learnt}, draft)
+def _save(module: nn.Module, train_step: TrainStep, path: Path, identity: str, step: int) -> None:
+    learnt = {
+        "module": module.state_dict(),
+        "optimiser": train_step.optimiser.state_dict(),
+        "lesson": train_step.own_state,
+    }
+    save_state({"identity": identity, "step": step, **learnt}, path)
 
 
-def _resume(module: nn.Module, lesson: Lesson, path: Path, identity: str) -> int:
+def _resume(module: nn.Module, train_step: TrainStep, path: Path, identity: str) -> int:
     try:
         state = torch.load(path, map_location="cpu", weights_only=True)
         same_training = state["identity"] == identity
@@ -92,7 +95,7 @@ def _resume(module: nn.Module, lesson: Lesson, path: Path, identity: str) -> int
             "Restore those, or delete it to train from the start."
         )
     module.load_state_dict(state["module"])
-    lesson.optimiser.load_state_dict(state["optimiser"])
-    for name, tensor in lesson.own_state.items():
+    train_step.optimiser.load_state_dict(state["optimiser"])
+    for name, tensor in train_step.own_state.items():
         tensor.detach().copy_(state["lesson"][name])
     return int(state["step"])

@@ -16,10 +16,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from querybench.models.datasets.images import to_unit_range
-from querybench.models.training.loop import Lesson
+from querybench.models.training.loop import TrainStep
 from querybench.models.training.recipe import PrototypeRecipe
-from querybench.models.training.supervised import augment, shuffled_batches, teach_classifier
-from querybench.models.training.trainer import Course
+from querybench.models.training.supervised import augment, classifier_step, shuffled_batches
+from querybench.models.training.trainer import TrainingSetup
 
 
 def conformity_loss(features: Tensor, labels: Tensor, own: Tensor, others: Tensor, repulsion_weight: float) -> Tensor:
@@ -29,18 +29,18 @@ def conformity_loss(features: Tensor, labels: Tensor, own: Tensor, others: Tenso
     return (attraction - repulsion_weight * repulsion).mean()
 
 
-def teach_prototypes(recipe: PrototypeRecipe, course: Course) -> Lesson:
+def prototype_step(recipe: PrototypeRecipe, setup: TrainingSetup) -> TrainStep:
     """The student's `fc` must come from `with_prototype_head`."""
-    count = len(course.images)
-    plain_steps = course.steps - course.steps * recipe.conformity_steps(count) // recipe.total_steps(count)
-    plain = teach_classifier(recipe, replace(course, steps=plain_steps))
-    batch_at = shuffled_batches(course.images, recipe.conformity_batch_size)
+    count = len(setup.images)
+    plain_steps = setup.steps - setup.steps * recipe.conformity_steps(count) // recipe.total_steps(count)
+    plain = classifier_step(recipe, replace(setup, steps=plain_steps))
+    batch_at = shuffled_batches(setup.images, recipe.conformity_batch_size)
 
-    layer = course.student.network.get_submodule("fc.0")
+    layer = setup.student.network.get_submodule("fc.0")
     generator = torch.Generator().manual_seed(0)
     # For the layer's input and then its output: the centres that pull, and those that push.
     centres = [
-        torch.randn(2, course.classes, width, generator=generator).to(course.images.pixels.device).requires_grad_()
+        torch.randn(2, setup.classes, width, generator=generator).to(setup.images.pixels.device).requires_grad_()
         for width in reversed(layer.get_parameter("weight").shape)
     ]
     rates = centres[0].new_tensor([recipe.attraction_rate, recipe.repulsion_rate / recipe.repulsion_weight])
@@ -50,7 +50,7 @@ def teach_prototypes(recipe: PrototypeRecipe, course: Course) -> Lesson:
         if step < plain_steps:
             return plain.backward_at(step)
         batch = batch_at(step)
-        logits, features = _logits_and_features(course.student, layer, to_unit_range(augment(batch.pixels, 0)))
+        logits, features = _logits_and_features(setup.student, layer, to_unit_range(augment(batch.pixels, 0)))
         loss = functional.cross_entropy(logits, batch.labels)
         for values, (own, others) in zip(features, centres, strict=True):
             loss = loss + recipe.conformity_weight * conformity_loss(
@@ -63,7 +63,7 @@ def teach_prototypes(recipe: PrototypeRecipe, course: Course) -> Lesson:
             both.grad = None
         return loss.item()
 
-    return Lesson(
+    return TrainStep(
         optimiser=plain.optimiser,
         backward_at=backward_at,
         learning_rate_at=lambda step: plain.learning_rate_at(step) if step < plain_steps else recipe.conformity_rate,

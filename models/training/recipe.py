@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Literal
 
-PERIODS = 10  # of a theft
+PERIODS = 10  # of an extraction
 
 
 @dataclass(frozen=True)
@@ -294,4 +294,4 @@ class ReplayRecipe(Recipe):
         return Workload(own=self.batch_size + choosing * self.queries_per_step, pool_forward=self.queries_per_step)
 
 
-StealingRecipe = SubstituteRecipe | ReplayRecipe
+ExtractionRecipe = SubstituteRecipe | ReplayRecipe

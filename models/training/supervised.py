@@ -12,9 +12,9 @@ from torch.nn import functional
 from querybench.models.datasets.images import Images, to_unit_range
 from querybench.models.errors import QuerybenchError
 from querybench.models.hardware import is_out_of_memory
-from querybench.models.training.loop import Lesson
+from querybench.models.training.loop import TrainStep
 from querybench.models.training.recipe import ClassifierRecipe
-from querybench.models.training.trainer import Course
+from querybench.models.training.trainer import TrainingSetup
 
 FEWEST_AT_ONCE = 4  # Batch norm needs some.
 
@@ -59,19 +59,19 @@ def inherit(student: nn.Module, source: nn.Module) -> None:
     student.load_state_dict(fitting, strict=False)
 
 
-def teach_classifier(
+def classifier_step(
     recipe: ClassifierRecipe,
-    course: Course,
+    setup: TrainingSetup,
     inputs_of: Callable[[Images], Tensor] | None = None,
     loss_of: Callable[[Tensor, Tensor], Tensor] | None = None,
-) -> Lesson:
+) -> TrainStep:
     """`inputs_of` replaces the usual augmentation of a batch, and `loss_of(inputs, labels)` the plain loss."""
-    batch_at, at_once = shuffled_batches(course.images, recipe.batch_size), recipe.batch_size
-    for source in course.pool:
-        inherit(course.student, source)
+    batch_at, at_once = shuffled_batches(setup.images, recipe.batch_size), recipe.batch_size
+    for source in setup.pool:
+        inherit(setup.student, source)
 
     def plain_loss(inputs: Tensor, labels: Tensor) -> Tensor:
-        return functional.cross_entropy(course.student(inputs), labels)
+        return functional.cross_entropy(setup.student(inputs), labels)
 
     def backward_at(step: int) -> float:
         batch = batch_at(step)
@@ -85,7 +85,7 @@ def teach_classifier(
             except (RuntimeError, MemoryError) as error:
                 if not is_out_of_memory(error) or at_once <= FEWEST_AT_ONCE:
                     raise
-            course.student.zero_grad()
+            setup.student.zero_grad()
             at_once = math.ceil(at_once / 2)
 
     def accumulate(inputs: Tensor, labels: Tensor) -> float:
@@ -97,11 +97,11 @@ def teach_classifier(
             total += loss.item()
         return total
 
-    learning_rate_at = partial(recipe.learning_rate_at, steps=course.steps)
+    learning_rate_at = partial(recipe.learning_rate_at, steps=setup.steps)
     optimiser = torch.optim.SGD(
-        course.student.parameters(),
+        setup.student.parameters(),
         momentum=recipe.momentum,
         nesterov=recipe.nesterov,
         weight_decay=recipe.weight_decay,
     )
-    return Lesson(optimiser=optimiser, backward_at=backward_at, learning_rate_at=learning_rate_at)
+    return TrainStep(optimiser=optimiser, backward_at=backward_at, learning_rate_at=learning_rate_at)

@@ -16,13 +16,13 @@ from querybench.models.errors import QuerybenchError
 from querybench.models.registry import LoadedModel, Model
 from querybench.models.storage import remove_folder
 from querybench.models.training.history import History
-from querybench.models.training.loop import Lesson, fit
+from querybench.models.training.loop import TrainStep, fit
 from querybench.models.training.recipe import Recipe
 from querybench.models.training.trained_weights import Trained, TrainingReport, read_report, save_trained
 
 
 @dataclass(frozen=True, kw_only=True)
-class Course:
+class TrainingSetup:
     """What a recipe has to work with. All of it is on the training device."""
 
     student: Classifier
@@ -92,7 +92,7 @@ class Training:
 
     def run(
         self,
-        teach: Callable[[Any, Course], Lesson],
+        make_step: Callable[[Any, TrainingSetup], TrainStep],
         device: torch.device,
         pool: Sequence[LoadedModel] = (),
         *,
@@ -107,7 +107,7 @@ class Training:
             )
         test_set = dataset.load("test") if self.model.is_classifier else None
         student = self.model.untrained().to(device)
-        course = Course(
+        setup = TrainingSetup(
             student=student,
             images=images.to(device),
             classes=dataset.classes,
@@ -116,7 +116,14 @@ class Training:
         )
         checkpoint = self.destination.with_suffix(".checkpoint")
         identity = f"{recipe} {images.checksum} {_checksums(pool)}"
-        fit(student, teach(recipe, course), self.steps, checkpoint=checkpoint, identity=identity, title=self.model.name)
+        fit(
+            student,
+            make_step(recipe, setup),
+            self.steps,
+            checkpoint=checkpoint,
+            identity=identity,
+            title=self.model.name,
+        )
         self.store(student, pool, test_set, training_set=images.checksum, stand_in=stand_in)
 
     def store(

@@ -11,9 +11,9 @@ import torch
 from torch.nn import functional
 
 from querybench.benchmark import api
-from querybench.benchmark.engine import checkpoint
 from querybench.benchmark.engine.client import cache, health
 from querybench.benchmark.engine.client.health import ModelChangedError
+from querybench.methods.targets.target import Local
 from querybench.models.loading import code
 from tests.assess.test_resuming import PROBING, Metered
 from tests.servers import listening, reply
@@ -116,6 +116,13 @@ def test_a_model_that_is_replaced_by_one_with_the_same_clear_answers_stops_the_r
         attack(model, None, "rays", eps=0.001)
 
 
+def test_the_health_check_sees_in_logits_what_saturated_probabilities_hide():
+    check = health.HealthCheck(Local(Net()))
+    earlier = masked(torch.tensor([[30.0, 0, -5], [0, 25, 1]]))
+    assert check.agree(earlier, earlier + 1e-3)
+    assert not check.agree(earlier, earlier + torch.tensor([0, 0, 3, 0]))
+
+
 @pytest.mark.parametrize(("name", "most"), [("cascade", 100), ("nes", 2 * 100)])
 def test_the_search_for_starts_keeps_to_the_budget(name, most):
     def run(**options):
@@ -179,7 +186,7 @@ def test_a_full_disk_is_told_as_such(attack, monkeypatch):
     def failing(*_):
         raise RuntimeError("unexpected pos 64 vs 0")
 
-    monkeypatch.setattr(checkpoint.torch, "save", failing)
+    monkeypatch.setattr(torch, "save", failing)
     with pytest.raises(OSError, match="Could not write"):
         attack()
 

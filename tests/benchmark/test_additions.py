@@ -13,8 +13,8 @@ from querybench.benchmark.papers.catalogue import recorded_cell, tables
 from querybench.benchmark.parallel import processes
 from querybench.benchmark.plugin.collection import collect_cells
 from querybench.benchmark.records.store import RecordStore
-from querybench.benchmark.reports.sections import sections_of
 from querybench.benchmark.reports.sharing import export
+from querybench.benchmark.reports.tables.results import result_sets
 from querybench.benchmark.reproduction.columns import load_column
 from querybench.methods import registry
 from querybench.methods.attacks.nes import NES
@@ -94,7 +94,7 @@ def test_an_export_has_the_added_cells_and_not_their_files(run_cells):
     ours, theirs = (
         [
             [each.record.outcomes for each in section.results.values()]
-            for section in sections_of(tables()["table3"], records)
+            for section in result_sets(tables()["table3"], records)
         ]
         for records in (recorded(), public.records())
     )

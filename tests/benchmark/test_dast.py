@@ -30,7 +30,7 @@ from querybench.benchmark.training.extraction.extract import extract_substitute
 from querybench.benchmark.training.extraction.settings import with_settings
 from querybench.methods.oracle import Budget, Oracle
 from querybench.methods.targets.target import Local
-from querybench.methods.training.dast import distance, teach_substitute
+from querybench.methods.training.dast import dast_step, distance
 from querybench.models.architectures.generators import PaperGenerator
 from querybench.models.classifier import accuracy
 from querybench.models.datasets import DATASETS
@@ -189,9 +189,9 @@ def test_a_step_moves_every_branch_of_the_papers_generator():
     victim = Local(lambda pixels: pixels.flatten(1)[:, :2], pass_size=2)
     oracle = Oracle(victim.asking(), 2, Budget.open(1, 4, "paper"), torch.tensor([0]), "scores")
     substitute = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(784, 2))
-    lesson = teach_substitute(recipe, substitute, oracle, (1, 28, 28), lambda *_: None)
-    lesson.backward_at(0)
-    assert all(weight.grad.any() for weight in lesson.optimiser.param_groups[1]["params"] if weight.ndim == 4)
+    train_step = dast_step(recipe, substitute, oracle, (1, 28, 28), lambda *_: None)
+    train_step.backward_at(0)
+    assert all(weight.grad.any() for weight in train_step.optimiser.param_groups[1]["params"] if weight.ndim == 4)
 
 
 def test_the_three_distances():

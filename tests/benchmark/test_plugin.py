@@ -79,7 +79,7 @@ def test_cells_run_offline_and_write_records_and_reports(run_cells, monkeypatch)
 
     written = {path: path.read_bytes() for path in Path("reports").glob("*.*")}
     assert {path.name for path in written} - {"claims.md", "leaderboard.md"} == {
-        f"{page}.{suffix}" for page in (*tables(), "summary") for suffix in ("md", "tex")
+        f"{page}.{suffix}" for page in (*tables(), "summary", "replication") for suffix in ("md", "tex")
     }
     for path in written:
         path.unlink()
@@ -154,7 +154,7 @@ def test_a_difference_fails_the_cell_only_on_original_weights(run_cells, monkeyp
         ("--images=0", "whole number"),
         ("--images=10001", "Lower --images"),
         ("--max-queries=1e4", "whole number"),
-        ("--device=cuda:99", "Use --device cpu"),
+        ("--device=cuda:99", "--device cpu"),
         ("--preset=full", "invalid choice"),
         (f"--reports={__file__}", "Check that the path"),
     ],

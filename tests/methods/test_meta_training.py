@@ -11,15 +11,15 @@ from querybench.benchmark.reproduction.pools import choose_pool, is_target, trai
 from querybench.benchmark.reproduction.presets import QUICK
 from querybench.methods.geometry import standardised
 from querybench.methods.training import simulator
-from querybench.methods.training.autoencoder import gradient_maps, teach_autoencoder
+from querybench.methods.training.autoencoder import autoencoder_step, gradient_maps
 from querybench.methods.training.query_sequences import make_tasks
-from querybench.methods.training.simulator import adapted_loss, teach_simulator
+from querybench.methods.training.simulator import adapted_loss, simulator_step
 from querybench.models.errors import QuerybenchError
 from querybench.models.registry import all_models, get_model
 from querybench.models.training import loop
 from querybench.models.training.recipe import AutoencoderRecipe, SimulatorRecipe
 from querybench.models.training.trained_weights import Trained
-from querybench.models.training.trainer import Course, Training
+from querybench.models.training.trainer import Training, TrainingSetup
 
 CPU = torch.device("cpu")
 RECIPE = SimulatorRecipe(
@@ -33,13 +33,15 @@ def related_network(seed):
     return network
 
 
-def course_for(student, steps):
+def setup_for(student, steps):
     pool = [related_network(seed) for seed in (1, 2)]
-    return Course(student=student.requires_grad_(), images=images_for(pool[0], 200), classes=3, pool=pool, steps=steps)
+    return TrainingSetup(
+        student=student.requires_grad_(), images=images_for(pool[0], 200), classes=3, pool=pool, steps=steps
+    )
 
 
-def fit(teach, recipe, course, tmp_path):
-    loop.fit(course.student, teach(recipe, course), course.steps, checkpoint=tmp_path / "saved", identity="", title="")
+def fit(make_step, recipe, setup, tmp_path):
+    loop.fit(setup.student, make_step(recipe, setup), setup.steps, checkpoint=tmp_path / "saved", identity="", title="")
 
 
 @pytest.mark.parametrize("goal", ["untargeted", "targeted"])
@@ -80,16 +82,16 @@ def test_the_meta_gradient_is_the_test_loss_gradient_at_the_adapted_weights():
 
 @pytest.mark.parametrize("inner_steps", [2, 0])
 def test_training_lowers_the_error_on_an_unseen_network(inner_steps, tmp_path):
-    unseen, course = related_network(3), course_for(Linear(seed=7, scale=0.5), steps=80)
+    unseen, setup = related_network(3), setup_for(Linear(seed=7, scale=0.5), steps=80)
     tasks = make_tasks(RECIPE, [unseen], images_for(unseen, 50, seed=8), 3, per_network=20, seed=99)
 
     def error():
         if not inner_steps:
-            return sum(mse_loss(course.student(task.probes[:, 0]), task.logits[:, 0]).item() for task in tasks)
-        return sum(adapted_loss(deepcopy(course.student), task, RECIPE).item() for task in tasks)
+            return sum(mse_loss(setup.student(task.probes[:, 0]), task.logits[:, 0]).item() for task in tasks)
+        return sum(adapted_loss(deepcopy(setup.student), task, RECIPE).item() for task in tasks)
 
     before = error()
-    fit(teach_simulator, replace(RECIPE, inner_steps=inner_steps, outer_rate=0.03), course, tmp_path)
+    fit(simulator_step, replace(RECIPE, inner_steps=inner_steps, outer_rate=0.03), setup, tmp_path)
     assert error() < before / 2
 
 
@@ -102,15 +104,15 @@ def test_gradient_maps_are_the_margins_gradient_and_zero_where_the_network_errs(
 
 
 def test_reptile_learns_the_pools_gradient(tmp_path):
-    course = course_for(PixelMap(scale=1), steps=40)
-    course = replace(course, images=course.images[course.images.labels == 0])
-    maps = gradient_maps(related_network(3), course.images.pixels, course.images.labels)
+    setup = setup_for(PixelMap(scale=1), steps=40)
+    setup = replace(setup, images=setup.images[setup.images.labels == 0])
+    maps = gradient_maps(related_network(3), setup.images.pixels, setup.images.labels)
 
     def agreement():
-        return torch.cosine_similarity(course.student(course.images.pixels).flatten(1), maps.flatten(1)).mean()
+        return torch.cosine_similarity(setup.student(setup.images.pixels).flatten(1), maps.flatten(1)).mean()
 
     assert agreement() < 0.2
-    fit(teach_autoencoder, AutoencoderRecipe(images_per_task=32), course, tmp_path)
+    fit(autoencoder_step, AutoencoderRecipe(images_per_task=32), setup, tmp_path)
     assert agreement() > 0.6
 
 
@@ -153,7 +155,7 @@ def test_a_simulator_for_another_setting_is_refused_by_name():
 def test_weights_that_learnt_from_earlier_weights_of_the_pool_are_not_taken_for_finished(small_cifar10):
     training = shortened("small_autoencoder_cifar10", "stale")
     member = get_model("resnet8_cifar10.bundled").load()
-    training.once([member], lambda: training.run(teach_autoencoder, CPU, [member]))
+    training.once([member], lambda: training.run(autoencoder_step, CPU, [member]))
     training.once([member], pytest.fail)
     with pytest.raises(QuerybenchError, match="earlier weights of its pool"):
         training.once([replace(member, checksum="sha256:0")], pytest.fail)

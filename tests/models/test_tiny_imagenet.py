@@ -12,7 +12,7 @@ from querybench.models.datasets.tiny_imagenet import TINY_IMAGENET
 from querybench.models.errors import QuerybenchError
 from querybench.models.registry import get_model
 from querybench.models.storage import file_checksum
-from querybench.models.training.supervised import inherit, teach_classifier
+from querybench.models.training.supervised import classifier_step, inherit
 from querybench.models.training.trainer import Training
 from tests.doubles import WORDNET_IDS, write_tiny_imagenet
 
@@ -118,7 +118,7 @@ def test_a_damaged_folder_is_refused_with_the_cause(folder, split, damage, cause
 
 def test_a_part_of_the_training_set_does_not_pass_for_a_full_training(folder):
     with pytest.raises(QuerybenchError, match=r"trains on 5,000 images.*only 200"):
-        Training.of(get_model("wrn10_tinyimagenet")).run(teach_classifier, torch.device("cpu"))
+        Training.of(get_model("wrn10_tinyimagenet")).run(classifier_step, torch.device("cpu"))
 
 
 def test_the_archive_is_unpacked_in_the_standard_layout(server, tmp_path):

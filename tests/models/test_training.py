@@ -15,11 +15,11 @@ from querybench.models.datasets.samples import bundled_sample
 from querybench.models.errors import QuerybenchError, UnavailableError
 from querybench.models.registry import get_model
 from querybench.models.training import loop, supervised
-from querybench.models.training.brief import teach_briefly
+from querybench.models.training.brief import brief_step
 from querybench.models.training.recipe import BriefRecipe, ClassifierRecipe, OneCycle, StepDecay
-from querybench.models.training.supervised import augment, teach_classifier
+from querybench.models.training.supervised import augment, classifier_step
 from querybench.models.training.trained_weights import Trained, TrainingReport, save_trained
-from querybench.models.training.trainer import Course, Training
+from querybench.models.training.trainer import Training, TrainingSetup
 from querybench.models.weights import build_seeded
 
 CPU = torch.device("cpu")
@@ -35,7 +35,7 @@ def tiny_model(name="tiny", **changes):
 
 def train(model, device, steps=None):
     training = Training.of(model, steps)
-    training.once([], lambda: training.run(teach_classifier, device))
+    training.once([], lambda: training.run(classifier_step, device))
     return training.destination
 
 
@@ -155,7 +155,9 @@ def test_a_batch_that_does_not_fit_is_accumulated_to_the_same_gradient(error):
         (student := build_seeded(lambda: Cramped(3072, 10))).room = room
         images = bundled_sample(DATASETS["cifar10"])
         recipe = BriefRecipe(epochs=1, batch_size=20, max_shift=0, mirrored=False)
-        teach_classifier(recipe, Course(student=student, images=images, classes=10, pool=[], steps=1)).backward_at(0)
+        classifier_step(
+            recipe, TrainingSetup(student=student, images=images, classes=10, pool=[], steps=1)
+        ).backward_at(0)
         return student.weight.grad
 
     torch.testing.assert_close(gradient(7), gradient(20))
@@ -173,9 +175,9 @@ def test_a_short_training_multiplies_in_bfloat16_only_on_a_cpu_that_has_it(instr
             return operator(*args, **kwargs or {})
 
     student = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3072, 32), torch.nn.Linear(32, 10))
-    course = Course(student=student, images=bundled_sample(DATASETS["cifar10"]), classes=10, pool=[], steps=1)
-    lesson = teach_briefly(BriefRecipe(epochs=1, batch_size=20), course)
-    for work in (partial(lesson.backward_at, 0), lesson.optimiser.step):
+    setup = TrainingSetup(student=student, images=bundled_sample(DATASETS["cifar10"]), classes=10, pool=[], steps=1)
+    train_step = brief_step(BriefRecipe(epochs=1, batch_size=20), setup)
+    for work in (partial(train_step.backward_at, 0), train_step.optimiser.step):
         products.clear()
         with Watching():
             work()

@@ -20,8 +20,8 @@ from querybench.methods.targets.compiling import compiled_target
 from querybench.methods.targets.counter import logged_calls
 from querybench.methods.targets.precision import true_float32
 from querybench.methods.targets.target import Local, Target
-from querybench.methods.training.dast import teach_substitute
-from querybench.methods.training.replay import teach_by_replay
+from querybench.methods.training.dast import dast_step
+from querybench.methods.training.replay import replay_step
 from querybench.models.architectures.generators import Shape
 from querybench.models.classifier import Classifier
 from querybench.models.datasets import DATASETS
@@ -30,7 +30,7 @@ from querybench.models.pictures import encode_row
 from querybench.models.registry import LoadedModel
 from querybench.models.training.history import History, Period
 from querybench.models.training.loop import fit
-from querybench.models.training.recipe import ReplayRecipe, StealingRecipe, SubstituteRecipe
+from querybench.models.training.recipe import ExtractionRecipe, ReplayRecipe, SubstituteRecipe
 from querybench.models.training.trained_weights import Trained
 from querybench.models.training.trainer import Training
 
@@ -39,7 +39,7 @@ SHOWN_BRANCHES = 20
 
 @dataclass
 class Extraction:
-    recipe: StealingRecipe
+    recipe: ExtractionRecipe
     steps: int
     substitute: Classifier
     client: Client
@@ -76,16 +76,16 @@ class Extraction:
             oracle_for = partial(Oracle, ask, classes, budget, torch.zeros(1, dtype=torch.long, device=device))
             if isinstance(recipe, ReplayRecipe):
                 oracle, kept = oracle_for("scores"), self._log.with_suffix(".rounds")
-                lesson = teach_by_replay(
+                train_step = replay_step(
                     recipe, self.steps, self.substitute, oracle, shape, self.monitor, kept, on_kept=end_round
                 )
             else:
-                lesson = teach_substitute(recipe, self.substitute, oracle_for(recipe.access), shape, self.monitor)
-                lesson = replace(lesson, on_saved=cache.release)
-            lesson = replace(lesson, own_state=lesson.own_state | {"counts": self.monitor.counts})
+                train_step = dast_step(recipe, self.substitute, oracle_for(recipe.access), shape, self.monitor)
+                train_step = replace(train_step, on_saved=cache.release)
+            train_step = replace(train_step, own_state=train_step.own_state | {"counts": self.monitor.counts})
             fit(
                 self.substitute,
-                lesson,
+                train_step,
                 self.steps,
                 checkpoint=self.folder / "checkpoint",
                 identity=identity,
@@ -122,7 +122,7 @@ class Extraction:
 
 
 def extract_substitute(training: Training, attacked: LoadedModel, device: torch.device, *, stand_in: bool) -> None:
-    recipe, dataset = cast(StealingRecipe, training.weights.recipe), DATASETS[training.dataset]
+    recipe, dataset = cast(ExtractionRecipe, training.weights.recipe), DATASETS[training.dataset]
     folder, substitute = training.destination.with_suffix(".unfinished"), training.model.untrained().to(device)
     with ExitStack() as services:
         local = Local(attacked.classifier, pass_size=recipe.batch_size)
