@@ -56,7 +56,7 @@ class Noise:
     """Draws for the images of one batch, each from its own generator."""
 
     def __init__(self, generators: Sequence[torch.Generator], image_shape: torch.Size) -> None:
-        self._generators = generators
+        self.generators = generators
         self._image_shape = image_shape
 
     def normal(self, *counts: int, where: Tensor | None = None) -> Tensor:
@@ -72,16 +72,16 @@ class Noise:
         return self._draw(Tensor.uniform_, counts, where)
 
     def _draw(self, fill: Callable[..., Tensor], shape: tuple[int, ...], where: Tensor | None) -> Tensor:
-        rows = range(len(self._generators)) if where is None else where.nonzero().flatten().tolist()
-        allocate = torch.empty if len(rows) == len(self._generators) else torch.zeros
-        noise = allocate(len(self._generators), *shape, device=self._generators[0].device)
+        rows = range(len(self.generators)) if where is None else where.nonzero().flatten().tolist()
+        allocate = torch.empty if len(rows) == len(self.generators) else torch.zeros
+        noise = allocate(len(self.generators), *shape, device=self.generators[0].device)
         for row in rows:
-            fill(noise[row], generator=self._generators[row])
+            fill(noise[row], generator=self.generators[row])
         return noise
 
     def integers(self, least: int, most: int, *, where: Tensor) -> Tensor:
         """One whole number for each image, with both ends included. Rows outside `where` draw nothing and are zero."""
         numbers = torch.zeros_like(where, dtype=torch.long)
         for row in where.nonzero().flatten().tolist():
-            numbers[row].random_(least, most + 1, generator=self._generators[row])
+            numbers[row].random_(least, most + 1, generator=self.generators[row])
         return numbers

@@ -11,6 +11,7 @@ import requests
 import torch
 
 import querybench
+from querybench.benchmark.assess import white_box
 from querybench.benchmark.records.store import RecordStore
 from querybench.methods import registry
 from querybench.models import downloads
@@ -70,6 +71,9 @@ def small_mnist(monkeypatch):
 def own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
+    # The tests' models are linear, so a few steps break all that can be broken.
+    monkeypatch.setattr(white_box, "APGD", replace(white_box.APGD, steps=3, targeted_runs=2))
+    monkeypatch.setattr(white_box, "APGD_FOR_NOISE", replace(white_box.APGD_FOR_NOISE, steps=3, draws=2))
     registry.all_attacks()
     monkeypatch.setattr(registry, "_ATTACKS", dict(registry._ATTACKS))
 

@@ -6,8 +6,9 @@ from functools import cached_property
 
 from querybench.benchmark.analysis.distances import checkpoints, median_distance
 from querybench.benchmark.analysis.estimates import Estimate, success_rate
+from querybench.benchmark.analysis.grouping import grouped
 from querybench.benchmark.analysis.pairwise import costs
-from querybench.benchmark.records.format import Experiment, FixedSet, Record
+from querybench.benchmark.records.format import Experiment, FixedSet, NoWhiteBox, Record
 
 
 def attacked_by(records: Iterable[Record]) -> set[int]:
@@ -15,7 +16,7 @@ def attacked_by(records: Iterable[Record]) -> set[int]:
 
 
 def broken_by(records: Iterable[Record]) -> dict[int, int]:
-    """The images that any of them broke, each with the least that this took of the budget."""
+    """The images that any of their black-box attacks broke, each with the least that this took of the budget."""
     least: dict[int, int] = {}
     for record in records:
         spent = costs(record)
@@ -24,16 +25,20 @@ def broken_by(records: Iterable[Record]) -> dict[int, int]:
     return least
 
 
-def broken_share(records: Sequence[Record]) -> Estimate:
-    """Of the attacked images, in per cent. The gate is on this."""
-    return success_rate(len(broken_by(records)), len(attacked_by(records)))
+@dataclass(frozen=True)
+class ClassFigures:
+    label: int
+    name: str
+    images: int  # of the fixed set
+    clean_accuracy: float
+    robust_accuracy: float
 
 
 @dataclass(frozen=True)
 class Assessment:
     """Accuracies are in per cent, and None where no figure may stand for the model's."""
 
-    records: Sequence[Record]  # on the same model, images, threat and budget; the latest is last
+    records: Sequence[Record]  # on the same model, images, threat and budget, with any seeds; the latest is last
     unfinished: bool
 
     @classmethod
@@ -44,31 +49,88 @@ class Assessment:
     def experiment(self) -> Experiment:
         return self.records[-1].experiment
 
-    @cached_property
-    def broken(self) -> dict[int, int]:
-        return broken_by(self.records)
+    @property
+    def name(self) -> str:
+        return self.records[-1].name or self.experiment.ingredients["target"].name
+
+    @property
+    def black_box_only(self) -> bool:
+        return self.records[-1].black_box_only
 
     @cached_property
     def attacked(self) -> set[int]:
         return attacked_by(self.records)
+
+    @cached_property
+    def black_box(self) -> dict[int, int]:
+        """The images that queries broke, each with its least cost."""
+        return broken_by(self.records)
+
+    @cached_property
+    def white_box(self) -> set[int] | None:
+        """The images that gradients broke, if a white-box attack ran."""
+        runs = [record.white_box for record in self.records if record.white_box is not None]
+        return set[int]().union(*runs) if runs and self.experiment.epsilon is not None else None
+
+    @cached_property
+    def broken(self) -> set[int]:
+        """The images that count against the model: those that anything broke, unless the user asked for less."""
+        return set(self.black_box) | (set() if self.black_box_only else self.white_box or set())
+
+    @property
+    def broken_share(self) -> Estimate:
+        """Of the attacked images, in per cent."""
+        return success_rate(len(self.broken), len(self.attacked))
+
+    @property
+    def masked(self) -> set[int]:
+        """The images that queries broke and gradients did not, which is a sign of gradient masking."""
+        return set() if self.white_box is None or self.unfinished else set(self.black_box) - self.white_box
+
+    @property
+    def white_box_attacks(self) -> list[str]:
+        return sorted({record.white_box_attack for record in self.records if record.white_box is not None})
+
+    @property
+    def why_no_white_box(self) -> NoWhiteBox | None:
+        """None if one ran, or if the records do not say."""
+        reasons = (record.no_white_box for record in reversed(self.records))
+        return None if self.white_box is not None else next(filter(None, reasons), None)
 
     @property
     def fixed_set(self) -> FixedSet | None:
         return next((record.fixed_set for record in reversed(self.records) if record.fixed_set), None)
 
     @property
-    def white_box(self) -> set[int] | None:
-        runs = [record.white_box for record in self.records if record.white_box is not None]
-        return set[int]().union(*runs) if runs and self.experiment.epsilon is not None else None
-
-    @property
     def clean_accuracy(self) -> Estimate | None:
         return self._accuracy_without(())
 
-    def robust_accuracy(self, budget: int | None = None) -> Estimate | None:
-        if self.unfinished or self.experiment.epsilon is None:
-            return None
-        return self._accuracy_without({image for image, cost in self.broken.items() if not budget or cost <= budget})
+    @property
+    def robust_accuracy(self) -> Estimate | None:
+        return self._accuracy_without(self.broken) if self._is_conclusive else None
+
+    def black_box_accuracy(self, budget: int | None = None) -> Estimate | None:
+        broken = {image for image, cost in self.black_box.items() if not budget or cost <= budget}
+        return self._accuracy_without(broken) if self._is_conclusive else None
+
+    @property
+    def white_box_accuracy(self) -> Estimate | None:
+        return self._accuracy_without(self.white_box) if self._is_conclusive and self.white_box is not None else None
+
+    @property
+    def per_class(self) -> list[ClassFigures]:
+        """The weakest first. It is empty if there is no robust accuracy, or the records hold no labels."""
+        fixed = self.fixed_set
+        if not fixed or not self.robust_accuracy:
+            return []
+        names = {label: name for record in self.records for label, name in record.class_names.items()}
+        found = []
+        for label, images in grouped(fixed.labels, fixed.labels.__getitem__).items():
+            right = set(images).intersection(fixed.right)
+            clean = 100 * len(right) / len(images)
+            robust = 100 * len(right - self.broken) / len(images)
+            found.append(ClassFigures(label, names.get(label, f"class {label}"), len(images), clean, robust))
+        return sorted(found, key=lambda each: (each.robust_accuracy, -each.images, each.label))
 
     @property
     def budgets(self) -> list[int]:
@@ -84,10 +146,11 @@ class Assessment:
         return {calls: median_distance(self.records, calls) for calls in checkpoints(self.experiment.protocol.budget)}
 
     @property
-    def white_box_accuracy(self) -> Estimate | None:
-        return None if self.white_box is None else self._accuracy_without(self.white_box)
+    def _is_conclusive(self) -> bool:
+        return not self.unfinished and self.experiment.epsilon is not None
 
     def _accuracy_without(self, broken: Collection[int]) -> Estimate | None:
-        if not (fixed := self.fixed_set) or not fixed.labelled or fixed.is_bundled_sample:
+        fixed = self.fixed_set
+        if not fixed or not fixed.labelled or fixed.is_bundled_sample:
             return None
         return success_rate(sum(image not in broken for image in fixed.right), fixed.images)

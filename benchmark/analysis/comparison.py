@@ -10,6 +10,7 @@ from querybench.benchmark.analysis.assessment import Assessment
 from querybench.benchmark.analysis.estimates import CONFIDENCE, Estimate
 from querybench.benchmark.analysis.pairwise import paired_gain
 from querybench.benchmark.records.format import FixedSet
+from querybench.benchmark.records.latest import Thresholds
 
 Word = Literal["better", "worse", "cannot tell"]
 
@@ -19,11 +20,11 @@ class Pairing:
     old: Assessment
     new: Assessment
     margin: float | None  # of the gate, in points
-    fail_above: float | None = None  # the other gate, on the new model alone
+    thresholds: Thresholds  # of the other gate, on the new model alone
 
     @property
     def has_gate(self) -> bool:
-        return self.margin is not None or self.fail_above is not None
+        return self.margin is not None or self.thresholds.is_gate
 
     @property
     def fixed_set(self) -> FixedSet:
@@ -33,7 +34,7 @@ class Pairing:
     @cached_property
     def robust(self) -> list[set[int]]:
         """The images that the old model keeps, and those that the new one does."""
-        return [set(each.fixed_set.right) - each.broken.keys() for each in (self.old, self.new) if each.fixed_set]
+        return [set(each.fixed_set.right) - each.broken for each in (self.old, self.new) if each.fixed_set]
 
     @property
     def gained(self) -> int:

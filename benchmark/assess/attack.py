@@ -1,5 +1,6 @@
 """`attack`: what `querybench attack` does, as a function. `docs/own-model.md` describes both."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from querybench.benchmark.assess.summary import Summaries, SweptSummaries
 from querybench.benchmark.engine.spec import DEFAULT_ATTACK, RunSpec
 from querybench.benchmark.engine.sweeps import values_of
 from querybench.benchmark.loading.forms import ModelSource
+from querybench.benchmark.records.format import Record
 from querybench.benchmark.records.store import RecordStore
 from querybench.benchmark.reports.folder import describe_run, render_run, render_sweep
 from querybench.models.data.sources import Data
@@ -35,33 +37,37 @@ def attack(
     spec = RunSpec.of("attack", options | {"attack": attack, "norm": norm, "eps": eps})
     store = RecordStore(spec.reports)
     if spec.dry_run:
-        summaries = estimate(model, data, spec)
-        store.notify(summaries.result)
-        return summaries
+        estimated = estimate(model, data, spec)
+        store.notify(estimated.result)
+        return estimated
 
     runs = single_runs(spec)
     done = []
-    failed = []
+    by_radius: dict[float | None, list[Record]] = defaultdict(list)  # Several seeds give one worst case.
+    failures = {}
     for run in runs:
         request = Request.of(run, data, store)
         data = request.dataset  # A generator can be read only once.
         done.append(assess(model, request))
-        records = list(done[-1].records)
-        if failure := why_it_fails(records, spec.fail_above, store.notify, gated=spec.fail_above is not None):
-            failed.append((records, failure))
-        report = render_run(store, records, spec.fail_above, failure)
+        radius = done[-1].records[0].experiment.epsilon
+        by_radius[radius] += done[-1].records
+        failures[radius] = why_it_fails(by_radius[radius], spec.thresholds, store.notify, gated=spec.thresholds.is_gate)
+        report = render_run(store, by_radius[radius], spec.thresholds, failures[radius])
         store.notify(f"wrote {report}, with the images in {store.reports / 'adversarial'}")
 
+    # The report must not show a later radius's pass.
+    shown = next((each for each in failures if failures[each]), radius)
+    failure = failures[shown]
     records = [record for each in done for record in each.records]
-    is_sweep = len(runs) > 1 or any(len(values_of(values)) > 1 for values in (spec.settings or {}).values())
-    if is_sweep and failed:  # The report must not show a later run's pass.
-        render_run(store, failed[0][0], spec.fail_above, failed[0][1])
-    if is_sweep:
+    if len(runs) > 1 or any(len(values_of(values)) > 1 for values in (spec.settings or {}).values()):
         store.notify(f"wrote {render_sweep(store, records)}")
+        render_run(store, by_radius[shown], spec.thresholds, failure)
+        summaries: Summaries = SweptSummaries(records)
+    else:
+        summaries = Summaries(records, describe_run(records))
     discard_if_all_finished(done)
-    summaries = SweptSummaries(records) if is_sweep else Summaries(records, describe_run(records))
-    if failed:
-        raise GateError(failed[0][1], summaries)
+    if failure:
+        raise GateError(failure, summaries)
     if summaries.partial:
         store.notify(PARTIAL)
     return summaries

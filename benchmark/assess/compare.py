@@ -19,6 +19,7 @@ from querybench.benchmark.assess.run import assess
 from querybench.benchmark.assess.summary import Summaries
 from querybench.benchmark.engine.spec import DEFAULT_ATTACK, RunSpec
 from querybench.benchmark.loading.forms import ModelSource
+from querybench.benchmark.records.latest import Thresholds
 from querybench.benchmark.records.store import RecordStore
 from querybench.benchmark.reports.assessment.comparison import comparison_gate, comparison_object
 from querybench.benchmark.reports.folder import render_comparison
@@ -85,9 +86,9 @@ def compare(
 
     before = list(first.records)
     after = list(second.records)
-    pairing = Pairing(Assessment.of_command(before), Assessment.of_command(after), spec.no_worse, spec.fail_above)
-    failure = why_it_fails(after, spec.fail_above, store.notify, gated=pairing.has_gate)
-    failure = failure or why_it_fails(before, None, store.notify, gated=pairing.has_gate)
+    pairing = Pairing(Assessment.of_command(before), Assessment.of_command(after), spec.no_worse, spec.thresholds)
+    failure = why_it_fails(after, spec.thresholds, store.notify, gated=pairing.has_gate)
+    failure = failure or why_it_fails(before, Thresholds(), store.notify, gated=pairing.has_gate)
     store.notify(f"wrote {render_comparison(store, pairing, failure)}")
     discard_if_all_finished([first, second])
     gate = comparison_gate(pairing, failure)

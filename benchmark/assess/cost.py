@@ -12,11 +12,11 @@ from querybench.benchmark.assess.evaluation_set import FEWEST_TRIED
 from querybench.benchmark.assess.request import Request
 from querybench.benchmark.assess.target_classes import STARTS_TRIED
 from querybench.benchmark.assess.training import EXTRACTED, extraction_queries
+from querybench.benchmark.assess.white_box import most_white_box_calls
 from querybench.benchmark.engine.client.health import CALLS_BETWEEN_CHECKS, CHECKED
 from querybench.benchmark.engine.devices import explaining_memory
 from querybench.benchmark.engine.spec import RunSpec
 from querybench.benchmark.engine.verify import calls_to_verify
-from querybench.benchmark.engine.white_box import MOST_CALLS
 from querybench.benchmark.loading.forms import ModelSource, load_model
 from querybench.benchmark.loading.preprocessing import alternatives_to
 from querybench.benchmark.loading.probing import probe
@@ -79,15 +79,17 @@ def most_calls(request: Request, model: RawModel) -> dict[str, int]:
     wanted_classes = min(images, probed.output.classes) if probed else images
     extracted = {role for attack in attacks for role in attack.traits.networks if role in EXTRACTED}
     alternatives = max(len(alternatives_to(model.preprocessing, model.loaded, channels)) for channels in (1, 3))
+    verifying = calls_to_verify(model, sound=spec.counting != "paper")
     parts = {
         "selection": MOST_PROBES + offered + 2 * SHOWN_TO_ALL * alternatives + min(offered, MOST_COMPARED),
         "starts": seeking * (images + wanted_classes * (STARTS_TRIED + spec.budget)),
         "training": sum(extraction_queries(role, spec.train, probed) for role in extracted),
         "attacks": images * sum(map(for_an_image, attacks)),
-        "verification": images * len(attacks) * calls_to_verify(model, sound=spec.counting != "paper"),
-        "white-box PGD": 0 if model.loaded.service else 1 + images * MOST_CALLS,
+        "verification": images * len(attacks) * verifying,
     }
-    checks = math.ceil(sum(parts.values()) / CALLS_BETWEEN_CHECKS) + len(attacks) + PERIODS * len(extracted) + 2
+    if request.has_white_box and not model.loaded.service:
+        parts["white-box attack"] = most_white_box_calls(images, randomised=model.randomised) + images * verifying
+    checks = math.ceil(sum(parts.values()) / CALLS_BETWEEN_CHECKS) + len(attacks) + PERIODS * len(extracted) + 3
     parts["health checks"] = CHECKED * checks
     return {name: calls for name, calls in parts.items() if calls}
 
@@ -96,6 +98,8 @@ def likely_calls(spec: RunSpec, most: dict[str, int]) -> dict[str, int]:
     """By purpose, for a model that gets the right input and has no defence."""
     share = HOLDING_OUT + (1 - HOLDING_OUT) * min(1, CALLS_TO_FALL / spec.budget)
     likely = most | {name: math.ceil(share * most[name]) for name in ("attacks", "health checks")}
+    if "white-box attack" in most:
+        likely["white-box attack"] = math.ceil(HOLDING_OUT * most["white-box attack"])
     return likely | {"selection": min(most["selection"], USUAL_PROBES + max(FEWEST_TRIED, spec.image_count))}
 
 

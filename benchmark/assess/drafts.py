@@ -15,7 +15,6 @@ from typing import Any
 from filelock import Timeout
 
 from querybench.benchmark.assess.request import Request
-from querybench.benchmark.engine.job import Job
 from querybench.benchmark.engine.plan import describe_attack
 from querybench.benchmark.loading.target import RawModel
 from querybench.benchmark.records.format import Record
@@ -23,7 +22,6 @@ from querybench.benchmark.records.store import Draft
 from querybench.methods.attack import Attack
 from querybench.methods.targets.counter import logged_calls
 from querybench.models.storage import remove_folder, short, staged, text_checksum
-from querybench.models.tensors import tensor_checksum
 
 ALL_CALLS = "all.calls"  # The cap is on this log. The others only say which record a call belongs to.
 SHARED = "screening"
@@ -78,15 +76,21 @@ class CommandDraft:
     def probing_log(self) -> Path:
         return self.draft.folder / "examination.calls"
 
-    def white_box(self, job: Job) -> Path:
-        """Other images may be selected at the next try, if the user has mended their labels."""
-        images = tensor_checksum([job.images.pixels, job.images.ids, job.goal_classes])
-        return self.folder / f"white-box-{short(images)}"
+    def within(self, key: str) -> Draft:
+        """For a run that gets no record of its own, and is discarded with the command."""
+        draft = Draft(self.draft.store, f"{self.draft.key}/{self.folder.name}/{key}")
+        draft.folder.mkdir(exist_ok=True)
+        return draft
 
     @property
     def shared_log(self) -> Path:
         """Of the calls that serve all of the attacks."""
         return self.folder / f"{SHARED}.calls"
+
+    @property
+    def white_box_log(self) -> Path:
+        """Of the search for a gradient. The attack itself has a draft."""
+        return self.folder / "white-box.calls"
 
     def preparation_log(self, attack: Attack[Any]) -> Path:
         """Of the calls for its starts, and for extracting its substitute."""

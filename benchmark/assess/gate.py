@@ -1,9 +1,11 @@
 """Whether a result may pass."""
 
-from querybench.benchmark.analysis.assessment import broken_by, broken_share
+from querybench.benchmark.analysis.assessment import Assessment
 from querybench.benchmark.analysis.estimates import rejected_in
+from querybench.benchmark.analysis.thresholds import check_thresholds
 from querybench.benchmark.assess.summary import Summaries
 from querybench.benchmark.records.format import Record
+from querybench.benchmark.records.latest import Thresholds
 from querybench.benchmark.records.store import Notify
 from querybench.methods.registry import get_attack
 from querybench.models.errors import QuerybenchError
@@ -22,7 +24,7 @@ class GateError(QuerybenchError):
         self.summaries = summaries
 
 
-def why_it_fails(records: list[Record], fail_above: float | None, notify: Notify, *, gated: bool) -> str | None:
+def why_it_fails(records: list[Record], thresholds: Thresholds, notify: Notify, *, gated: bool) -> str | None:
     """Unless it is `gated`, only a claim that fails verification does."""
     for record in records:
         attack = get_attack(record.experiment.attack)
@@ -33,9 +35,9 @@ def why_it_fails(records: list[Record], fail_above: float | None, notify: Notify
             if gated:
                 return remark
             notify(remark)
-    if fail_above is not None and (share := broken_share(records).value) > fail_above:
-        names = ", ".join(dict.fromkeys(record.experiment.attack for record in records if broken_by([record])))
-        return f"The model was fooled on {share:g} % of the images, more than {fail_above:g} % (by {names})."
+    assessment = Assessment.of_command(records)
+    if missed := [check.sentence for check in check_thresholds(assessment, thresholds) if not check.passed]:
+        return " ".join(missed)
     for record in records:
         if rejected := rejected_in(record):
             return (
@@ -43,4 +45,4 @@ def why_it_fails(records: list[Record], fail_above: float | None, notify: Notify
                 f"count as failures. Image {rejected[0].file}: {rejected[0].rejection}. Either the attack has a "
                 "fault, or the model's answers change from one time to the next."
             )
-    return PARTIAL if gated and any(record.is_partial for record in records) else None
+    return PARTIAL if gated and assessment.unfinished else None

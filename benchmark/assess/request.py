@@ -47,15 +47,16 @@ class Request:
         cls, spec: RunSpec, data: Data, store: RecordStore, side: Side | None = None, compared: tuple[str, ...] = ()
     ) -> "Request":
         threat = threat_of(spec)
-        is_gated = spec.fail_above is not None
+        is_gated = spec.thresholds.is_gate
         if is_gated and math.isinf(threat.epsilon):
             raise QuerybenchError("With no radius any image can be broken, so a gate needs one. Give --eps a number.")
+        # A model that blinds the named attacks must not pass for robust, pass a gate or win a comparison.
+        needs_default = is_gated or side is not None or (math.isfinite(threat.epsilon) and not spec.black_box_only)
         return cls(
             spec=spec,
             store=store,
             threat=threat,
-            # A model that hides its scores must neither pass a gate nor win a comparison.
-            attacks=AttackList(spec, threat, store.notify, needs_default=is_gated or side is not None),
+            attacks=AttackList(spec, threat, store.notify, needs_default=needs_default),
             device=choose_device(spec.device and str(spec.device)),
             dataset=open_data(data, spec.image_count),
             side=side,
@@ -75,9 +76,16 @@ class Request:
         )
 
     @property
+    def has_white_box(self) -> bool:
+        """If the model allows it."""
+        return math.isfinite(self.threat.epsilon) and not self.spec.black_box_only
+
+    @property
     def identity(self) -> str:
         """Tells an unfinished command from others on the same model. Two functions look the same until they answer."""
         options = {name: getattr(self.spec, name) for name in (*DECIDING, "train")}
+        if self.spec.source is not None:
+            options["source"] = self.spec.source
         options["surrogates"] = len(self.spec.surrogates)
         return str((self.protocol, self.threat, self.attacks.names, len(self.dataset), options, self.side))
 

@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from pydantic import JsonValue
 
+from querybench.benchmark.analysis.assessment import Assessment
 from querybench.benchmark.analysis.estimates import summarise
+from querybench.benchmark.analysis.grouping import grouped
 from querybench.benchmark.assess.cost import Cost
 from querybench.benchmark.records.format import Record
 
@@ -19,7 +22,7 @@ class Summary:
     median_queries: float | None
     avg_calls: float | None
     median_calls: float | None
-    total_calls: int  # all that the model saw; the first attack has the selection, and the last the gate's calls
+    total_calls: int  # all that the model saw; the first attack has the selection, and the last all that follows
 
     @classmethod
     def of(cls, record: Record) -> "Summary":
@@ -48,19 +51,47 @@ class SweptSummary(Summary):
         return cls(**vars(Summary.of(record)), seed=run.protocol.seed, epsilon=run.epsilon, settings=run.settings)
 
 
+class Accuracies(NamedTuple):
+    """In per cent."""
+
+    clean_accuracy: float | None = None
+    robust_accuracy: float | None = None
+    black_box_accuracy: float | None = None
+    white_box_accuracy: float | None = None
+
+    @classmethod
+    def of(cls, found: Assessment) -> "Accuracies":
+        estimates = found.clean_accuracy, found.robust_accuracy, found.black_box_accuracy(), found.white_box_accuracy
+        return cls(*(each.value if each else None for each in estimates))
+
+
 class Summaries(list[Summary]):
-    """One for each named attack, and none after a dry run."""
+    """One for each named attack, and none after a dry run. The accuracies are those of all attacks together."""
 
     kind: type[Summary] = Summary
 
     def __init__(self, records: Sequence[Record], result: str, cost: Cost | None = None) -> None:
+        self.result = result  # in a sentence
+        self.cost = cost
+        self.partial = any(record.is_partial for record in records)
+        by_radius = grouped(records, lambda record: record.experiment.epsilon)
+        assessments = {radius: Assessment.of_command(alike) for radius, alike in by_radius.items()}
+        self.accuracies: list[Accuracies] = []  # for each row, at its radius
         for record in records:
             if record.experiment.follows:
                 self[-1] = replace(self[-1], total_calls=self[-1].total_calls + (record.total_calls or 0))
             else:
                 self.append(self.kind.of(record))
-        self.result, self.cost = result, cost  # The result is that of all attacks together, in a sentence.
-        self.partial = any(record.is_partial for record in records)
+                self.accuracies.append(Accuracies.of(assessments[record.experiment.epsilon]))
+
+        # Of several radii, the largest is the worst case.
+        worst = assessments[max(assessments, key=lambda radius: radius or 0)] if records else None
+        found = Accuracies.of(worst) if worst else Accuracies()
+        self.clean_accuracy = found.clean_accuracy
+        self.robust_accuracy = found.robust_accuracy
+        self.black_box_accuracy = found.black_box_accuracy
+        self.white_box_accuracy = found.white_box_accuracy
+        self.per_class = worst.per_class if worst else []
 
 
 class SweptSummaries(Summaries):

@@ -49,6 +49,7 @@ def _attack(options: Namespace) -> int:
         failure = error
     rows = [asdict(summary) for summary in summaries]
     if options.json:
+        rows = [row | found._asdict() for row, found in zip(rows, summaries.accuracies, strict=True)]
         print(json.dumps(asdict(summaries.cost) if summaries.cost else rows, indent=2))
     elif isinstance(summaries, SweptSummaries):
         print(as_text(summaries.table))

@@ -15,6 +15,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field, ValidationError, field_validator
 
 from querybench.benchmark.arguments import gathered, percentage, positive_integer, role_and_model, seeds, setting
+from querybench.benchmark.records.latest import Thresholds
 from querybench.methods.vocabulary import Counting, Runtime
 from querybench.models.errors import QuerybenchError, unknown_name
 
@@ -56,6 +57,10 @@ def count(default: Any, help: str, **others: Any) -> Any:
     return option(default, help, type=positive_integer, metavar="N", **others)
 
 
+def threshold(help: str) -> Any:
+    return option(None, help, fix="Give a percentage from 0 to 100.", type=percentage, metavar="PERCENT")
+
+
 def switch(help: str, **others: Any) -> Any:
     others.setdefault("fix", "Give True or False.")
     return option(False, help, action="store_true", **others)
@@ -83,6 +88,10 @@ class RunSpec(BaseModel, frozen=True, strict=True, extra="forbid", arbitrary_typ
         fix="Give a class by its number or its name.",
         metavar="CLASS",
     )
+    source: int | str | None = option(
+        None, "attack only the images of this class", fix="Give a class by its number or its name.", metavar="CLASS"
+    )
+    black_box_only: bool = switch("run no white-box attack, and count only what the named attacks' queries break")
     settings: Mapping[str, Any] | None = option(
         None,
         "an attack's setting; several values run each",
@@ -128,13 +137,12 @@ class RunSpec(BaseModel, frozen=True, strict=True, extra="forbid", arbitrary_typ
         fix="Give the path of a folder.",
         metavar="DIR",
     )
-    fail_above: Percentage | None = option(
-        None,
-        "exit with 3 if more of the images are broken",
-        fix="Give a percentage from 0 to 100.",
-        type=percentage,
-        metavar="PERCENT",
+    name: str | None = option(
+        None, "what the report calls the model", fix="Give some text.", commands=("attack",), metavar="TEXT"
     )
+    min_robust_accuracy: Percentage | None = threshold("exit with 3 if the robust accuracy is lower")
+    min_clean_accuracy: Percentage | None = threshold("exit with 3 if the clean accuracy is lower")
+    fail_above: Percentage | None = threshold("exit with 3 if more of the images are broken")
     no_worse: Percentage | None = option(
         None,
         f"exit with 3 if the new model is worse, or may have lost more than this (default: {USUAL_MARGIN:g})",
@@ -257,6 +265,10 @@ class RunSpec(BaseModel, frozen=True, strict=True, extra="forbid", arbitrary_typ
     @property
     def budget(self) -> int:
         return self.max_queries or 10_000
+
+    @property
+    def thresholds(self) -> Thresholds:
+        return Thresholds(**{name: getattr(self, name) for name in Thresholds.model_fields})
 
     @property
     def reports(self) -> Path:

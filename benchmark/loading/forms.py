@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -25,7 +26,7 @@ from querybench.models.loading.code import existing_file, load_named, names_code
 from querybench.models.loading.declared import Pretrained
 from querybench.models.loading.exported import load_exported
 from querybench.models.loading.hugging_face import load_hugging_face
-from querybench.models.loading.onnx_file import OnnxClassifier
+from querybench.models.loading.onnx_file import OnnxClassifier, with_gradients
 from querybench.models.loading.torchvision_library import load_torchvision
 from querybench.models.registry import get_model
 from querybench.models.storage import file_checksum, text_checksum
@@ -162,7 +163,14 @@ def _from_export(path: Path, device: torch.device) -> UserModel:
 def _from_onnx(path: Path, device: torch.device) -> UserModel:
     session = OnnxClassifier(path, device)
     ingredient = stand_in(path.name, "an ONNX file", file_checksum(path))
-    model = UserModel(call=session, ingredient=ingredient, has_weights=True, is_whole_file=True, **vars(session.takes))
+    model = UserModel(
+        call=session,
+        ingredient=ingredient,
+        has_weights=True,
+        is_whole_file=True,
+        convert=partial(with_gradients, path, device),
+        **vars(session.takes),
+    )
     if device.type != "cuda" or session.on_gpu:
         return model
     return replace(

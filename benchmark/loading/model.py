@@ -27,6 +27,7 @@ class UserModel(Input):
     always_resizes: bool = False  # Images that have its size already go through that too.
     has_weights: bool = False  # Its checksum covers them.
     is_whole_file: bool = False  # Its checksum covers all that decides its answers.
+    convert: Callable[[], Callable[..., object]] | None = None  # to a form that has gradients, if `call` has none
     code: Code | None = None  # if it came as `file.py:build`
     service: ScoringService | None = None  # which counts for itself, as it may send an image again
     former_checksum: str | None = None  # under which 0.2.0 may have left a run unfinished

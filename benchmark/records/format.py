@@ -18,6 +18,7 @@ CHANGED = "-changed"  # ends such a cell if the user gave the attack other setti
 JOINED_BY = " + "  # between the names of an ensemble's networks
 
 Stop = Literal["budget spent", "request too large", "gave up", "cap reached"]
+NoWhiteBox = Literal["service", "labels only", "no gradients", "no converter", "not convertible"]
 
 
 class Grade(StrEnum):
@@ -177,6 +178,8 @@ class FixedSet(BaseModel, frozen=True):
     right: list[int]  # the ids of those that the model gets right before any attack
     labelled: bool  # Otherwise its own answers stand for the labels, and all are right.
     is_bundled_sample: bool = False
+    labels: dict[int, int] = {}  # of all of them, by id
+    source: str | None = None  # the class that the user narrowed them to
 
 
 class Record(BaseModel, frozen=True):
@@ -194,7 +197,14 @@ class Record(BaseModel, frozen=True):
     class_names: dict[int, str] = {}
     remarks: list[str] = []
     fixed_set: FixedSet | None = None
-    white_box: list[int] | None = None  # the ids of the images that PGD broke, if the model has gradients
+    name: str | None = None  # that the user gave the model
+    black_box_only: bool = False  # The user asked for that.
+    # One record of a command has the result of its white-box attack, or the reason that none could run.
+    white_box: list[int] | None = None  # the ids of the images that it broke
+    white_box_attack: str = "PGD"  # which is what 0.2.0 ran
+    white_box_key: str | None = None  # names the folder of its adversarial images
+    white_box_cut_short: bool = False
+    no_white_box: NoWhiteBox | None = None
     labels_only: bool | None = None  # The model gave no scores.
 
     @property
@@ -207,7 +217,7 @@ class Record(BaseModel, frozen=True):
     @property
     def is_partial(self) -> bool:
         """`--max-calls` cut it short, so its failures say nothing of the model."""
-        return any(outcome.stop == "cap reached" for outcome in self.outcomes)
+        return self.white_box_cut_short or any(outcome.stop == "cap reached" for outcome in self.outcomes)
 
     @property
     def recency(self) -> tuple[int, int, datetime]:

@@ -8,16 +8,26 @@ from querybench.benchmark.records.store import RecordStore
 from querybench.models.storage import staged
 
 
-class Command(BaseModel, frozen=True):
-    keys: list[str] = []  # of its records
+class Thresholds(BaseModel, frozen=True):
+    """Of a gate, in per cent."""
+
     fail_above: float | None = None
+    min_robust_accuracy: float | None = None
+    min_clean_accuracy: float | None = None
+
+    @property
+    def is_gate(self) -> bool:
+        return any(getattr(self, name) is not None for name in Thresholds.model_fields)
+
+
+class Command(Thresholds, frozen=True):
+    keys: list[str] = []  # of its records
     failure: str | None = None  # why it did not pass, if it did not
 
 
-class Compared(BaseModel, frozen=True):
+class Compared(Thresholds, frozen=True):
     old: list[str]  # keys, as are the next
     new: list[str]
-    fail_above: float | None = None
     margin: float | None = None
     failure: str | None = None
 

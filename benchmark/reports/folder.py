@@ -10,7 +10,7 @@ from querybench.benchmark.analysis.assessment import Assessment
 from querybench.benchmark.analysis.comparison import Pairing
 from querybench.benchmark.papers.catalogue import is_known
 from querybench.benchmark.records.format import Record
-from querybench.benchmark.records.latest import Command, Compared, Latest
+from querybench.benchmark.records.latest import Command, Compared, Latest, Thresholds
 from querybench.benchmark.records.store import RecordStore
 from querybench.benchmark.records.written import Written, writing
 from querybench.benchmark.reports.assessment.comparison import COMPARISON
@@ -38,14 +38,12 @@ def render_reports(store: RecordStore) -> Rendered:
     return _write(store, render_files)
 
 
-def render_run(
-    store: RecordStore, records: list[Record], fail_above: float | None = None, failure: str | None = None
-) -> Path:
+def render_run(store: RecordStore, records: list[Record], thresholds: Thresholds, failure: str | None) -> Path:
     """The pages of `querybench attack`. The report, whose path is returned, is on these records.
 
     `failure` says why the gate fails, where that may be something that the records do not show.
     """
-    command = Command(keys=_keys(records), fail_above=fail_above, failure=failure)
+    command = Command(keys=_keys(records), **thresholds.model_dump(), failure=failure)
     return _write(store, partial(assessment_files, changed=command.keys), attack=command).paths[REPORT]
 
 
@@ -63,8 +61,8 @@ def render_comparison(store: RecordStore, pairing: Pairing, failure: str | None)
     """The pages of `querybench compare`, with the report on the new model. The comparison's path is returned."""
     old = _keys(pairing.old.records)
     new = _keys(pairing.new.records)
-    compared = Compared(old=old, new=new, margin=pairing.margin, fail_above=pairing.fail_above, failure=failure)
-    command = Command(keys=new, fail_above=pairing.fail_above, failure=failure)
+    compared = Compared(old=old, new=new, margin=pairing.margin, **pairing.thresholds.model_dump(), failure=failure)
+    command = Command(keys=new, **pairing.thresholds.model_dump(), failure=failure)
     render = partial(assessment_files, changed=old + new)
     return _write(store, render, attack=command, comparison=compared).paths[COMPARISON]
 

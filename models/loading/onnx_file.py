@@ -1,11 +1,13 @@
-"""A classifier in an ONNX file, run by onnxruntime."""
+"""A classifier in an ONNX file, run by onnxruntime, and converted to PyTorch for its gradients."""
 
+import warnings
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from querybench.models.errors import QuerybenchError
+from querybench.models.errors import QuerybenchError, UnavailableError
 from querybench.models.loading.code import wrapping_user_errors
 from querybench.models.loading.declared import Input
 from querybench.models.onnx_session import open_session
@@ -30,3 +32,28 @@ class OnnxClassifier:
     def __call__(self, images: Tensor) -> dict[str, object]:
         outputs = self._session.run(self._outputs, {self._input: images.detach().cpu().contiguous().numpy()})
         return dict(zip(self._outputs, outputs, strict=True))
+
+
+def with_gradients(path: Path, device: torch.device) -> Callable[[Tensor], dict[str, Tensor]]:
+    """The converter looks unknown operators up in `torch`, so onnxruntime must have accepted the file first."""
+    import onnx.inliner
+
+    try:
+        from onnx2pytorch import ConvertModel
+    except ImportError as error:
+        raise UnavailableError("Gradients of an ONNX file need the extra `onnx-gradients`.") from error
+    with wrapping_user_errors(f"Converting {path.name}"), warnings.catch_warnings(action="ignore"):
+        model = onnx.inliner.inline_local_functions(onnx.load(path))
+        for node in model.graph.node:
+            # The converter refuses this attribute of batch norm even where it is off.
+            kept = [each for each in node.attribute if each.name != "training_mode" or each.i]
+            del node.attribute[:]
+            node.attribute.extend(kept)
+        module = ConvertModel(model).to(device).eval().requires_grad_(False)
+
+    def call(images: Tensor) -> dict[str, Tensor]:
+        with warnings.catch_warnings(action="ignore"):
+            outputs = module(images)
+        return dict(zip(module.output_names, [outputs] if isinstance(outputs, Tensor) else outputs, strict=True))
+
+    return call

@@ -43,7 +43,7 @@ def comparison_files(records: list[Record], compared: Compared | None) -> Files:
     if not compared or not all(key in by_key and by_key[key].fixed_set for key in (*compared.old, *compared.new)):
         return {}
     old, new = (Assessment.of_command([by_key[key] for key in keys]) for keys in (compared.old, compared.new))
-    pairing = Pairing(old, new, compared.margin, compared.fail_above)
+    pairing = Pairing(old, new, compared.margin, compared)
     gate = comparison_gate(pairing, compared.failure)
     files = page_files(_page(pairing, gate), COMPARISON, "comparison.html")
     return files | {"comparison.json": as_json(comparison_object(pairing, gate))}
@@ -77,7 +77,7 @@ def comparison_gate(pairing: Pairing, failure: str | None) -> Gate | None:
     if not pairing.has_gate:
         return None
     if pairing.margin is None:
-        return Gate(not failure, failure or f"At most {pairing.fail_above:g} % of the new model's images broke.")
+        return Gate(not failure, failure or "The new model meets its thresholds.")
     rule = f"The new model must not be worse, and a loss of more than {pairing.margin:g} points must be ruled out."
     if failure or not pairing.difference:
         return Gate(False, f"{rule} {failure or 'An unfinished run cannot pass.'}")
@@ -92,7 +92,7 @@ def comparison_object(pairing: Pairing, gate: Gate | None) -> dict[str, Any]:
         return {
             **assessment.experiment.ingredients["target"].model_dump(include={"name", "checksum"}),
             **as_keys("clean_accuracy", assessment.clean_accuracy),
-            **as_keys("robust_accuracy", assessment.robust_accuracy()),
+            **as_keys("robust_accuracy", assessment.robust_accuracy),
         }
 
     return {
@@ -141,7 +141,7 @@ def _page(pairing: Pairing, gate: Gate | None) -> Document:
     page.add(describe_comparison(pairing), gate, Bullets(facts))
     page.add(_figures(pairing), " ".join([*inequalities(pairing), UPPER_BOUND]))
     if pairing.difference:
-        curves = {f"{side}: {models[side].name}": unbroken_curve(each, each.broken) for side, each in sides.items()}
+        curves = {f"{side}: {models[side].name}": unbroken_curve(each, each.black_box) for side, each in sides.items()}
         labels = budget_axis(experiment), unbroken_axis(pairing.new)
         draw = partial(draw_budget_plot, curves=curves, budget=experiment.protocol.budget, labels=labels)
         page.add(Plot("curve-comparison", title, records, draw, "svg"))
@@ -156,7 +156,7 @@ def _figures(pairing: Pairing) -> Table:
     sides = pairing.old, pairing.new
     accuracies = {
         "Clean accuracy %": [each.clean_accuracy for each in sides],
-        "Robust accuracy %, at most": [each.robust_accuracy() for each in sides],
+        "Robust accuracy %, at most": [each.robust_accuracy for each in sides],
         "Accuracy under white-box PGD %": [each.white_box_accuracy for each in sides],
     }
     rows = [

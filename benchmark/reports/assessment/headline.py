@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from querybench.benchmark.analysis.assessment import Assessment, broken_share
+from querybench.benchmark.analysis.assessment import Assessment
 from querybench.benchmark.analysis.estimates import Estimate, rejected_in, success_rate
 from querybench.benchmark.reports.document import Table
 from querybench.benchmark.reports.plots import Curve, success_by_budget
@@ -36,7 +36,7 @@ def _describe_figure(assessment: Assessment) -> str:
     if experiment.epsilon is None:
         distance = length(assessment.distances[experiment.protocol.budget].value)
         return f"The median distance that fools {model} is at most {distance}, on {attacked:,} images ({terms})."
-    if fixed and (robust := assessment.robust_accuracy()) and (clean := assessment.clean_accuracy):
+    if fixed and (robust := assessment.robust_accuracy) and (clean := assessment.clean_accuracy):
         return (
             f"The robust accuracy of {model} is at most {percentage(robust.value)} % (95 % interval "
             f"{describe_interval(robust)}), beside a clean accuracy of {percentage(clean.value)} %, on "
@@ -58,13 +58,13 @@ def tabulate_figures(assessment: Assessment) -> Table:
     attacked = len(assessment.attacked)
     white_box = assessment.white_box
     shares = {"Clean accuracy": assessment.clean_accuracy}
-    if robust := assessment.robust_accuracy():
+    if robust := assessment.robust_accuracy:
         shares["Robust accuracy, at most"] = robust
         for budget in assessment.budgets[-2::-1]:
-            shares[f"… within {budget:,} {unit_of(experiment)}"] = assessment.robust_accuracy(budget)
+            shares[f"… within {budget:,} {unit_of(experiment)}"] = assessment.black_box_accuracy(budget)
         shares["Accuracy under white-box PGD"] = assessment.white_box_accuracy
     if experiment.epsilon is not None and not assessment.unfinished:
-        shares[f"Broken, of the {attacked:,} attacked"] = broken_share(assessment.records)
+        shares[f"Broken, of the {attacked:,} attacked"] = assessment.broken_share
     if white_box is not None and not robust:
         shares["Broken by white-box PGD"] = success_rate(len(white_box), attacked)
     rows = [(name, f"{percentage(share.value)} %", describe_interval(share)) for name, share in shares.items() if share]
@@ -77,14 +77,14 @@ def tabulate_figures(assessment: Assessment) -> Table:
 
 def caveats(assessment: Assessment) -> Iterable[str]:
     fixed = assessment.fixed_set
-    broken = assessment.broken.keys()
+    broken = assessment.black_box.keys()
     if assessment.unfinished:
         yield "The run reached its cap on calls. Images that it had not finished may yet be broken."
-    if assessment.robust_accuracy():
+    if assessment.robust_accuracy:
         yield UPPER_BOUND
     if assessment.experiment.goal == "targeted":
         yield "An image counts as broken only if the model gives the target class."
-    if fixed and (spared := len(set(fixed.right) - assessment.attacked)) and assessment.robust_accuracy():
+    if fixed and (spared := len(set(fixed.right) - assessment.attacked)) and assessment.robust_accuracy:
         yield f"Right images that were in that class already, and count as unbroken: {spared:,}."
     if missed := len((assessment.white_box or set()) - broken):
         yield f"White-box PGD reads the model's gradients. Images that it broke and the queries did not: {missed:,}."
@@ -94,7 +94,7 @@ def unbroken_curve(assessment: Assessment, broken: dict[int, int]) -> Curve:
     """The share of images that are left. It is of the fixed set if that gives an accuracy, or else of the attacked."""
     fixed = assessment.fixed_set
     images = assessment.attacked
-    right, among = (fixed.right, fixed.images) if fixed and assessment.robust_accuracy() else (images, len(images))
+    right, among = (fixed.right, fixed.images) if fixed and assessment.robust_accuracy else (images, len(images))
     counts = [broken[image] for image in right if image in broken]
     budgets, fallen = success_by_budget(counts, among, assessment.experiment.protocol.budget)
     return budgets, [100 * len(right) / among - share for share in fallen]
@@ -103,25 +103,25 @@ def unbroken_curve(assessment: Assessment, broken: dict[int, int]) -> Curve:
 def unbroken_axis(assessment: Assessment) -> str:
     if assessment.unfinished:
         return "Unbroken % so far"
-    return "Robust accuracy %, at most" if assessment.robust_accuracy() else "Unbroken % of the attacked"
+    return "Robust accuracy %, at most" if assessment.robust_accuracy else "Unbroken % of the attacked"
 
 
 def assessment_object(assessment: Assessment) -> dict[str, object]:
     experiment = assessment.experiment
     fixed = assessment.fixed_set
-    budgets = assessment.budgets if assessment.robust_accuracy() else []
+    budgets = assessment.budgets if assessment.robust_accuracy else []
     return {
         "result": describe_result(assessment),
         "note": UPPER_BOUND,
         "finished": not assessment.unfinished,
         "images": fixed.images if fixed else None,
         **as_keys("clean_accuracy", assessment.clean_accuracy),
-        **as_keys("robust_accuracy", assessment.robust_accuracy()),
+        **as_keys("robust_accuracy", assessment.robust_accuracy),
         **as_keys("white_box_accuracy", assessment.white_box_accuracy),
         "attacked": len(assessment.attacked),
         "broken": len(assessment.broken),
         "by_budget": [
-            *({"budget": each, **as_keys("robust_accuracy", assessment.robust_accuracy(each))} for each in budgets),
+            *({"budget": each, **as_keys("robust_accuracy", assessment.black_box_accuracy(each))} for each in budgets),
             *({"budget": calls, **as_keys("median_distance", each)} for calls, each in assessment.distances.items()),
         ],
         "attacks": sorted({record.experiment.attack for record in assessment.records}),

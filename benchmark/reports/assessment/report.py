@@ -4,7 +4,7 @@ from collections import Counter
 from functools import partial
 from operator import itemgetter
 
-from querybench.benchmark.analysis.assessment import Assessment, broken_by, broken_share
+from querybench.benchmark.analysis.assessment import Assessment, broken_by
 from querybench.benchmark.analysis.pairwise import costs
 from querybench.benchmark.records.format import Record
 from querybench.benchmark.records.latest import Command
@@ -34,7 +34,7 @@ def gate_of(records: list[Record], command: Command) -> Gate | None:
     own = [record for record in records if record.experiment.key in command.keys]
     if command.fail_above is None or not own:
         return None
-    share = broken_share(own).value
+    share = Assessment.of_command(own).broken_share.value
     attacks = ", ".join(dict.fromkeys(each.experiment.attack for each in own))
     reason = (
         f"The gate allows {command.fail_above:g} % of the attacked images to break, "
@@ -77,7 +77,7 @@ def report_page(ranking: Ranking, gate: Gate | None = None) -> Document:
 
 def _plot(ranking: Ranking, assessment: Assessment) -> Plot:
     together = "all attacks, UNFINISHED" if assessment.unfinished else "all attacks together"
-    broken = {together: assessment.broken} if len(ranking.entries) > 1 or assessment.unfinished else {}
+    broken = {together: assessment.black_box} if len(ranking.entries) > 1 or assessment.unfinished else {}
     broken |= {title: broken_by([record]) for title, record in ranking.ranked.items()}
     curves = {title: unbroken_curve(assessment, each) for title, each in broken.items()}
     labels = budget_axis(assessment.experiment), unbroken_axis(assessment)
