@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -12,13 +13,14 @@ from querybench.benchmark.engine.spec import RunSpec
 from querybench.benchmark.engine.starts import Starts, find_starts
 from querybench.benchmark.loading.target import ProbedModel
 from querybench.methods.attack import Attack
+from querybench.methods.geometry import per_image
 from querybench.methods.randomness import seeded_generator
 from querybench.methods.targets.target import Target
 from querybench.models.data.classes import IMAGENET_CLASSES, ClassIndex
 from querybench.models.data.dataset import UserDataset
 from querybench.models.data.label_map import LabelMap
 from querybench.models.data.text import Label, as_label, plain
-from querybench.models.datasets.images import Images
+from querybench.models.datasets.images import Images, to_unit_range
 from querybench.models.errors import QuerybenchError, unknown_name
 from querybench.models.loading.outputs import NO_ANSWER, labels_of
 
@@ -100,7 +102,8 @@ def choose_starts(
 ) -> Starts:
     """Among the attacked images, and a few others of each wanted class that those lack.
 
-    Where there is none, a blend may take one image's budget. If the attack can do without, all blends share that.
+    Where there is none, a blend may take one image's budget. If the attack can do without, all blends share that, and
+    an image whose blend fails starts from itself.
     """
     lacking = dict.fromkeys(set(wanted.tolist()) - set(images.labels.tolist()), STARTS_TRIED)
     extra = {}
@@ -116,6 +119,9 @@ def choose_starts(
         return spec.budget // blends if can_do_without else spec.budget
 
     starts = find_starts(client, pool, images.ids, wanted, spec.seed, model.device, labels_of, calls_for_each)
+    if attack.traits.starts_optional and 0 < len(starts.unreached) < len(images):
+        is_unreached = torch.isin(wanted, torch.tensor(starts.unreached))
+        return replace(starts, pixels=to_unit_range(images.pixels).where(per_image(is_unreached), starts.pixels))
     if starts.unreached:  # As failures, these would make the model pass for robust.
         raise QuerybenchError(
             f"The model puts no image or blend of images in class {starts.unreached[0]}, so the attack has nowhere to "

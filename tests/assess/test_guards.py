@@ -11,13 +11,16 @@ import torch
 from torch.nn import functional
 
 from querybench.benchmark import api
+from querybench.benchmark.assess.target_classes import choose_starts
 from querybench.benchmark.engine.client import cache, health
 from querybench.benchmark.engine.client.health import ModelChangedError
+from querybench.benchmark.engine.spec import RunSpec
+from querybench.methods.registry import get_attack
 from querybench.methods.targets.target import Local
 from querybench.models.loading import code
 from tests.assess.test_resuming import PROBING, Metered
 from tests.servers import listening, reply
-from tests.steps import probed
+from tests.steps import chosen_for, probed
 from tests.user import IMAGES, LABELS, Net
 
 GREY = IMAGES // 2 + 64  # No pixel is above 0.75.
@@ -133,6 +136,16 @@ def test_the_search_for_starts_keeps_to_the_budget(name, most):
         return net.seen
 
     assert run(attack=name) <= run(attack="square") + most
+
+
+def test_a_class_without_a_start_leaves_the_other_images_theirs():
+    model = probed(lambda x: functional.pad(Net()(x), (0, 1), value=-99), (IMAGES, LABELS))
+    chosen = chosen_for(model, (IMAGES, LABELS), images=6)
+    images, wanted = chosen.selection.images, torch.tensor([3, 3, 0, 1, 2, 0])
+    spec = RunSpec(max_queries=100)
+    starts = choose_starts(model, model, chosen.candidates, images, spec, get_attack("cascade")(), wanted).pixels
+    assert torch.equal(starts[:2], images.pixels[:2] / 255)
+    assert torch.equal(model(starts[2:]).argmax(1), wanted[2:])
 
 
 def test_the_cache_of_answers_has_a_limit(attack, monkeypatch):
