@@ -22,9 +22,8 @@ from querybench.models.loading.outputs import NO_ANSWER, labels_of
 
 TRIED_BEFORE_GIVING_UP = 200
 CHANCE = 0.002  # that an alternative which is no better passes the test; it takes nine gains and no loss
-MARGIN = 0.03  # of the images, which it must gain besides
+MARGIN = 0.03  # of the images, which it must gain besides, unless it mends half of our errors
 SEEING = 0.15  # Cohen's kappa, which it must reach too
-UNBEATABLE = 0.9  # an accuracy
 SHOWN_TO_ALL = 16  # images
 MOST_COMPARED = 400  # images, for the best alternative
 # How much the scores may vary between the images, as a share of how much they do between the classes, and be numb.
@@ -93,7 +92,7 @@ class InputChecks:
     def _check_preprocessing(self, tried: int, labels: Tensor) -> None:
         """One round on a few images picks the best alternative, and a paired test on all of them decides."""
         is_right = _likeliness(self._ours.logits(torch.arange(tried)), labels[:tried]) == 1
-        if is_right.double().mean() >= UNBEATABLE:
+        if is_right.all():  # No alternative could do better.
             return
         wrong = (~is_right).nonzero().flatten()[: SHOWN_TO_ALL * 3 // 4]
         rows = torch.cat([wrong, is_right.nonzero().flatten()[: SHOWN_TO_ALL - len(wrong)]])
@@ -113,7 +112,8 @@ class InputChecks:
             ours = _likeliness(self._ours.logits(rows), labels[rows])
             right_now = int((ours == 1).sum())
             right_then = int((theirs == 1).sum())
-            if right_then - right_now < MARGIN * count or not _sees(labels_of(logits), labels[rows]):
+            needed = min(MARGIN * count, (count - right_now) / 2)
+            if right_then - right_now < needed or not _sees(labels_of(logits), labels[rows]):
                 return
             if clearly_better(theirs, ours):
                 raise QuerybenchError(

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from torch import nn
@@ -23,9 +23,7 @@ from querybench.benchmark.records.latest import Thresholds
 from querybench.benchmark.records.store import RecordStore
 from querybench.benchmark.reports.assessment.comparison import comparison_gate, comparison_object
 from querybench.benchmark.reports.folder import render_comparison
-from querybench.models.data.dataset import UserDataset, mixed_order
 from querybench.models.data.sources import Data, open_data
-from querybench.models.data.text import natural_key
 from querybench.models.errors import QuerybenchError
 from querybench.models.loading.borrowing import borrowed
 
@@ -72,7 +70,12 @@ def compare(
         raise QuerybenchError("A comparison is of robust accuracies, which need a radius. Give one with --eps.")
     if spec.dry_run:
         raise QuerybenchError("--dry-run gives the cost for one model. Use it with `querybench attack`, for each.")
-    dataset = _in_one_order(open_data(data, spec.image_count))
+    dataset = open_data(data, spec.image_count, some_classes=spec.source is not None or spec.target is not None)
+    if dataset.labels is None:
+        raise QuerybenchError(
+            "A comparison needs labels: without them, a model that gives one class for everything would win. Put the "
+            "images in a folder for each class, or add a table of labels."
+        )
     store = RecordStore(spec.reports)
     names = tuple(model.strip() for model in (old, new) if isinstance(model, str))
     on_old = Request.of(spec, dataset, store, "old", names)
@@ -87,6 +90,7 @@ def compare(
     before = list(first.records)
     after = list(second.records)
     pairing = Pairing(Assessment.of_command(before), Assessment.of_command(after), spec.no_worse, spec.thresholds)
+    _check_same_images(pairing)
     failure = why_it_fails(after, spec.thresholds, store.notify, gated=pairing.has_gate)
     failure = failure or why_it_fails(before, Thresholds(), store.notify, gated=pairing.has_gate)
     store.notify(f"wrote {render_comparison(store, pairing, failure)}")
@@ -102,23 +106,11 @@ def compare(
     return comparison
 
 
-def _in_one_order(dataset: UserDataset) -> UserDataset:
-    """A run mixes the images by its model's class numbers, and two models may number the same classes differently."""
-    if dataset.labels is None:
+def _check_same_images(pairing: Pairing) -> None:
+    old = pairing.old.fixed_set
+    new = pairing.new.fixed_set
+    if old and new and old.labels.keys() != new.labels.keys():
         raise QuerybenchError(
-            "A comparison needs labels: without them, a model that gives one class for everything would win. Put the "
-            "images in a folder for each class, or add a table of labels."
+            "The two models number their classes differently, so they were attacked on different images. Give "
+            "--source and --target by name."
         )
-    if dataset.own_order:
-        return dataset
-    classes = sorted(dict.fromkeys(dataset.labels), key=lambda label: natural_key(str(label)))
-    numbers = {label: number for number, label in enumerate(classes)}
-    positions, order = mixed_order(len(dataset), [numbers[label] for label in dataset.labels])
-    return replace(
-        dataset,
-        names=[dataset.names[position] for position in positions],
-        read=lambda row: dataset.read(positions[row]),
-        labels=[dataset.labels[position] for position in positions],
-        columns={name: [values[position] for position in positions] for name, values in dataset.columns.items()},
-        own_order=order,
-    )

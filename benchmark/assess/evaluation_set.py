@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -14,13 +15,15 @@ from querybench.benchmark.engine.select import Candidates, Predictions, Selectio
 from querybench.benchmark.engine.spec import RunSpec
 from querybench.benchmark.loading.target import ProbedModel
 from querybench.benchmark.records.format import FixedSet, Record
-from querybench.models.data.dataset import UserDataset, mixed_order
+from querybench.models.data.classes import ClassIndex
+from querybench.models.data.dataset import UserDataset
 from querybench.models.data.label_map import LabelMap, label_maps_of
-from querybench.models.data.text import storable
-from querybench.models.errors import QuerybenchError
+from querybench.models.data.text import as_label, storable
+from querybench.models.errors import QuerybenchError, unknown_name
 from querybench.models.loading.outputs import NO_ANSWER, labels_of
 
 FEWEST_TRIED = 50  # so that the accuracy says something
+TELLING = 8  # images on which two label maps differ, as the classes in doubt may be rare
 MAX_VALUES = 2**31  # of all the images to attack
 CHANCE_OF_LABEL_MAP = 0.07  # Four images decide, as a wrong map gets next to none of its own right.
 
@@ -31,7 +34,6 @@ class UserCandidates(Candidates):
 
     dataset: UserDataset
     positions: Sequence[int]  # in the dataset, by id
-    order: str
 
     def name(self, image: int) -> str:
         return storable(self.dataset.names[self.positions[image]])
@@ -41,15 +43,16 @@ class UserCandidates(Candidates):
             return self
         return replace(self, labels=torch.tensor(label_map.labels)[list(self.positions)])
 
-    def are_right(self, predicted: Tensor) -> Tensor:
-        """Of the first ones. Without labels, any answer is."""
-        return predicted != NO_ANSWER if self.labels is None else predicted == self.labels[: len(predicted)]
+    def are_right(self, predicted: Tensor, rows: Tensor) -> Tensor:
+        """Without labels, any answer is."""
+        return predicted != NO_ANSWER if self.labels is None else predicted == self.labels[rows]
 
 
 @dataclass(frozen=True, kw_only=True)
 class EvaluationSet:
     candidates: UserCandidates
     selection: Selection
+    fixed_set: FixedSet
     class_names: Sequence[str]
     remarks: list[str]  # They are shown before the attack, and in the report.
     wanted: Tensor | None  # a class for each selected image, if the attack is targeted
@@ -58,17 +61,10 @@ class EvaluationSet:
         """With the user's names for the images and classes."""
         outcomes = [each.model_copy(update={"file": self.candidates.name(each.image)}) for each in record.outcomes]
         used = {label for each in outcomes for label in (each.label, each.wanted, each.answer)}
-        # Selection goes on until it has as many images to attack, so it has tried all of these.
-        right = self.candidates.are_right(self.selection.predicted[: record.experiment.protocol.images])
-        fixed_set = FixedSet(
-            images=len(right),
-            right=right.nonzero().flatten().tolist(),
-            labelled=self.candidates.labels is not None,
-            is_bundled_sample=self.candidates.dataset.is_bundled_sample,
-        )
+        used.update(self.fixed_set.labels.values())
         names = {label: storable(name) for label, name in enumerate(self.class_names) if label in used}
         return record.model_copy(
-            update={"outcomes": outcomes, "class_names": names, "remarks": self.remarks, "fixed_set": fixed_set}
+            update={"outcomes": outcomes, "class_names": names, "remarks": self.remarks, "fixed_set": self.fixed_set}
         )
 
 
@@ -77,29 +73,27 @@ def choose_images(model: ProbedModel, client: Client, dataset: UserDataset, spec
         raise QuerybenchError(f"So many images would take more than {MAX_VALUES // 2**30} GiB. Lower --images.")
     columns = model.loaded.service.labels.columns() if model.loaded.service else ()
     label_maps = label_maps_of(dataset, model.output.classes, model.class_names, columns)
-    candidates = _candidates(dataset, model, label_maps[0])
+    candidates = _candidates(dataset, model)
     predictions = Predictions(client, candidates, model.device, spec.seed)
-    if len(label_maps) > 1:
-        rows = torch.arange(min(len(dataset), max(FEWEST_TRIED, spec.image_count)))  # Selection needs them anyway.
-        first = labels_of(predictions.logits(rows))
-        label_maps.sort(key=lambda each: -int(candidates.labelled_by(each).are_right(first).sum()))
-        candidates = candidates.labelled_by(label_maps[0])
+    label_maps = _most_accurate_first(label_maps, candidates, predictions, spec.image_count)
     label_map = label_maps[0]
+    candidates = candidates.labelled_by(label_map)
 
     named = None
     if spec.target is not None and not is_random(spec.target):
         named = named_targets(spec.target, model, dataset, label_map)[list(candidates.positions)]
-    selection = select(
-        predictions,
-        candidates,
-        spec.image_count,
-        wanted=named,
-        only_right=True,
-        decide=labels_of,
-        fewest=0 if candidates.labels is None else FEWEST_TRIED,
-        check=None if spec.force else InputChecks(model, client, candidates, predictions, spec.seed).after_pass,
-    )
-    _check_label_map_is_decided(label_maps, candidates, selection.predicted)
+    source = None if spec.source is None else _source_class(spec.source, candidates, label_map.class_names)
+    among = _rows_that_count(candidates, source, named)
+    check = None if spec.force else InputChecks(model, client, candidates, predictions, spec.seed).after_pass
+    fewest = 0 if candidates.labels is None else FEWEST_TRIED
+    choose = partial(select, predictions, candidates, only_right=True, decide=labels_of)
+    if len(among) == len(dataset):
+        selection = choose(spec.image_count, wanted=named, fewest=fewest, check=check)
+    else:
+        if check:  # On all classes, as one weak class does not show a wrong input.
+            choose(1, fewest=fewest, check=check)
+        selection = choose(spec.image_count, among=among, wanted=named)
+    _check_label_map_is_decided(label_maps, candidates, predictions, selection.tried)
     if dataset.is_part and len(selection.images) < spec.image_count and not spec.force:
         raise QuerybenchError(
             f"Only {len(dataset):,} images were read from {dataset.title}, as it does not list its labels, and just "
@@ -116,44 +110,132 @@ def choose_images(model: ProbedModel, client: Client, dataset: UserDataset, spec
         seed = None if spec.target is None else spec.seed
         wanted = chosen_targets(model, candidates, selection, label_map.class_names, seed)
     rule = label_map.rule if len(label_maps) > 1 else None
+    source_name = None if source is None else _class_name(source, label_map.class_names)
+    remarks = [
+        *_remarks_on_model(model, rule),
+        *_remarks_on_sample(candidates, selection, spec.image_count, source_name, targeted=named is not None),
+        *dataset.remarks,
+    ]
     return EvaluationSet(
         candidates=candidates,
         selection=selection,
+        fixed_set=_fixed_set(candidates, selection, spec.image_count, source_name, named),
         class_names=label_map.class_names,
-        remarks=_remarks(model, candidates, selection, spec.image_count, rule),
+        remarks=[storable(line) for line in remarks],
         wanted=wanted,
     )
 
 
-def _candidates(dataset: UserDataset, model: ProbedModel, label_map: LabelMap) -> UserCandidates:
-    positions: Sequence[int] = range(len(dataset))
-    order = dataset.own_order
-    if not order:
-        positions, order = mixed_order(len(dataset), label_map.labels)
-    candidates = UserCandidates(
+def _candidates(dataset: UserDataset, model: ProbedModel) -> UserCandidates:
+    positions = dataset.order()
+    return UserCandidates(
         ids=torch.arange(len(dataset)),
         labels=None,
         shape=model.resize.shape,
         read=lambda rows: join_pixels([model.resize.read(dataset, positions[row])[None] for row in rows.tolist()]),
         dataset=dataset,
         positions=positions,
-        order=order,
     )
-    return candidates.labelled_by(label_map)
 
 
-def _check_label_map_is_decided(label_maps: list[LabelMap], candidates: UserCandidates, predicted: Tensor) -> None:
+def _source_class(source: int | str, candidates: UserCandidates, names: Sequence[str]) -> int:
+    if candidates.labels is None:
+        raise QuerybenchError(
+            "--source needs labels. Put the images in a folder for each class, or give only those of that class."
+        )
+    index = ClassIndex(names)
+    label = as_label(str(source))
+    found = index.find(label)
+    if found is None and len(shared := index.all(label)) > 1:
+        raise QuerybenchError(f"The classes {shared} share the name {label!r}. Give --source by its number.")
+    if found is None:
+        raise unknown_name("class", str(label), names, "Give --source a class by its number or name (see --classes).")
+    present = candidates.labels.unique().tolist()
+    if found not in present:
+        shown = ", ".join(_class_name(each, names) for each in present[:12]) + ", …" * (len(present) > 12)
+        raise QuerybenchError(
+            f"No image that was read from {candidates.dataset.title} is of the class {label!r}. Give --source one of "
+            f"{shown}."
+        )
+    return found
+
+
+def _class_name(label: int, names: Sequence[str]) -> str:
+    return storable(names[label]) if label < len(names) else f"class {label}"
+
+
+def _rows_that_count(candidates: UserCandidates, source: int | None, named: Tensor | None) -> Tensor:
+    """An image that is of its wanted class cannot be attacked, and would pass for robust."""
+    rows = candidates.ids
+    labels = candidates.labels
+    if labels is not None and source is not None:
+        rows = rows[labels == source]
+    if labels is not None and named is not None:
+        rows = rows[labels[rows] != named[rows]]
+    if not len(rows):
+        fix = "Give another --target, or add images of other classes." if source is None else "Give another --source."
+        raise QuerybenchError(f"All the images are of their target class already, so there is none to attack. {fix}")
+    return rows
+
+
+def _fixed_set(
+    candidates: UserCandidates, selection: Selection, count: int, source: str | None, named: Tensor | None
+) -> FixedSet:
+    """Selection goes on until it has `count` images to attack, so it has tried all of these."""
+    rows = selection.tried
+    predicted = selection.predicted
+    if candidates.labels is None and named is not None:
+        counts = predicted != named[rows]
+        rows = rows[counts]
+        predicted = predicted[counts]
+    rows = rows[:count]
+    labels = (
+        {} if candidates.labels is None else dict(zip(rows.tolist(), candidates.labels[rows].tolist(), strict=True))
+    )
+    return FixedSet(
+        images=len(rows),
+        right=rows[candidates.are_right(predicted[:count], rows)].tolist(),
+        labelled=candidates.labels is not None,
+        is_bundled_sample=candidates.dataset.is_bundled_sample,
+        labels=labels,
+        source=source,
+    )
+
+
+def _most_accurate_first(
+    label_maps: list[LabelMap], candidates: UserCandidates, predictions: Predictions, count: int
+) -> list[LabelMap]:
+    if len(label_maps) == 1:
+        return label_maps
+    first = candidates.ids[: max(FEWEST_TRIED, count)]  # Selection needs them anyway.
+    likeliest, *others = (candidates.labelled_by(each) for each in label_maps)
+    rows = torch.cat([first, *(_differences(likeliest, other)[:TELLING] for other in others)]).unique()
+    predicted = labels_of(predictions.logits(rows))
+    return sorted(label_maps, key=lambda each: -int(candidates.labelled_by(each).are_right(predicted, rows).sum()))
+
+
+def _differences(one: UserCandidates, other: UserCandidates) -> Tensor:
+    """The rows that they label differently."""
+    assert one.labels is not None
+    return one.ids[~other.are_right(one.labels, one.ids)]
+
+
+def _check_label_map_is_decided(
+    label_maps: list[LabelMap], candidates: UserCandidates, predictions: Predictions, tried: Tensor
+) -> None:
     """The first must beat each other one, unless they give the same labels to the images that were tried."""
     best, *others = label_maps
     if best.labels == candidates.dataset.labels:  # Class numbers stand as they are, unless another map does better.
         return
-    ours = candidates.are_right(predicted)
     for other in others:
         relabelled = candidates.labelled_by(other)
-        assert candidates.labels is not None
-        if relabelled.are_right(candidates.labels[: len(predicted)]).all():
+        differences = _differences(candidates, relabelled)
+        if not torch.isin(differences, tried).any():
             continue
-        theirs = relabelled.are_right(predicted)
+        rows = torch.cat([tried, differences[:TELLING]]).unique()
+        predicted = labels_of(predictions.logits(rows))
+        ours = candidates.are_right(predicted, rows)
+        theirs = relabelled.are_right(predicted, rows)
         if not clearly_better(ours, theirs, CHANCE_OF_LABEL_MAP):
             raise QuerybenchError(
                 f"The order of the model's classes is in doubt. Of {len(predicted):,} images it gets "
@@ -162,9 +244,7 @@ def _check_label_map_is_decided(label_maps: list[LabelMap], candidates: UserCand
             )
 
 
-def _remarks(
-    model: ProbedModel, candidates: UserCandidates, selection: Selection, asked: int, rule: str | None
-) -> list[str]:
+def _remarks_on_model(model: ProbedModel, rule: str | None) -> list[str]:
     """`rule` is that of the label map, if accuracy had to choose one."""
     takes = (
         f"The model takes {'×'.join(map(str, model.resize.shape))} pixels from 0 to 1, in which ε is measured, and "
@@ -173,25 +253,9 @@ def _remarks(
     if model.resize.scaling:
         which = "Each image is" if model.resize.always else "Images of another size are"
         takes += f" {which} scaled and cropped to that first."
-    if model.preprocessing.options:
-        takes += f" After the attack they are converted as {model.preprocessing.options} says."
-    remarks = [takes]
+    remarks = [takes, f"Preprocessing: {_describe_preprocessing(model)}."]
     if rule:
         remarks.append(f"Of the usual ways to read the labels, the most accurate takes {rule}.")
-
-    tried = len(selection.predicted)
-    if candidates.labels is None:
-        accuracy = "There are no labels, so the model's own answers stand for them"
-    else:
-        right = int(candidates.are_right(selection.predicted).sum())
-        accuracy = f"The model gets {100 * right / tried:.1f} % of the first {tried:,} right"
-    fewer = f" of the {asked:,} asked for" if len(selection.images) < asked else ""
-    remarks.append(
-        f"The images of {candidates.dataset.title} are taken {candidates.order}. {accuracy}, and "
-        f"{len(selection.images):,} are attacked{fewer}."
-    )
-    if unanswered := int((selection.predicted == NO_ANSWER).sum()):
-        remarks.append(f"For {unanswered:,} of {tried:,} images it abstains or ties, which is not a right answer.")
     if model.randomised:
         remarks.append(
             "The model is randomised, so a success must hold on repetition. If that is not meant, call .eval() on its "
@@ -202,4 +266,35 @@ def _remarks(
             "The model computes in half precision, and is attacked as it is. To attack the same weights without its "
             "rounding, return model.float()."
         )
-    return [storable(line) for line in (*remarks, *candidates.dataset.remarks)]
+    return remarks
+
+
+def _describe_preprocessing(model: ProbedModel) -> str:
+    options = model.preprocessing.options
+    if model.loaded.registered:
+        return f"the normalisation that comes with the model{f', after {options}' if options else ''}"
+    if replace(model.preprocessing, channels_last=False, bgr=False).options:
+        return f"{options}, applied after the attack"
+    plain = "the model gets the pixels with no normalisation. If it expects one, give --mean and --std"
+    return f"only {options}, so {plain}" if options else f"none, so {plain}"
+
+
+def _remarks_on_sample(
+    candidates: UserCandidates, selection: Selection, asked: int, source: str | None, *, targeted: bool
+) -> list[str]:
+    tried = len(selection.predicted)
+    if candidates.labels is None:
+        accuracy = "There are no labels, so the model's own answers stand for them"
+    else:
+        right = int(candidates.are_right(selection.predicted, selection.tried).sum())
+        accuracy = f"The model gets {100 * right / tried:.1f} % of the first {tried:,} right"
+    order = "in the dataset's own order" if candidates.dataset.is_standard else "in a fixed shuffled order"
+    only = f", and only those of {source}" if source else ", but for those of their target class" * targeted
+    fewer = f" of the {asked:,} asked for" if len(selection.images) < asked else ""
+    remarks = [
+        f"The images of {candidates.dataset.title} are taken {order}{only}. {accuracy}, and "
+        f"{len(selection.images):,} are attacked{fewer}."
+    ]
+    if unanswered := int((selection.predicted == NO_ANSWER).sum()):
+        remarks.append(f"For {unanswered:,} of {tried:,} images it abstains or ties, which is not a right answer.")
+    return remarks

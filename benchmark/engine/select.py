@@ -33,6 +33,7 @@ class Candidates:
 class Selection:
     images: Images
     predicted: Tensor  # for each candidate that was tried; NO_ANSWER for a tie or an abstention
+    tried: Tensor  # the rows of those
 
 
 class Predictions:
@@ -81,6 +82,7 @@ def select(
     candidates: Candidates,
     count: int,
     *,
+    among: Tensor | None = None,
     wanted: Tensor | None = None,
     only_right: bool = False,
     decide: Decide = first_of_the_best,
@@ -91,16 +93,18 @@ def select(
 
     With a `wanted` class for each, those that it does not put there already, right or not unless `only_right`. It
     tries no more than it must, but at least the `fewest`. `check` sees the predictions after each pass, and may raise.
+    Only the rows `among` are tried, if they are given.
     """
+    among = torch.arange(len(candidates.ids)) if among is None else among
     labels = candidates.labels
-    predicted = chosen = torch.zeros(0, dtype=torch.long)
+    predicted = chosen = torch.zeros(0, dtype=torch.long)  # `chosen` are positions in `among`
     kept = []
     while True:
         lacking = max(count - len(chosen), fewest - len(predicted))
-        size = min(lacking, predictions.pass_size, len(candidates.ids) - len(predicted))
+        size = min(lacking, predictions.pass_size, len(among) - len(predicted))
         if size <= 0:
             break
-        rows = len(predicted) + torch.arange(size)
+        rows = among[len(predicted) : len(predicted) + size]
         pixels = candidates.read(rows)
         answers = decide(predictions.logits(rows, pixels))
         suits = answers != NO_ANSWER if labels is None else answers == labels[rows]
@@ -108,7 +112,7 @@ def select(
             suits = (answers != wanted[rows]) & (suits | (not only_right))
         taken = suits.nonzero().flatten()[: count - len(chosen)]
         predicted = torch.cat([predicted, answers])
-        chosen = torch.cat([chosen, rows[taken]])
+        chosen = torch.cat([chosen, len(predicted) - size + taken])
         if len(taken):
             kept.append(pixels[taken])
         if check:
@@ -121,8 +125,9 @@ def select(
             f"The model gets none of {len(predicted):,} images right{besides}, so there is nothing to attack. "
             "Check its weights and the data."
         )
-    images = Images(join_pixels(kept), (predicted if labels is None else labels)[chosen], candidates.ids[chosen])
-    return Selection(images, predicted)
+    rows = among[chosen]
+    images = Images(join_pixels(kept), predicted[chosen] if labels is None else labels[rows], candidates.ids[rows])
+    return Selection(images, predicted, among[: len(predicted)])
 
 
 def first_correct(target: Target, images: Images, count: int, device: torch.device) -> Images:

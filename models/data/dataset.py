@@ -1,16 +1,13 @@
 """A user's images and labels. The images are read only when their turn comes."""
 
-from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 
 import numpy as np
 from torch import Tensor
 
 from querybench.models.data.text import Label
-
-BY_CLASS = "one from each class in turn, with the classes in a fixed shuffled order"
-SHUFFLED = "in a fixed shuffled order"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,9 +18,8 @@ class UserDataset:
     labels: Sequence[Label] | None
     class_names: Sequence[str] = ()  # by number, where the labels are numbers and their source names them
     spellings: Sequence[str] = ()  # of the classes, where the labels were text; in no order, and some may lack images
-    own_order: str | None = None  # how it is mixed already, if it is
     columns: Mapping[str, Sequence[Label]] = field(default_factory=dict)  # others of its table, by `plain` heading
-    is_part: bool = False  # Its source has more images, which would cost too much to read.
+    is_part: bool = False  # a random draw from its source, in the order drawn, as all would cost too much to read
     is_standard: bool = False  # one of the named datasets, whose class numbers all models share
     is_bundled_sample: bool = False
     remarks: list[str] = field(default_factory=list)
@@ -31,18 +27,22 @@ class UserDataset:
     def __len__(self) -> int:
         return len(self.names)
 
+    def order(self) -> Sequence[int]:
+        """The positions of the images as they are tried. The first so many are a fair sample of all."""
+        return range(len(self)) if self.is_standard or self.is_part else shuffled(len(self))
 
-def mixed_order(count: int, labels: Sequence[int] | None) -> tuple[list[int], str]:
-    """The positions of the images in the order of attack, and that order in words. It does not depend on the seed."""
+
+def shuffle_keys() -> Iterator[float]:
+    """A random number for each position. Sorting by these shuffles a stream of unknown length as it does a list."""
     random = np.random.RandomState(0)  # NumPy keeps this generator's stream as it is for ever.
-    if labels is None:
-        return random.permutation(count).tolist(), SHUFFLED
-    members = defaultdict(list)
-    for position, label in enumerate(labels):
-        members[label].append(position)
-    groups = [members[label] for label in random.permutation(sorted(members)).tolist()]
-    placed = [(turn, number, each) for number, group in enumerate(groups) for turn, each in enumerate(group)]
-    return [position for _, _, position in sorted(placed)], BY_CLASS
+    while True:
+        yield from random.random_sample(1_000).tolist()
+
+
+def shuffled(count: int) -> list[int]:
+    """It depends on no seed, label or model, so all runs on the same data get the same images."""
+    keys = list(islice(shuffle_keys(), count))
+    return sorted(range(count), key=keys.__getitem__)
 
 
 def spread(count: int, few: int) -> range:

@@ -1,11 +1,11 @@
 """PyTorch's datasets and loaders, and whatever else gives examples by position or one after another."""
 
 import copy
+import heapq
 import random
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import chain, islice
+from itertools import chain, groupby, islice
 from typing import Any
 
 import numpy as np
@@ -14,15 +14,15 @@ from PIL import Image
 from torch.utils import data
 
 from querybench.models.data.arrays import MAX_BYTES, as_array
-from querybench.models.data.dataset import UserDataset, spread
-from querybench.models.data.examples import PROBED, from_examples, is_array
+from querybench.models.data.dataset import UserDataset, shuffle_keys, shuffled, spread
+from querybench.models.data.examples import PROBED, UNLABELLED, from_examples, is_array
 from querybench.models.data.headings import label_heading
 from querybench.models.data.items import TITLE, Example, examples_in
 from querybench.models.data.text import Label
 from querybench.models.errors import QuerybenchError
 from querybench.models.loading.code import wrapping_user_errors
 
-MAX_STREAMED = 100_000  # examples, in search of the other classes
+MAX_STREAMED = 100_000  # examples, as a stream may never end
 
 Collate = Callable[[Any], Any]
 
@@ -93,7 +93,7 @@ def _from_indexed(dataset: Any, positions: Sequence[int], collate: Collate, pool
     else:
         if len(positions) > pool:
             remarks.append(f"The images come from a fixed random draw of {pool:,} of the {len(positions):,}.")
-            positions = [positions[row] for row in sorted(np.random.RandomState(0).permutation(len(positions))[:pool])]
+            positions = [positions[row] for row in shuffled(len(positions))[:pool]]
         labels = [example_at(position)[1] for position in positions]
 
     def image_at(row: int) -> Any:
@@ -145,33 +145,54 @@ def _class_names(dataset: Any) -> list[str]:
 
 
 def _from_stream(stream: Any, collate: Collate, pool: int) -> UserDataset:
-    """The first examples. While those come class by class, it reads on, and keeps as many of each class."""
-    kept = defaultdict[Label | None, list[tuple[int, Any, int]]](list)  # a position, an image and its bytes
-    count, size, last, by_class, read, remarks = 0, 0, None, True, 0, []
-    for read, (image, label) in enumerate(chain.from_iterable(examples_in(collate(item)) for item in stream), 1):
-        by_class, last = by_class and label is not None and (label == last or label not in kept), label
-        members, is_full = kept[label], count >= pool or size > MAX_BYTES
-        if is_full and len(largest := max(kept.values(), key=len)) > len(members) + 1:
-            count, size, is_full = count - 1, size - largest.pop()[2], False
-        if not is_full:
-            # A copy, as a view would keep its whole batch, and a buffer may be used again.
-            image = as_array(image).copy() if is_array(image) else copy.copy(image)
-            members.append((read - 1, image, _bytes_of(image)))
-            count, size = count + 1, size + members[-1][2]
-        if (count >= pool or size > MAX_BYTES) and (not by_class or read >= max(MAX_STREAMED, pool)):
-            remarks.append(f"The images come from the first {read:,} that {TITLE} gave.")
-            break
-    rows = sorted((position, image, label) for label, members in kept.items() for position, image, _ in members)
-    names, labels = [str(position) for position, _, _ in rows], [label for _, _, label in rows]
+    """Reads it to its end, as it may be sorted, and keeps the examples that a shuffle would put first."""
+    examples = chain.from_iterable(examples_in(collate(item)) for item in stream)
+    most = max(MAX_STREAMED, pool)
+    labels: list[Label | None] = []
+    images = {}
+    kept: list[tuple[float, int]] = []  # a heap of negated keys with their positions, so the last in the shuffle on top
+    size = 0
+    cutoff = 1.0  # No example with a larger key may be kept once one was dropped, or small images would be favoured.
+    for position, (key, (image, label)) in enumerate(zip(shuffle_keys(), islice(examples, most), strict=False)):
+        labels.append(label)
+        if key >= cutoff:
+            continue
+        # A copy, as a view would keep its whole batch, and a buffer may be used again.
+        images[position] = as_array(image).copy() if is_array(image) else copy.copy(image)
+        size += _bytes_of(images[position])
+        heapq.heappush(kept, (-key, position))
+        while len(kept) > pool or size > MAX_BYTES:
+            negated, dropped = heapq.heappop(kept)
+            cutoff = -negated
+            size -= _bytes_of(images.pop(dropped))
+
+    remarks = []
+    positions = list(images)
+    is_part = len(positions) < len(labels)
+    if is_part:
+        positions = [position for _, position in sorted(kept, reverse=True)]
+        remarks.append(f"The images come from a fixed random draw of {len(positions):,} of the {len(labels):,}.")
+    if len(labels) == most and next(examples, None):
+        _check_is_mixed(labels)
+        remarks.append(f"Only the first {most:,} images of {TITLE} were read, so the figures are for those.")
     return from_examples(
         TITLE,
-        names,
-        lambda row: rows[row][1],
-        labels,
+        list(map(str, positions)),
+        lambda row: images[positions[row]],
+        [labels[position] for position in positions],
         class_names=_class_names(stream),
         remarks=remarks,
-        is_part=bool(remarks),
+        is_part=is_part,
     )
+
+
+def _check_is_mixed(labels: Sequence[Label | None]) -> None:
+    runs = [label for label, _ in groupby(labels) if label not in UNLABELLED]
+    if runs and len(runs) == len(set(runs)):
+        raise QuerybenchError(
+            f"The first {len(labels):,} images of {TITLE} come class by class, and more follow, so they are no fair "
+            "sample. Give a dataset that has a length, or shuffle the whole stream."
+        )
 
 
 def _bytes_of(image: Any) -> int:

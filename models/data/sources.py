@@ -24,10 +24,12 @@ Data = str | os.PathLike[str] | tuple[Any, Any] | Iterable[Any] | torch.utils.da
 PARQUET = ".parquet"
 KINDS = f"Give a folder of images, a CSV of labels in one, an .npz, Parquet files, or one of {', '.join(DATASETS)}."
 OBJECTS = "Give a name, a path, (images, labels), (images, None), a Dataset or a DataLoader."
+RAREST = 25  # times as many images are drawn for a class that may be rare
+MOST_BUNDLED = 20  # images, for a first try without a download. More are meant to give an accuracy.
 
 
-def open_data(data: Data, count: int) -> UserDataset:
-    """`count` images are to be attacked."""
+def open_data(data: Data, count: int, *, some_classes: bool = False) -> UserDataset:
+    """`count` images are to be attacked. If only `some_classes` will do, more must be drawn to find so many."""
     if isinstance(data, UserDataset):  # A stream can be opened only once, so several runs must share it.
         return data
     if isinstance(data, str | os.PathLike):
@@ -44,7 +46,7 @@ def open_data(data: Data, count: int) -> UserDataset:
         from querybench.models.data.parquet import from_hugging_face
 
         return from_hugging_face(data)
-    return from_loader(data, count)
+    return from_loader(data, RAREST * count if some_classes else count)
 
 
 def _is_hugging_face_table(data: Any) -> bool:
@@ -94,7 +96,7 @@ def _open_named(name: str | os.PathLike[str], count: int) -> UserDataset:
 
 
 def _from_registry(dataset: Dataset, count: int) -> UserDataset:
-    bundled = count <= dataset.bundled // 2  # Half are to spare for the model's mistakes.
+    bundled = count <= min(MOST_BUNDLED, dataset.bundled // 2)  # Half are to spare for the model's mistakes.
     images = bundled_sample(dataset) if bundled else dataset.load("test")
     return UserDataset(
         title=f"the {dataset.title} {'sample that is bundled' if bundled else 'test set'}",
@@ -102,7 +104,6 @@ def _from_registry(dataset: Dataset, count: int) -> UserDataset:
         read=lambda position: images.pixels[position],
         labels=images.labels.tolist(),
         class_names=dataset.class_names,
-        own_order="in the dataset's own order",
         is_standard=True,
         is_bundled_sample=bundled,
     )

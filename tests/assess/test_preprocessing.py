@@ -121,6 +121,24 @@ def test_an_accurate_model_is_asked_nothing_more_and_a_weaker_one_little():
     )
 
 
+def test_a_forgotten_normalisation_is_found_at_a_high_accuracy():
+    labels = torch.arange(400) % 10
+    contrast = torch.where(torch.arange(400) % 21 == 0, 1.0, 12.0).view(-1, 1, 1, 1)
+    images = (128 + contrast * NET.weight.detach()[labels]).round().byte()
+
+    def wants_minus_1_to_1(x):  # It leans to class 0, which decides the faint images if they have half their contrast.
+        return NET((x - x.mean((1, 2, 3), keepdim=True)) / 2 + 0.5) + 0.3 * (torch.arange(10) == 0)
+
+    assert 0.93 < (wants_minus_1_to_1(images / 255).argmax(1) == labels).double().mean() < 0.98
+    with pytest.raises(QuerybenchError, match="another way"):
+        chosen_for(wants_minus_1_to_1, (images, labels))
+
+
+@pytest.mark.parametrize(("options", "line"), [({}, "none"), ({"std": 0.999}, "--std=0.999")])
+def test_a_remark_names_the_preprocessing(options, line):
+    assert chosen_for(NET, (IMAGES, LABELS), **options).remarks[1].startswith(f"Preprocessing: {line},")
+
+
 def test_an_alternative_that_the_model_rejects_does_not_stop_the_run():
     rejected = []
 

@@ -16,6 +16,7 @@ from querybench.models.data.photographs import read_photograph
 from querybench.models.data.sources import open_data
 from querybench.models.data.text import as_label
 from querybench.models.errors import QuerybenchError
+from tests.steps import chosen_for
 from tests.user import IMAGES, LABELS, Net, picture, write_images
 
 PIXELS, NUMBERS, NAMES = IMAGES.numpy(), LABELS.numpy(), ["ant", "bee", "cat"]
@@ -48,14 +49,16 @@ def test_class_folders_with_litter(attack, name):
         (root / litter).parent.mkdir(parents=True, exist_ok=True)
         (root / litter).write_text("litter")
     (root / "loop").symlink_to(root.absolute())
-    assert attack(None, "set").counts == attack().counts
+    by_class = LABELS.argsort(stable=True)
+    assert attack(None, "set").counts == attack(None, (IMAGES[by_class], LABELS[by_class])).counts
 
 
-def test_numbered_class_folders_do_not_sort_as_text_and_all_take_turns(attack):
+def test_numbered_class_folders_do_not_sort_as_text():
     net, images = Net(classes=12), torch.cat([IMAGES, 255 - IMAGES, IMAGES.flip(1)])
     labels = net(images / 255).argmax(1)
     write_images(Path("set"), lambda number, label: f"{label}/{number}.png", images, labels)
-    assert sorted(label for _, label, _, _ in attack(net, "set").counts) == list(range(12))
+    chosen = chosen_for(net, "set", images=len(images))
+    assert sorted(chosen.selection.images.labels.tolist()) == sorted(labels.tolist())
 
 
 TABLES = {

@@ -5,7 +5,6 @@ import itertools
 import json
 import random
 import sys
-from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -127,14 +126,20 @@ def test_listed_labels_are_not_trusted_against_the_items():
         pixels_of(open_data(shifted, 12))
 
 
-def test_a_stream_is_read_on_only_while_it_is_sorted_by_class(monkeypatch):
-    numbers = itertools.count()
-    assert len(open_data(((IMAGES[0], n % 3) for n in numbers), 5)) == next(numbers) == 120
-    dataset = open_data(((IMAGES[n % 36], n // 300) for n in range(900)), 5)
-    assert Counter(dataset.labels) == {0: 40, 1: 40, 2: 40}
-    assert torch.equal(pixels_of(dataset), IMAGES[[int(name) % 36 for name in dataset.names]])
+def test_a_stream_that_is_too_long_is_cut_short_unless_it_is_sorted(monkeypatch):
     monkeypatch.setattr(loaders, "MAX_STREAMED", 500)
-    assert "first 500" in open_data(itertools.repeat((IMAGES[0], 1)), 5).remarks[0]
+    dataset = open_data(((IMAGES[n % 36], n % 3) for n in itertools.count()), 5)
+    assert "first 500" in dataset.remarks[1]
+    assert torch.equal(pixels_of(dataset), IMAGES[[int(name) % 36 for name in dataset.names]])
+    assert len(open_data(((IMAGES[0], n // 300) for n in range(500)), 5)) == 120
+    with pytest.raises(QuerybenchError, match="class by class"):
+        open_data(((IMAGES[0], n // 300) for n in itertools.count()), 5)
+
+
+def test_a_stream_that_fills_the_memory_keeps_the_start_of_the_same_draw(monkeypatch):
+    whole = open_data(((IMAGES[0], n % 3) for n in range(900)), 5)
+    monkeypatch.setattr(loaders, "MAX_BYTES", 30 * IMAGES[0].numel())
+    assert open_data(((IMAGES[0], n % 3) for n in range(900)), 5).names == whole.names[:30]
 
 
 @pytest.mark.parametrize(
