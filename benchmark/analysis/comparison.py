@@ -1,7 +1,7 @@
 """Two models on the same images, paired by image on whether it is right and unbroken."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Literal
 
 from scipy import special
@@ -13,6 +13,41 @@ from querybench.benchmark.records.format import FixedSet
 from querybench.benchmark.records.latest import Thresholds
 
 Word = Literal["better", "worse", "cannot tell"]
+
+
+@dataclass(frozen=True)
+class Change:
+    """In the images that a model gets right, from the old model to the new one."""
+
+    old: set[int]
+    new: set[int]
+    images: int
+
+    @property
+    def gained(self) -> int:
+        return len(self.new - self.old)
+
+    @property
+    def lost(self) -> int:
+        return len(self.old - self.new)
+
+    @property
+    def difference(self) -> Estimate:
+        """New less old, in points."""
+        return paired_gain(self.gained, self.lost, self.images)
+
+    @property
+    def verdict(self) -> Word:
+        """On the new model. The interval alone is too bold for a handful of images, so a sign test must agree."""
+        chance = 2 * special.bdtr(min(self.gained, self.lost), self.gained + self.lost, 0.5)
+        if chance > 1 - CONFIDENCE:
+            return "cannot tell"
+        return "better" if self.difference.is_above(0) else "worse" if self.difference.is_below(0) else "cannot tell"
+
+    def is_no_worse(self, margin: float) -> bool:
+        """It must be shown: too few images are no way to pass."""
+        interval = self.difference.interval
+        return bool(interval and interval[0] >= -margin and self.verdict != "worse")
 
 
 @dataclass(frozen=True)
@@ -31,37 +66,45 @@ class Pairing:
         assert self.new.fixed_set
         return self.new.fixed_set
 
-    @cached_property
-    def robust(self) -> list[set[int]]:
-        """The images that the old model keeps, and those that the new one does."""
-        return [set(each.fixed_set.right) - each.broken for each in (self.old, self.new) if each.fixed_set]
+    @property
+    def robust(self) -> Change:
+        return self._without(self.old.broken, self.new.broken)
 
     @property
-    def gained(self) -> int:
-        return len(self.robust[1] - self.robust[0])
+    def black_box(self) -> Change:
+        return self._without(self.old.black_box, self.new.black_box)
 
     @property
-    def lost(self) -> int:
-        return len(self.robust[0] - self.robust[1])
+    def clean(self) -> Change:
+        return self._without((), ())
 
     @property
     def difference(self) -> Estimate | None:
-        """New less old, in points. Images that an unfinished run never reached would pass for robust."""
-        if self.old.unfinished or self.new.unfinished:
-            return None
-        return paired_gain(self.gained, self.lost, self.fixed_set.images)
+        """Of the robust accuracies. Images that an unfinished run never reached would pass for robust."""
+        return None if self.old.unfinished or self.new.unfinished else self.robust.difference
+
+    @property
+    def is_uneven(self) -> bool:
+        """Only one of the two faced a white-box attack."""
+        return bool(self.difference) and (self.old.white_box is None) != (self.new.white_box is None)
 
     @property
     def verdict(self) -> Word:
-        """On the new model. The interval alone is too bold for a handful of images, so a sign test must agree."""
-        chance = 2 * special.bdtr(min(self.gained, self.lost), self.gained + self.lost, 0.5)
-        if not self.difference or chance > 1 - CONFIDENCE:
+        """A model must not win by giving no gradients, so then the black-box attacks have to agree."""
+        verdict = self.robust.verdict
+        escaped = self.new.white_box is None if verdict == "better" else self.old.white_box is None
+        if not self.difference or (self.is_uneven and escaped and self.black_box.verdict != verdict):
             return "cannot tell"
-        return "better" if self.difference.is_above(0) else "worse" if self.difference.is_below(0) else "cannot tell"
+        return verdict
 
     @property
-    def is_no_worse(self) -> bool:
-        """It must be shown: too few images are no way to pass."""
-        if not self.difference or not self.difference.interval or self.verdict == "worse":
-            return False
-        return bool(self.difference.interval[0] >= -(self.margin or 0))
+    def gated(self) -> dict[str, Change]:
+        """What must be no worse, by name."""
+        changes = {"robust accuracy": self.robust, "clean accuracy": self.clean}
+        return changes | ({"black-box accuracy": self.black_box} if self.is_uneven else {})
+
+    def _without(self, old: Collection[int], new: Collection[int]) -> Change:
+        assert self.old.fixed_set
+        before = set(self.old.fixed_set.right).difference(old)
+        after = set(self.fixed_set.right).difference(new)
+        return Change(before, after, self.fixed_set.images)

@@ -129,4 +129,11 @@ class Document:
                 yield item
 
 
+@dataclass
+class Columns(Document):
+    """Its sections stand side by side in HTML, and one after another elsewhere."""
+
+    title: Text = ""
+
+
 Item = Text | Bullets | Gate | Table | Plot | Picture | Document

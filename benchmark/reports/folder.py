@@ -13,7 +13,7 @@ from querybench.benchmark.records.format import Record
 from querybench.benchmark.records.latest import Command, Compared, Latest, Thresholds
 from querybench.benchmark.records.store import RecordStore
 from querybench.benchmark.records.written import Written, writing
-from querybench.benchmark.reports.assessment.comparison import COMPARISON
+from querybench.benchmark.reports.assessment.comparison import COMPARISON, comparison_gate
 from querybench.benchmark.reports.assessment.files import REPORT, SWEEP, assessment_files
 from querybench.benchmark.reports.assessment.headline import describe_result
 from querybench.benchmark.reports.formats import Files
@@ -62,7 +62,9 @@ def render_comparison(store: RecordStore, pairing: Pairing, failure: str | None)
     old = _keys(pairing.old.records)
     new = _keys(pairing.new.records)
     compared = Compared(old=old, new=new, margin=pairing.margin, **pairing.thresholds.model_dump(), failure=failure)
-    command = Command(keys=new, **pairing.thresholds.model_dump(), failure=failure)
+    gate = comparison_gate(pairing, failure)
+    reason = gate.reason if gate and not gate.passed else failure  # The report must not pass where the command fails.
+    command = Command(keys=new, **pairing.thresholds.model_dump(), failure=reason)
     render = partial(assessment_files, changed=old + new)
     return _write(store, render, attack=command, comparison=compared).paths[COMPARISON]
 

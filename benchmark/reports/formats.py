@@ -17,7 +17,19 @@ import jinja2
 from tabulate import tabulate
 
 from querybench.benchmark.records.written import Costly
-from querybench.benchmark.reports.document import Bullets, Document, Gate, Item, Picture, Span, Style, Table, Text, bold
+from querybench.benchmark.reports.document import (
+    Bullets,
+    Columns,
+    Document,
+    Gate,
+    Item,
+    Picture,
+    Span,
+    Style,
+    Table,
+    Text,
+    bold,
+)
 from querybench.benchmark.reports.plots import Plot
 from querybench.benchmark.reports.wording import NO_BREAK, code_point, printable
 
@@ -57,10 +69,13 @@ class Format(ABC):
 
     def _item(self, item: Item, level: int) -> str:
         match item:
+            case Columns():
+                parts = [self._item(each, level) for each in item.items]
+                return self._side_by_side(list(filter(None, parts)))
             case Document():
                 parts = [self._item(each, level + 1) for each in item.items]
                 body = "\n\n".join(filter(None, parts))
-                return self._section(item, body, level) if body else ""
+                return self._section(item, body, level) if body and item.title else body
             case Table():
                 return self._table(item)
             case Bullets():
@@ -86,6 +101,9 @@ class Format(ABC):
 
     def _bullets(self, items: Sequence[Text]) -> str:
         return "\n".join(f"- {self._paragraph(item)}" for item in items)
+
+    def _side_by_side(self, parts: list[str]) -> str:
+        return "\n\n".join(parts)
 
     def _gate(self, gate: Gate) -> str:
         return self._paragraph((bold("PASS." if gate.passed else "FAIL."), f" {gate.reason}"))
@@ -171,6 +189,10 @@ class Html(Format):
 
     def _bullets(self, items: Sequence[Text]) -> str:
         return "\n".join(["<ul>", *(f"<li>{self.text(item)}</li>" for item in items), "</ul>"])
+
+    def _side_by_side(self, parts: list[str]) -> str:
+        columns = "\n".join(f"<div>{part}</div>" for part in parts)
+        return columns and f'<div class="columns">{columns}</div>'
 
     def _gate(self, gate: Gate) -> str:
         return f'<div class="{"pass" if gate.passed else "fail"}">{super()._gate(gate)}</div>'
@@ -272,8 +294,6 @@ class Terminal(Format):
         return textwrap.fill(self.text(text), self.WIDTH)
 
     def _section(self, section: Document, body: str, level: int) -> str:
-        if not section.title:
-            return body
         return "\n".join([self._paragraph(section.title), *filter(None, body.splitlines())])
 
     def _table(self, table: Table) -> str:

@@ -15,6 +15,7 @@ from querybench.models.errors import QuerybenchError
 from querybench.models.registry import all_models
 
 PRIVATE_IMAGES = "a private set"
+PRIVATE_CLASS = "private"
 REMARK = "This is an export. File names, class names, pictures and the remarks of the run are left out."
 FAILURE = "The reason is left out of this export."
 
@@ -29,6 +30,8 @@ def export(source: RecordStore, destination: RecordStore) -> None:
     for record in records:
         shared = _anonymous(record, keys)
         keys[record.experiment.key] = shared.experiment.key
+        if record.white_box_key:  # It is of no stored record, and only has to tell apart those that follow it.
+            keys[record.white_box_key] = f"white_box-after-{shared.experiment.key}"
         destination.write(shared, compact=True)
     if (latest := Latest.read(source)) != Latest():
         _renamed(latest, keys).write(destination)
@@ -42,10 +45,16 @@ def _anonymous(record: Record, keys: dict[str, str]) -> Record:
         return record.model_copy(update={"experiment": shared, "grown_from": keys.get(record.grown_from or "")})
     if not record.experiment.protocol.on_own_model:
         return record
+    fixed = record.fixed_set
+    if fixed and fixed.source is not None:  # The figures must still say that they are of one class.
+        fixed = fixed.model_copy(update={"source": PRIVATE_CLASS})
     return record.model_copy(
         update={
             "experiment": _experiment(record.experiment, keys),
             "outcomes": list(map(_outcome, record.outcomes)),
+            "name": None,
+            "fixed_set": fixed,
+            "white_box_key": None,
             "class_names": {},
             "remarks": [REMARK],
             "labels_only": record.is_hard_label,

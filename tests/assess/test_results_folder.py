@@ -154,13 +154,17 @@ def test_an_export_has_the_same_figures_and_none_of_the_users_names_or_pictures(
     Path("secret set/secret0/secret.txt").write_text("skipped")
     Path("secret.py").write_text("from tests.user import Net as secret")
     options = ["--model=secret.py:secret", "--data=secret set", "--images=6", "--max-queries=30", "--device=cpu"]
+    options += ["--name=secret name", "--eps=0.02"]
     assert cli.main(["attack", *options, "--attack=square,pgd", "--surrogate=secret.py:secret", "--fail-above=0"]) == 3
     assert cli.main(["report", "--export=public"]) == 0
     for path in filter(Path.is_file, Path("public").rglob("*")):
         contents = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
         assert not [word for word in (b"secret", b"PNG\r", b"iVBOR") if word in bytes(path) + contents], path
     ours, theirs = (json.loads(Path(folder, "assessment.json").read_bytes()) for folder in ("reports", "public"))
-    assert {key for key in ours if ours[key] != theirs[key]} == {"result", "model", "data"}
+    assert {key for key in ours if ours[key] != theirs[key]} - {"per_class"} == {"result", "model", "data"}
+    (follower,) = (each for each in RecordStore(Path("public")).records() if each.experiment.follows)
+    assert len(follower.experiment.follows) == 3
+    assert not {path.name for path in REPORTS.glob("adversarial/*")} & set(follower.experiment.follows)
     assert "was there before" not in capsys.readouterr().err
     assert cli.main(["report", "--export=reports"]) == 1
 

@@ -14,14 +14,14 @@ from matplotlib.figure import Figure
 from querybench import attack
 from querybench.benchmark import cli
 from querybench.benchmark.analysis.assessment import Assessment
-from querybench.benchmark.analysis.comparison import Pairing
+from querybench.benchmark.analysis.comparison import Change, Pairing
 from querybench.benchmark.analysis.distances import median_distance
 from querybench.benchmark.papers.simulator import simulator_cells
 from querybench.benchmark.records.format import FixedSet, Outcome
-from querybench.benchmark.records.latest import Command, Latest
+from querybench.benchmark.records.latest import Command, Latest, Thresholds
 from querybench.benchmark.records.written import Costly
-from querybench.benchmark.reports.assessment.comparison import inequalities
-from querybench.benchmark.reports.assessment.files import assessment_files
+from querybench.benchmark.reports.assessment.comparison import comparison_gate, describe_comparison, inequalities
+from querybench.benchmark.reports.assessment.files import assessment_files, report_html
 from querybench.benchmark.reports.plots import draw_budget_plot
 from querybench.models.pictures import encode_row
 from querybench.models.registry import get_model
@@ -65,9 +65,10 @@ class Pages(dict):
         return (contents.make() if isinstance(contents, Costly) else contents).decode()
 
 
-def render(*records, fail_above=None, last=None):
-    command = Command(keys=[each.experiment.key for each in last or records], fail_above=fail_above)
-    pages = Pages(assessment_files(list(records), Latest(attack=command)))
+def render(*records, last=None, sweep=(), **gate):
+    command = Command(keys=[each.experiment.key for each in last or records], **gate)
+    latest = Latest(attack=command, sweep=[each.experiment.key for each in sweep])
+    pages = Pages(assessment_files(list(records), latest))
     return pages, json.loads(pages["assessment.json"], parse_constant=pytest.fail)
 
 
@@ -79,14 +80,112 @@ def test_robust_accuracy_is_of_the_fixed_set_and_counts_what_any_attack_broke():
     pages, found = render(
         record("square", {0: 5, 1: 500, 10: 1}), record("nes", {1: 50, 2: 2000}, white_box=[0, 1, 2, 3, 11])
     )
-    assert [found[f"{kind}_accuracy"] for kind in ("clean", "robust", "white_box")] == [80, 50, 40]
-    assert found["robust_accuracy_interval"] == pytest.approx([18.71, 81.29], abs=0.01)
+    assert [found[f"{kind}_accuracy"] for kind in ("clean", "robust", "black_box", "white_box")] == [80, 40, 50, 40]
+    assert found["black_box_accuracy_interval"] == pytest.approx([18.71, 81.29], abs=0.01)
     by_budget = {each["budget"]: each["robust_accuracy"] for each in found["by_budget"]}
     assert by_budget == {10: 70, 100: 60, 1000: 60, 5000: 50}
-    assert (found["attacked"], found["broken"], found["passed"]) == (10, 4, None)
-    assert "is at most 50 %" in found["result"]
+    assert (found["attacked"], found["broken"], found["passed"]) == (10, 6, None)
+    assert "is at most 40 %" in found["result"]
+    assert "with 5,000 calls for each image, leave an accuracy of 50 %" in found["result"]
+    assert (found["masked"], "gradient masking" in found["result"]) == (1, True)
     for page in (pages["report.md"], pages["report.html"]):
-        assert all(text in page for text in (found["result"], "upper bound", "2026-01-01", "sha256:00", "did not: 2"))
+        assert all(text in page for text in (found["result"], "upper bound", "2026-01-01", "sha256:00", "2 withstood"))
+
+
+@pytest.mark.parametrize(
+    ("fields", "robust", "words"),
+    [
+        ({"no_white_box": "no converter"}, 70, "No white-box attack could run, as an ONNX .*onnx-gradients"),
+        ({"no_white_box": "service"}, 70, "No white-box attack could run, as a service"),
+        ({}, 70, "No white-box attack ran"),
+        ({"black_box_only": True, "white_box": [0, 1]}, 70, "--black-box-only"),
+        ({"white_box": [0, 1]}, 60, "worst case"),
+    ],
+)
+def test_the_headline_says_which_attackers_it_covers(fields, robust, words):
+    _, found = render(record("square", {0: 5}, **fields))
+    assert found["robust_accuracy"] == robust
+    assert re.search(words, found["result"])
+    assert ("worst case" in found["result"]) == (robust == 60)
+    assert "masking" not in found["result"]
+
+
+def test_the_first_screen_has_the_name_the_weakest_class_and_only_real_successes():
+    picture = encode_row(np.zeros((2, 3, 4, 4), np.float32))
+    made = record(
+        "square",
+        {5: 7},
+        each=lambda _: {"picture": picture},
+        fixed_set=FIXED.model_copy(update={"labels": {image: image // 5 for image in range(10)}, "source": "cat"}),
+        class_names={1: "dog"},
+        white_box=[5, 6],
+        white_box_key="attack-white_box-1",
+    )
+    pages, found = render(made.model_copy(update={"name": "Sorter"}))
+    first, _, folded = pages["report.md"].partition("<details>")
+    assert (first.split()[1], found["model"]["name"]) == ("Sorter:", "Sorter")
+    assert "10 images of the class “cat”" in found["result"]
+    assert rows(first)[-2:] == [["dog", "5", "60", "20"], ["class 0", "5", "100", "100"]]
+    assert [each["robust_accuracy"] for each in found["per_class"]] == [20, 100]
+    assert re.findall(r"Image: (image \d+)", first) == ["image 5"]
+    assert all(text in first for text in ("adversarial/attack-white_box-1", "--eps", "No threshold"))
+    assert "Rank" not in folded
+    assert "Rank" in render(made, record("nes", {}))[0]["report.md"]
+
+
+@pytest.mark.parametrize(
+    ("broken", "fields", "advice"),
+    [
+        ({}, {}, ["A better clean accuracy would help most", "No attack succeeded"]),
+        ({0: 2, 1: 3}, {"white_box": [0]}, ["Keeping the weights private would not", "A limit on queries would help"]),
+        ({0: 900}, {"white_box": [0, 1]}, ["Keeping the weights private may", "A limit on queries may"]),
+        ({0: 900, 1: 900}, {"labels_only": True}, ["A limit on queries may", "Hiding the scores would not"]),
+    ],
+)
+def test_advice_rests_on_the_runs_own_outcomes(broken, fields, advice):
+    page = render(record("square", broken, **fields))[0]["report.md"]
+    given = [point for point in re.findall(r"^- \*\*(.*?)\*\*", page, re.M) if "untested" not in point]
+    assert [point[: len(start)] for point, start in zip(given, advice, strict=True)] == advice
+
+
+def test_the_verdict_is_on_the_commands_own_records_and_fails_whenever_the_command_does():
+    earlier = record("nes", {1: 5, 2: 5})
+    last = record("square", {0: 5}, day=2)
+    pages, found = render(earlier, last, last=[last], min_robust_accuracy=70)
+    assert (found["robust_accuracy"], found["passed"], found["min_robust_accuracy"]) == (50, True, 70)
+    assert all(text in pages["report.md"] for text in ("also count earlier ones", "interval reaches below"))
+    assert render(last, min_robust_accuracy=70, min_clean_accuracy=81)[1]["passed"] is False
+    assert "**FAIL.** A claim was false." in render(last, failure="A claim was false.")[0]["report.md"]
+
+
+def at(levels, broken, seed=0):
+    made = record("square", dict.fromkeys(broken, 5), experiment={"norm": "linf", "epsilon": levels / 255})
+    protocol = made.experiment.protocol.model_copy(update={"seed": seed})
+    return made.model_copy(update={"experiment": made.experiment.model_copy(update={"protocol": protocol})})
+
+
+def test_several_seeds_give_one_worst_case():
+    seeds = at(8, [0, 1]), at(8, [1, 2], seed=1)
+    pages, found = render(*seeds, sweep=seeds, min_robust_accuracy=55)
+    assert (found["robust_accuracy"], found["passed"], found["seeds"]) == (50, False, [0, 1])
+    assert "is at most 50 %" in pages["sweep.md"]
+
+
+@pytest.mark.parametrize(
+    ("gate", "words"),
+    [({}, "withstands is 4/255"), ({"min_robust_accuracy": 60}, "is 2/255"), ({"fail_above": 0}, "withstands none")],
+)
+def test_a_radius_is_withstood_only_if_all_smaller_ones_are(gate, words):
+    radii = at(16, [0]), at(2, [0]), at(8, range(6)), at(4, range(5))
+    pages, _ = render(*radii, last=radii[:1], sweep=radii, **gate)
+    assert all(words in pages[name] for name in ("report.md", "sweep.md"))
+    assert "figures/radii.svg" in pages["report.md"]
+
+
+def test_the_page_for_a_notebook_is_on_the_radius_that_fails():
+    page = report_html([at(4, range(5)), at(8, [0]), at(2, [])], Thresholds(fail_above=40), "It failed.")
+    assert "≤ 4/255, untargeted</h1>" in page
+    assert "<strong>FAIL.</strong> The model was fooled on 50 %" in page
 
 
 @pytest.mark.parametrize(
@@ -111,8 +210,8 @@ def test_the_gate_counts_the_attack_on_what_the_others_left_which_gets_no_rank(t
     after = record("cascade", {2: 1}, images=ATTACKED[2:], day=2, experiment={"follows": [first.experiment.key]})
     pages, found = render(first, after, fail_above=threshold)
     assert (found["robust_accuracy"], found["passed"], found["fail_above"]) == (50, word == "PASS", threshold)
-    assert f"**{word}.** The gate allows {threshold} %" in pages["report.md"]
-    assert f"<strong>{word}.</strong> The gate allows {threshold} %" in pages["report.html"]
+    assert f"**{word}.** The model was fooled on 30 %" in pages["report.md"]
+    assert f"<strong>{word}.</strong> The model was fooled on 30 %" in pages["report.html"]
     ranks = [row[:2] for row in rows(pages["leaderboard.md"])[1:3]]
     assert ranks == [["1", "square"], ["–", "cascade without surrogates, on the 8 that others left"]]
 
@@ -192,7 +291,7 @@ def test_the_html_asks_for_nothing_and_names_stay_text():
     parser.feed(pages["report.html"])
     assert not {tag for tag, _ in tags} & {"script", "link", "a", "iframe"}
     sources = [attributes["src"].partition(";")[0] for _, attributes in tags if "src" in attributes]
-    assert sources == ["data:image/svg+xml", *["data:image/png"] * 4]
+    assert sources == ["data:image/png", "data:image/svg+xml"]
     shown = HOSTILE.replace("\x07", "U+0007").replace("\u202e", "U+202E")
     assert f"The model said “{shown}”, and “dog” after 7 calls" in "".join(text)
     for svg in (pages[name] for name in pages if name.endswith(".svg")):
@@ -215,12 +314,37 @@ def test_a_users_settings_of_matplotlib_neither_change_a_plot_nor_are_changed():
         assert matplotlib.rcParams["text.usetex"]
 
 
-def pairing(gained, lost, images, margin=5):
-    def side(right):
-        fixed = FixedSet(images=images, right=list(right), labelled=True)
-        return Assessment.of_command([record("square", {}, fixed_set=fixed)])
+def change(gained, lost, images):
+    return Change(set(range(lost)), set(range(lost, lost + gained)), images)
 
-    return Pairing(side(range(lost)), side(range(lost, lost + gained)), margin)
+
+def pairing(old, new):
+    return Pairing(Assessment.of_command([old]), Assessment.of_command([new]), 5, Thresholds())
+
+
+def on_hundred(broken=(), right=100, **fields):
+    fixed = FixedSet(images=100, right=list(range(right)), labelled=True)
+    return record("square", dict.fromkeys(broken, 5), images=range(right), fixed_set=fixed, **fields)
+
+
+def test_a_comparison_is_on_the_worst_case_with_the_black_box_figure_beside_it():
+    found = pairing(on_hundred(white_box=[]), on_hundred([0], white_box=list(range(40))))
+    assert (found.verdict, found.difference.value) == ("worse", -40)
+    assert "for each image, it changes by -1.0 points" in describe_comparison(found)
+
+
+def test_lost_clean_accuracy_fails_the_gate_though_the_robust_accuracy_stays():
+    found = pairing(on_hundred(range(100)), on_hundred(range(75), right=75))
+    assert found.difference.value == 0
+    assert comparison_gate(found, None).reason.endswith("worse in clean accuracy, by 25.0 points.")
+
+
+def test_a_model_does_not_win_by_giving_no_gradients():
+    old = on_hundred(range(10), white_box=list(range(90)))
+    hidden = pairing(old, on_hundred(range(30), no_white_box="no gradients"))
+    assert (hidden.difference.value, hidden.verdict, comparison_gate(hidden, None).passed) == (60, "cannot tell", False)
+    assert "gives no gradients" in next(inequalities(hidden))
+    assert pairing(old, on_hundred(no_white_box="no gradients")).verdict == "better"
 
 
 @pytest.mark.parametrize(
@@ -236,22 +360,22 @@ def pairing(gained, lost, images, margin=5):
     ],
 )
 def test_the_verdict_and_the_gate_of_a_comparison(gained, lost, images, verdict, passes):
-    found = pairing(gained, lost, images)
-    assert (found.verdict, found.is_no_worse) == (verdict, passes)
+    found = change(gained, lost, images)
+    assert (found.verdict, found.is_no_worse(5)) == (verdict, passes)
     assert found.difference.value == pytest.approx(100 * (gained - lost) / images)
 
 
 @pytest.mark.parametrize("differing", [5, 8, 20, 60])
 def test_two_equally_good_models_are_told_apart_at_most_one_time_in_twenty(differing):
     told = [
-        gained for gained in range(differing + 1) if pairing(gained, differing - gained, 60).verdict != "cannot tell"
+        gained for gained in range(differing + 1) if change(gained, differing - gained, 60).verdict != "cannot tell"
     ]
     assert sum(math.comb(differing, gained) for gained in told) / 2**differing <= 0.05
 
 
 def test_a_comparison_says_where_the_two_attacks_were_not_the_same():
     def caveats(old, new):
-        return list(inequalities(Pairing(Assessment.of_command([old]), Assessment.of_command([new]), None)))
+        return list(inequalities(pairing(old, new)))
 
     assert caveats(record("cascade", {}), record("cascade", {}, name="other")) == []
     networks, itself = caveats(record("cascade", {}, surrogate=True), record("cascade", {}, name="other"))

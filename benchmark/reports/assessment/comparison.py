@@ -12,7 +12,10 @@ from querybench.benchmark.records.latest import Compared
 from querybench.benchmark.reports.assessment.headline import (
     UPPER_BOUND,
     as_keys,
+    counts_white_box,
+    describe_access,
     describe_rejections,
+    describe_source,
     unbroken_axis,
     unbroken_curve,
 )
@@ -22,10 +25,12 @@ from querybench.benchmark.reports.plots import Plot, draw_budget_plot
 from querybench.benchmark.reports.wording import (
     NOTHING,
     budget_axis,
+    describe_budget,
     describe_date,
     describe_interval,
     describe_target,
     describe_terms,
+    describe_threat,
     percentage,
     with_interval,
 )
@@ -65,10 +70,20 @@ def describe_comparison(pairing: Pairing) -> str:
         if fixed.is_bundled_sample
         else ("robust accuracy", "images")
     )
+    terms = describe_terms(experiment)
+    if counts_white_box(pairing.old) or counts_white_box(pairing.new):
+        terms = f"{describe_threat(experiment)}, worst case of white-box and black-box attacks"
+        access = (
+            f"Under black-box attacks alone, with {describe_budget(experiment)} for each image, it changes by "
+            f"{pairing.black_box.difference.value:+.1f} points."
+        )
+    else:
+        access = describe_access(pairing.new)
     return (
         f"{finding}: {measure} changes by {difference.value:+.1f} points (95 % interval "
-        f"{describe_interval(difference, '{:+.1f}'.format)}), on the same {fixed.images:,} {images} "
-        f"({describe_terms(experiment)}).{describe_rejections(pairing.old, pairing.new)}"
+        f"{describe_interval(difference, '{:+.1f}'.format)}), on the same {fixed.images:,} {images}"
+        f"{describe_source(pairing.new)} ({terms}). {access} With no attack, the share that is right changes by "
+        f"{pairing.clean.difference.value:+.1f} points.{describe_rejections(pairing.old, pairing.new)}"
     )
 
 
@@ -81,10 +96,14 @@ def comparison_gate(pairing: Pairing, failure: str | None) -> Gate | None:
     rule = f"The new model must not be worse, and a loss of more than {pairing.margin:g} points must be ruled out."
     if failure or not pairing.difference:
         return Gate(False, f"{rule} {failure or 'An unfinished run cannot pass.'}")
-    if pairing.is_no_worse:
-        return Gate(True, f"{rule} Both hold.")
-    lacking = "These images do not rule that out. Compare on more, or allow a larger margin."
-    return Gate(False, f"{rule} {'It is worse.' if pairing.verdict == 'worse' else lacking}")
+    for name, change in pairing.gated.items():
+        if change.verdict == "worse":
+            return Gate(False, f"{rule} It is worse in {name}, by {-change.difference.value:.1f} points.")
+    for name, change in pairing.gated.items():
+        if not change.is_no_worse(pairing.margin):
+            lacking = f"These images do not rule that out for the {name}. Compare on more, or allow a larger margin."
+            return Gate(False, f"{rule} {lacking}")
+    return Gate(True, f"{rule} Both hold, for the robust and the clean accuracy.")
 
 
 def comparison_object(pairing: Pairing, gate: Gate | None) -> dict[str, Any]:
@@ -93,6 +112,8 @@ def comparison_object(pairing: Pairing, gate: Gate | None) -> dict[str, Any]:
             **assessment.experiment.ingredients["target"].model_dump(include={"name", "checksum"}),
             **as_keys("clean_accuracy", assessment.clean_accuracy),
             **as_keys("robust_accuracy", assessment.robust_accuracy),
+            **as_keys("black_box_accuracy", assessment.black_box_accuracy()),
+            **as_keys("white_box_accuracy", assessment.white_box_accuracy),
         }
 
     return {
@@ -101,8 +122,8 @@ def comparison_object(pairing: Pairing, gate: Gate | None) -> dict[str, Any]:
         "note": UPPER_BOUND,
         **as_keys("difference", pairing.difference),
         "images": pairing.fixed_set.images,
-        "gained": pairing.gained if pairing.difference else None,
-        "lost": pairing.lost if pairing.difference else None,
+        "gained": pairing.robust.gained if pairing.difference else None,
+        "lost": pairing.robust.lost if pairing.difference else None,
         "old": side(pairing.old),
         "new": side(pairing.new),
         "passed": gate.passed if gate else None,
@@ -112,6 +133,9 @@ def comparison_object(pairing: Pairing, gate: Gate | None) -> dict[str, Any]:
 
 def inequalities(pairing: Pairing) -> Iterator[str]:
     """How the attacks on the two models were not the same."""
+    if pairing.is_uneven:
+        side, spared = ("new", pairing.new) if pairing.new.white_box is None else ("old", pairing.old)
+        yield f"The {side} model can win only if the black-box figures agree. {describe_access(spared)}"
     old, new = ({each.experiment.attack: each for each in side.records} for side in (pairing.old, pairing.new))
     compared = [each.experiment.ingredients["target"] for each in (pairing.old, pairing.new)]
     for name in sorted(old.keys() & new.keys()):
@@ -138,7 +162,7 @@ def _page(pairing: Pairing, gate: Gate | None) -> Document:
         f"Images: {experiment.protocol.image_source}",
     ]
     page = Document(title)
-    page.add(describe_comparison(pairing), gate, Bullets(facts))
+    page.add(gate, describe_comparison(pairing), Bullets(facts))
     page.add(_figures(pairing), " ".join([*inequalities(pairing), UPPER_BOUND]))
     if pairing.difference:
         curves = {f"{side}: {models[side].name}": unbroken_curve(each, each.black_box) for side, each in sides.items()}
@@ -157,7 +181,8 @@ def _figures(pairing: Pairing) -> Table:
     accuracies = {
         "Clean accuracy %": [each.clean_accuracy for each in sides],
         "Robust accuracy %, at most": [each.robust_accuracy for each in sides],
-        "Accuracy under white-box PGD %": [each.white_box_accuracy for each in sides],
+        f"… black-box, {describe_budget(pairing.new.experiment)}": [each.black_box_accuracy() for each in sides],
+        "… white-box": [each.white_box_accuracy for each in sides],
     }
     rows = [
         (name, *(with_interval(each, percentage) if each else NOTHING for each in pair))
@@ -165,8 +190,9 @@ def _figures(pairing: Pairing) -> Table:
         if any(pair)
     ]
     if pairing.difference:
-        rows.append(("Images that are right and unbroken", *(f"{len(each):,}" for each in pairing.robust)))
-        rows.append(("… under this model only", f"{pairing.lost:,}", f"{pairing.gained:,}"))
+        robust = pairing.robust
+        rows.append(("Images that are right and unbroken", f"{len(robust.old):,}", f"{len(robust.new):,}"))
+        rows.append(("… under this model only", f"{robust.lost:,}", f"{robust.gained:,}"))
     return Table(("Figure", "Old", "New"), rows)
 
 

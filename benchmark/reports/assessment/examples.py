@@ -1,4 +1,4 @@
-"""Pictures of attacked images, with what the model said before and after."""
+"""Pictures of adversarial images, with what the model said before and after."""
 
 import io
 
@@ -6,11 +6,11 @@ import numpy as np
 from PIL import Image
 
 from querybench.benchmark.records.format import Outcome, Record
-from querybench.benchmark.reports.document import Document, Picture
+from querybench.benchmark.reports.document import Columns, Document, Picture
 from querybench.models.pictures import decode
 
-SHOWN = 4
-SIDE = 128  # pixels; a smaller image is enlarged by a whole factor
+SHOWN = 3
+SIDE = 112  # pixels; a smaller image is enlarged by a whole factor
 GAP = 4
 
 
@@ -24,29 +24,27 @@ def class_name(record: Record, label: int) -> str:
 
 def examples(records: dict[str, Record], mark: str) -> Document:
     """Each image once, from the attack that broke it soonest. `records` are by title, and `mark` names the files."""
-    pictured = [(each, title) for title, record in records.items() for each in record.outcomes if each.picture]
+    successes = [(each, title) for title, record in records.items() for each in record.outcomes if each.success]
     best: dict[int, tuple[Outcome, str]] = {}
-    for outcome, title in sorted(pictured, key=lambda pair: (not pair[0].success, pair[0].calls)):
-        best.setdefault(outcome.image, (outcome, title))
-    section = Document("Examples")
-    if best:
-        section.add("The clean image, the attack's, and their difference at full contrast.")
+    for outcome, title in sorted(successes, key=lambda pair: pair[0].calls):
+        if outcome.picture:
+            best.setdefault(outcome.image, (outcome, title))
+    columns = Columns()
     for number, (outcome, title) in enumerate(list(best.values())[:SHOWN], 1):
-        section.add(
-            Picture(f"example-{mark}-{number}", f"Example {number}", _with_difference(str(outcome.picture))),
-            f"Image: {image_name(outcome)}. {_caption(outcome, title, records[title])}",
-        )
+        picture = Picture(f"example-{mark}-{number}", f"Example {number}", _with_difference(str(outcome.picture)))
+        columns.section("").add(picture, _caption(outcome, title, records[title]))
+    section = Document("Images that fooled it")
+    if best:
+        section.add("Each shows the clean image, the adversarial one, and their difference at full contrast.", columns)
     return section
 
 
 def _caption(outcome: Outcome, title: str, record: Record) -> str:
     before = class_name(record, outcome.label)
     calls = f"{outcome.calls:,} call{'s' * (outcome.calls != 1)} by {title}"
-    if not outcome.success:
-        return f"The model said “{before}”, and was not fooled in {calls}."
     answer = outcome.wanted if outcome.answer is None else outcome.answer
     after = "another class" if answer is None else f"“{class_name(record, answer)}”"
-    return f"The model said “{before}”, and {after} after {calls}."
+    return f"Image: {image_name(outcome)}. The model said “{before}”, and {after} after {calls}."
 
 
 def _with_difference(picture: str) -> bytes:

@@ -1,18 +1,21 @@
 """Which pages the runs of `querybench attack` and `querybench compare` get, and under what names."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from querybench.benchmark.analysis.leaderboard import leaderboard_groups
+from querybench.benchmark.analysis.thresholds import check_thresholds
 from querybench.benchmark.papers.catalogue import is_ranked
 from querybench.benchmark.records.format import Record
-from querybench.benchmark.records.latest import Command, Latest
+from querybench.benchmark.records.latest import Command, Latest, Thresholds
 from querybench.benchmark.reports.assessment.comparison import comparison_files
 from querybench.benchmark.reports.assessment.headline import assessment_object
 from querybench.benchmark.reports.assessment.leaderboard import Ranking, leaderboard_page
-from querybench.benchmark.reports.assessment.report import assessment_of, gate_of, report_page
+from querybench.benchmark.reports.assessment.report import Report, gate_of
 from querybench.benchmark.reports.assessment.sweep import Sweep
-from querybench.benchmark.reports.formats import Files, as_json, page_files
+from querybench.benchmark.reports.document import Document, Text, code
+from querybench.benchmark.reports.formats import Files, Html, as_json, page_files
 
 REPORT = "report.md"
 SWEEP = "sweep.md"
@@ -28,18 +31,43 @@ def assessment_files(records: list[Record], latest: Latest, changed: Collection[
     for ranking in own:
         if changed is None or ranking is own[-1] or any(one.experiment.key in changed for one in ranking.group.records):
             model = re.sub(r"[^A-Za-z0-9_]+", "_", ranking.group.experiment.ingredients["target"].name)
-            files |= page_files(report_page(ranking), f"runs/{model.strip('_')[:60]}-{ranking.mark}.md")
-    if own:
-        files |= _latest_report(own[-1], latest.attack)
+            files |= page_files(Report([ranking]).page(), f"runs/{model.strip('_')[:60]}-{ranking.mark}.md")
     sweep = Sweep.of(records, latest.sweep)
+    is_swept = bool(latest.attack.keys) and set(latest.attack.keys) <= set(latest.sweep)
+    if is_swept:
+        sweep = replace(sweep, thresholds=latest.attack)
     if sweep.records:
         files |= page_files(sweep.page, SWEEP)
+    if own:
+        commanded = Sweep.of(records, latest.attack.keys).records
+        page, figures = _latest_report(own, commanded, latest.attack, sweep if is_swept else None)
+        files |= page_files(page, REPORT, "report.html") | {"assessment.json": as_json(figures)}
     return files | comparison_files(records, latest.comparison)
 
 
-def _latest_report(ranking: Ranking, command: Command) -> Files:
-    """It also stands at the top of the folder, with the command's gate."""
-    gate = gate_of(ranking.group.records, command)
-    outcome = {"fail_above": command.fail_above if gate else None, "passed": gate.passed if gate else None}
-    files = page_files(report_page(ranking, gate), REPORT, "report.html")
-    return files | {"assessment.json": as_json(assessment_object(assessment_of(ranking)) | outcome)}
+def report_html(records: Sequence[Record], thresholds: Thresholds, failure: str | None) -> str:
+    """The report on one command's records. Of several radii, it is on the smallest that fails, or else the largest."""
+    sweep = Sweep(list(records), thresholds)
+    failed = (each for each in sweep.assessments if not all(one.passed for one in check_thresholds(each, thresholds)))
+    shown = list(next(failed, sweep.assessments[-1]).records)
+    command = Command(keys=[each.experiment.key for each in shown], **thresholds.model_dump(), failure=failure)
+    rankings = [Ranking(group) for group in leaderboard_groups(shown, command.keys)]
+    page, _ = _latest_report(rankings, shown, command, sweep)
+    return Html().page(page)
+
+
+def _latest_report(
+    rankings: list[Ranking], commanded: list[Record], command: Command, sweep: Sweep | None
+) -> tuple[Document, dict[str, object]]:
+    """The page and the figures at the top of the folder. They pool the command's seeds, and have its gate."""
+    seeds = [each for each in rankings if any(one.experiment.key in command.keys for one in each.group.records)]
+    report = Report(seeds or rankings[-1:])
+    gate = gate_of(commanded, command)
+    note: Text = ""
+    if not gate and report.assessment.robust_accuracy:
+        note = "No threshold was set. For a PASS or a FAIL, give one with ", code("--min-robust-accuracy"), "."
+    elif gate and len(report.assessment.records) > len(commanded):
+        note = "The verdict is on the last command's attacks alone. The figures also count earlier ones in this folder."
+    page = report.page(gate, note, sweep if sweep and len(sweep.assessments) > 1 else None)
+    thresholds = {name: getattr(command, name) if gate else None for name in Thresholds.model_fields}
+    return page, assessment_object(report.assessment) | thresholds | {"passed": gate.passed if gate else None}

@@ -1,21 +1,79 @@
 """An assessment in words, in a small table, as a curve and as JSON. None calls an accuracy what is not one."""
 
 from collections.abc import Iterable
+from dataclasses import asdict
 
 from querybench.benchmark.analysis.assessment import Assessment
 from querybench.benchmark.analysis.estimates import Estimate, rejected_in, success_rate
+from querybench.benchmark.records.format import NoWhiteBox
 from querybench.benchmark.reports.document import Table
 from querybench.benchmark.reports.plots import Curve, success_by_budget
-from querybench.benchmark.reports.wording import describe_interval, describe_terms, length, percentage, unit_of
+from querybench.benchmark.reports.wording import (
+    NO_BREAK,
+    NOTHING,
+    budget_axis,
+    describe_budget,
+    describe_interval,
+    describe_terms,
+    describe_threat,
+    length,
+    listing,
+    percentage,
+)
 
 UPPER_BOUND = (
     "Robust accuracy is the share of a fixed set of images that the model gets right and that no attack broke. It is "
     "an upper bound: a stronger attack or a larger budget can only lower it."
 )
+NO_WHITE_BOX: dict[NoWhiteBox, str] = {
+    "service": "a service gives no gradients",
+    "labels only": "the model gives only labels",
+    "no gradients": "the model gives no gradients",
+    "no converter": "an ONNX file has gradients only with the extra onnx-gradients "
+    "(pip install 'querybench[onnx-gradients]')",
+    "not convertible": "this ONNX file could not be converted for its gradients",
+}
 
 
 def describe_result(assessment: Assessment) -> str:
-    return _describe_figure(assessment) + describe_rejections(assessment)
+    sentences = _describe_figure(assessment), describe_access(assessment), _describe_masking(assessment)
+    return " ".join(filter(None, sentences)) + describe_rejections(assessment)
+
+
+def describe_access(assessment: Assessment) -> str:
+    """What queries alone achieve, or else why they are all that counts."""
+    if assessment.unfinished or assessment.experiment.epsilon is None:
+        return ""
+    if assessment.black_box_only:
+        return "Only black-box attacks count (--black-box-only), so an attacker with the weights may break more."
+    if assessment.white_box is None:
+        reason = assessment.why_no_white_box
+        lack = f"could run, as {NO_WHITE_BOX[reason]}" if reason else "ran"
+        return f"No white-box attack {lack}, so an attacker with the weights may break more."
+    accuracy = assessment.black_box_accuracy()
+    found = (
+        f"leave an accuracy of {percentage(accuracy.value)} %" if accuracy else f"broke {len(assessment.black_box):,}"
+    )
+    return f"Black-box attacks alone, with {describe_budget(assessment.experiment)} for each image, {found}."
+
+
+def _describe_masking(assessment: Assessment) -> str:
+    if not assessment.masked:
+        return ""
+    return (
+        f"Queries broke {len(assessment.masked):,} of the images that the white-box attack did not, which is a sign "
+        "of gradient masking."
+    )
+
+
+def describe_source(assessment: Assessment) -> str:
+    """To follow the word "images"."""
+    fixed = assessment.fixed_set
+    return f" of the class “{fixed.source}”" if fixed and fixed.source is not None else ""
+
+
+def counts_white_box(assessment: Assessment) -> bool:
+    return assessment.white_box is not None and not assessment.black_box_only
 
 
 def describe_rejections(*assessments: Assessment) -> str:
@@ -27,20 +85,23 @@ def describe_rejections(*assessments: Assessment) -> str:
 def _describe_figure(assessment: Assessment) -> str:
     experiment = assessment.experiment
     fixed = assessment.fixed_set
-    model = experiment.ingredients["target"].name
-    attacked = len(assessment.attacked)
+    model = assessment.name
+    images = f"images{describe_source(assessment)}"
+    attacked = f"{len(assessment.attacked):,} {images}"
     terms = describe_terms(experiment)
-    broke = f"broke {len(assessment.broken):,} of {attacked:,} images"
+    broke = f"broke {len(assessment.broken):,} of {attacked}"
     if assessment.unfinished:
         return f"The run on {model} is unfinished, so it shows no robustness: so far the attacks {broke} ({terms})."
     if experiment.epsilon is None:
         distance = length(assessment.distances[experiment.protocol.budget].value)
-        return f"The median distance that fools {model} is at most {distance}, on {attacked:,} images ({terms})."
+        return f"The median distance that fools {model} is at most {distance}, on {attacked} ({terms})."
+    if counts_white_box(assessment):
+        terms = f"{describe_threat(experiment)}, worst case of white-box and black-box attacks"
     if fixed and (robust := assessment.robust_accuracy) and (clean := assessment.clean_accuracy):
         return (
             f"The robust accuracy of {model} is at most {percentage(robust.value)} % (95 % interval "
             f"{describe_interval(robust)}), beside a clean accuracy of {percentage(clean.value)} %, on "
-            f"{fixed.images:,} images ({terms})."
+            f"{fixed.images:,} {images} ({terms})."
         )
     return f"On {model}, the attacks {broke} ({terms}); {_why_no_accuracy(assessment)}."
 
@@ -54,20 +115,12 @@ def _why_no_accuracy(assessment: Assessment) -> str:
 
 
 def tabulate_figures(assessment: Assessment) -> Table:
-    experiment = assessment.experiment
-    attacked = len(assessment.attacked)
-    white_box = assessment.white_box
-    shares = {"Clean accuracy": assessment.clean_accuracy}
-    if robust := assessment.robust_accuracy:
-        shares["Robust accuracy, at most"] = robust
-        for budget in assessment.budgets[-2::-1]:
-            shares[f"… within {budget:,} {unit_of(experiment)}"] = assessment.black_box_accuracy(budget)
-        shares["Accuracy under white-box PGD"] = assessment.white_box_accuracy
-    if experiment.epsilon is not None and not assessment.unfinished:
-        shares[f"Broken, of the {attacked:,} attacked"] = assessment.broken_share
-    if white_box is not None and not robust:
-        shares["Broken by white-box PGD"] = success_rate(len(white_box), attacked)
-    rows = [(name, f"{percentage(share.value)} %", describe_interval(share)) for name, share in shares.items() if share]
+    shares = {"Clean accuracy": assessment.clean_accuracy, **_under_attack(assessment)}
+    rows = [
+        (name, f"{percentage(share.value)}{NO_BREAK}%", describe_interval(share))
+        for name, share in shares.items()
+        if share
+    ]
     for calls, distance in assessment.distances.items():
         rows.append(
             (f"Median distance after {calls:,} calls", length(distance.value), describe_interval(distance, length))
@@ -75,19 +128,45 @@ def tabulate_figures(assessment: Assessment) -> Table:
     return Table(("Figure", "Value", "95 % interval"), rows)
 
 
+def _under_attack(assessment: Assessment) -> dict[str, Estimate | None]:
+    if assessment.unfinished or assessment.experiment.epsilon is None:
+        return {}
+    black_box = f"black-box, {describe_budget(assessment.experiment)}"
+    white_box = f"white-box {listing(assessment.white_box_attacks or [NOTHING])}"
+    if assessment.robust_accuracy:
+        return {
+            "Robust accuracy": assessment.robust_accuracy,
+            f"… {black_box}": assessment.black_box_accuracy(),
+            f"… {white_box}": assessment.white_box_accuracy,
+        }
+    attacked = len(assessment.attacked)
+    by_gradients = None if assessment.white_box is None else success_rate(len(assessment.white_box), attacked)
+    return {
+        f"Broken, of the {attacked:,} attacked": assessment.broken_share,
+        f"… {black_box}": success_rate(len(assessment.black_box), attacked),
+        f"… {white_box}": by_gradients,
+    }
+
+
+def tabulate_budgets(assessment: Assessment) -> Table:
+    rows = [
+        (f"{budget:,}", percentage(accuracy.value), describe_interval(accuracy))
+        for budget in assessment.budgets
+        if (accuracy := assessment.black_box_accuracy(budget))
+    ]
+    return Table((budget_axis(assessment.experiment), "Black-box accuracy %", "95 % interval"), rows)
+
+
 def caveats(assessment: Assessment) -> Iterable[str]:
     fixed = assessment.fixed_set
-    broken = assessment.black_box.keys()
     if assessment.unfinished:
         yield "The run reached its cap on calls. Images that it had not finished may yet be broken."
-    if assessment.robust_accuracy:
-        yield UPPER_BOUND
     if assessment.experiment.goal == "targeted":
         yield "An image counts as broken only if the model gives the target class."
     if fixed and (spared := len(set(fixed.right) - assessment.attacked)) and assessment.robust_accuracy:
         yield f"Right images that were in that class already, and count as unbroken: {spared:,}."
-    if missed := len((assessment.white_box or set()) - broken):
-        yield f"White-box PGD reads the model's gradients. Images that it broke and the queries did not: {missed:,}."
+    if len(seeds := {record.experiment.protocol.seed for record in assessment.records}) > 1:
+        yield f"An image counts as broken if any of the {len(seeds)} seeds broke it."
 
 
 def unbroken_curve(assessment: Assessment, broken: dict[int, int]) -> Curve:
@@ -103,7 +182,7 @@ def unbroken_curve(assessment: Assessment, broken: dict[int, int]) -> Curve:
 def unbroken_axis(assessment: Assessment) -> str:
     if assessment.unfinished:
         return "Unbroken % so far"
-    return "Robust accuracy %, at most" if assessment.robust_accuracy else "Unbroken % of the attacked"
+    return "Black-box accuracy %" if assessment.robust_accuracy else "Unbroken % of the attacked"
 
 
 def assessment_object(assessment: Assessment) -> dict[str, object]:
@@ -117,9 +196,15 @@ def assessment_object(assessment: Assessment) -> dict[str, object]:
         "images": fixed.images if fixed else None,
         **as_keys("clean_accuracy", assessment.clean_accuracy),
         **as_keys("robust_accuracy", assessment.robust_accuracy),
+        **as_keys("black_box_accuracy", assessment.black_box_accuracy()),
         **as_keys("white_box_accuracy", assessment.white_box_accuracy),
+        "black_box_only": assessment.black_box_only,
+        "no_white_box": assessment.why_no_white_box,
+        "per_class": list(map(asdict, assessment.per_class)),
+        "source": fixed.source if fixed else None,
         "attacked": len(assessment.attacked),
         "broken": len(assessment.broken),
+        "masked": len(assessment.masked),
         "by_budget": [
             *({"budget": each, **as_keys("robust_accuracy", assessment.black_box_accuracy(each))} for each in budgets),
             *({"budget": calls, **as_keys("median_distance", each)} for calls, each in assessment.distances.items()),
@@ -127,10 +212,9 @@ def assessment_object(assessment: Assessment) -> dict[str, object]:
         "attacks": sorted({record.experiment.attack for record in assessment.records}),
         **experiment.model_dump(include={"norm", "goal", "epsilon"}),
         **experiment.protocol.model_dump(include={"budget", "counting", "seed"}),
-        **{
-            key: experiment.ingredients[role].model_dump(include={"name", "checksum"})
-            for key, role in (("model", "target"), ("data", "images"))
-        },
+        "seeds": sorted({record.experiment.protocol.seed for record in assessment.records}),
+        "model": {"name": assessment.name, "checksum": experiment.ingredients["target"].checksum},
+        "data": experiment.ingredients["images"].model_dump(include={"name", "checksum"}),
         "finished_at": max(record.finished_at for record in assessment.records).isoformat(),
     }
 

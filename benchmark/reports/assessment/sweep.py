@@ -1,18 +1,38 @@
 """The page that pools the runs of one `querybench attack`, which differ in a setting, the radius or the seed."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import takewhile
+from typing import TYPE_CHECKING
 
+from querybench.benchmark.analysis.assessment import Assessment
 from querybench.benchmark.analysis.estimates import rejected_in, summarise
 from querybench.benchmark.analysis.grouping import grouped
 from querybench.benchmark.analysis.leaderboard import settings_that_differ
+from querybench.benchmark.analysis.thresholds import check_thresholds
 from querybench.benchmark.papers.added import RADIUS
+from querybench.benchmark.papers.titles import describe_radius
 from querybench.benchmark.records.format import Record
+from querybench.benchmark.records.latest import Thresholds
+from querybench.benchmark.reports.assessment.headline import counts_white_box, describe_result
 from querybench.benchmark.reports.document import Document, Table, code
 from querybench.benchmark.reports.metrics import CALLS, MEAN, MEDIAN, SUCCESS
-from querybench.benchmark.reports.plots import Plot
+from querybench.benchmark.reports.plots import Plot, add_legend, style
 from querybench.benchmark.reports.sweep_plots import Row, sweep_plots
-from querybench.benchmark.reports.wording import applying, describe_budget, describe_target, describe_threat
+from querybench.benchmark.reports.wording import (
+    NOTHING,
+    applying,
+    describe_budget,
+    describe_threat,
+    percentage,
+    with_interval,
+)
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+HALF = Thresholds(fail_above=50)
 
 
 @dataclass(frozen=True)
@@ -20,17 +40,80 @@ class Sweep:
     """Of one command on a user's model."""
 
     records: list[Record]
+    thresholds: Thresholds = field(default_factory=Thresholds)
 
     @classmethod
     def of(cls, records: Iterable[Record], keys: Collection[str]) -> "Sweep":
-        by_key = {record.experiment.key: record for record in records if not record.experiment.follows}
+        by_key = {record.experiment.key: record for record in records}
         return cls([by_key[key] for key in keys if key in by_key])
+
+    @cached_property
+    def assessments(self) -> list[Assessment]:
+        """The worst case at each radius, over all seeds and settings. The smallest radius is first."""
+        by_radius = grouped(self.records, lambda record: record.experiment.epsilon or 0)
+        return [Assessment.of_command(by_radius[radius]) for radius in sorted(by_radius)]
+
+    @property
+    def result(self) -> str:
+        worst = describe_result(self.assessments[-1])
+        return f"{self.describe_withstood()} {worst}" if len(self.assessments) > 1 else worst
+
+    def describe_withstood(self) -> str:
+        """A radius counts only if every smaller one does, as what breaks an image there breaks it here too."""
+        thresholds = self.thresholds
+        rule = "meets the thresholds"
+        if thresholds.fail_above is None and thresholds.min_robust_accuracy is None:
+            thresholds = HALF
+            rule = "keeps at least half of the images that it gets right"
+
+        def withstands(each: Assessment) -> bool:
+            is_sound = not each.unfinished and not rejected_in(*each.records)
+            return is_sound and all(check.passed for check in check_thresholds(each, thresholds))
+
+        withstood = list(takewhile(withstands, self.assessments))
+        if not withstood:
+            return f"The model withstands none of the radii tried. It withstands a radius if it {rule}."
+        return (
+            f"Of the radii tried, the largest that the model withstands is {_radius(withstood[-1])}: there it {rule}."
+        )
+
+    @property
+    def radius_plot(self) -> Plot:
+        return Plot("radii", "", self.records, self._draw_radii, "svg")
+
+    def _draw_radii(self, figure: "Figure") -> None:
+        figure.set_size_inches(3.6, 2.1)
+        axes = figure.subplots()
+        radii = [each.experiment.epsilon or 0 for each in self.assessments]
+        worst, black_box = zip(*map(_shares_left, self.assessments), strict=True)
+        if any(map(counts_white_box, self.assessments)):
+            axes.plot(radii, worst, label="worst case", **style(0))
+        axes.plot(radii, black_box, label="black-box", **style(1))
+        axes.set_xscale("log")
+        axes.set_xticks(radii, list(map(_radius, self.assessments)))
+        axes.minorticks_off()
+        axes.set(ylim=(-4, 104), ylabel="Accuracy %" if self.assessments[-1].robust_accuracy else "Unbroken %")
+        axes.grid(color="0.9")
+        add_legend(figure, 2)
+
+    @property
+    def radius_table(self) -> Table:
+        rows = []
+        for each in self.assessments:
+            figures = each.robust_accuracy, each.black_box_accuracy()
+            accuracies = (with_interval(figure, percentage) if figure else NOTHING for figure in figures)
+            rows.append((_radius(each), *accuracies, f"{len(each.broken):,} of {len(each.attacked):,}"))
+        note = "An image counts as broken if any attack, with any seed or setting, broke it."
+        return Table(
+            (RADIUS, "Robust accuracy %", "Black-box %", "Broken"), rows, "The worst case at each radius", note
+        )
 
     @property
     def rows(self) -> list[Row]:
         several = len({record.experiment.epsilon for record in self.records}) > 1
         rows = []
-        groups = grouped(self.records, lambda each: (each.experiment.attack, each.experiment.epsilon))
+        named = [record for record in self.records if not record.experiment.follows]
+        groups = grouped(named, lambda each: (each.experiment.attack, each.experiment.epsilon))
         for (attack, epsilon), alike in groups.items():
             names = settings_that_differ([record.experiment for record in alike])
             for runs in grouped(alike, lambda record: str(record.experiment.settings)).values():
@@ -42,7 +125,7 @@ class Sweep:
 
     @property
     def model(self) -> str:
-        return describe_target(self.records[0].experiment.ingredients["target"])
+        return self.assessments[-1].name
 
     @property
     def table(self) -> Table:
@@ -54,8 +137,9 @@ class Sweep:
         listed = ", ".join(map(str, seeds))
         sentences = {
             f"Up to {protocol.images:,} images from {protocol.image_source}, with a budget of "
-            f"{describe_budget(experiment)}: {threats}. Counts are over the successes.": True,
-            f"Figures are the mean ± the standard deviation over the seeds {listed}.": len(seeds) > 1,
+            f"{describe_budget(experiment)}: {threats}.": True,
+            "Each row is one black-box attack, and counts are over its successes.": True,
+            f"The rows are the mean ± the standard deviation over the seeds {listed}.": len(seeds) > 1,
             "A run reached --max-calls, so these figures are PARTIAL.": any(each.is_partial for each in self.records),
             "Some claimed successes FAILED VERIFICATION, and count as failures.": rejected_in(*self.records),
         }
@@ -69,6 +153,22 @@ class Sweep:
     @property
     def page(self) -> Document:
         page = Document(f"Seeds and sweeps on {self.model}")
-        page.add(self.table, *self.plots)
+        page.add(self.result)
+        if self.records[0].experiment.epsilon is not None:
+            page.add(self.radius_table)
+        page.section("Each attack").add(self.table, *self.plots)
         page.add(("Each seed and radius has a report of its own, with intervals, under ", code("runs/"), "."))
         return page
+
+
+def _radius(assessment: Assessment) -> str:
+    return describe_radius(assessment.experiment.norm, assessment.experiment.epsilon or 0)
+
+
+def _shares_left(assessment: Assessment) -> tuple[float, float]:
+    """In the worst case and under queries. They are of the attacked images if there is no accuracy."""
+    robust = assessment.robust_accuracy
+    black_box = assessment.black_box_accuracy()
+    if robust and black_box:
+        return robust.value, black_box.value
+    return 100 - assessment.broken_share.value, 100 - 100 * len(assessment.black_box) / len(assessment.attacked)
