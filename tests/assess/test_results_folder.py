@@ -37,7 +37,7 @@ def test_files_that_we_did_not_write_or_that_were_edited_stay_and_ours_go_beside
     for name in ("report.md", "report.querybench.md", "table3.tex", "report.html", "assessment.json"):
         (REPORTS / name).write_text("\\documentclass[10pt]{article}\nmine\n\\end{document}")
     run(Net())
-    (images,) = REPORTS.glob("adversarial/*")
+    (images,) = REPORTS.glob("adversarial/*square*")
     for path in (images / "notes.txt", images / "images.csv", next(images.glob("*.png")), REPORTS / "leaderboard.md"):
         with path.open("ab") as file:
             file.write(b"mine")
@@ -131,7 +131,9 @@ def test_a_record_with_a_damaged_picture_is_passed_over(attack, capsys):
 def test_the_accuracies_are_of_the_first_images_whatever_the_model_makes_of_them():
     labels = LABELS.clone()
     labels[::6] = (labels[::6] + 1) % 3
-    api.attack(Net(), (IMAGES, labels), "square", eps=0.02, images=36, max_queries=30, device="cpu")
+    api.attack(
+        Net(), (IMAGES, labels), "square", eps=0.02, images=36, max_queries=30, device="cpu", black_box_only=True
+    )
     found, (record,) = json.loads((REPORTS / "assessment.json").read_bytes()), RecordStore(REPORTS).records()
     unbroken = sum(not outcome.success for outcome in record.outcomes)
     assert 0 < unbroken < 30
@@ -154,7 +156,6 @@ def test_an_export_has_the_same_figures_and_none_of_the_users_names_or_pictures(
     Path("secret set/secret0/secret.txt").write_text("skipped")
     Path("secret.py").write_text("from tests.user import Net as secret")
     options = ["--model=secret.py:secret", "--data=secret set", "--images=6", "--max-queries=30", "--device=cpu"]
-    options += ["--name=secret name", "--eps=0.02"]
     assert cli.main(["attack", *options, "--attack=square,pgd", "--surrogate=secret.py:secret", "--fail-above=0"]) == 3
     assert cli.main(["report", "--export=public"]) == 0
     for path in filter(Path.is_file, Path("public").rglob("*")):
@@ -162,11 +163,22 @@ def test_an_export_has_the_same_figures_and_none_of_the_users_names_or_pictures(
         assert not [word for word in (b"secret", b"PNG\r", b"iVBOR") if word in bytes(path) + contents], path
     ours, theirs = (json.loads(Path(folder, "assessment.json").read_bytes()) for folder in ("reports", "public"))
     assert {key for key in ours if ours[key] != theirs[key]} - {"per_class"} == {"result", "model", "data"}
-    (follower,) = (each for each in RecordStore(Path("public")).records() if each.experiment.follows)
-    assert len(follower.experiment.follows) == 3
-    assert not {path.name for path in REPORTS.glob("adversarial/*")} & set(follower.experiment.follows)
     assert "was there before" not in capsys.readouterr().err
     assert cli.main(["report", "--export=reports"]) == 1
+
+
+def test_an_export_leaves_out_the_name_the_source_class_and_the_key_of_the_white_box_images():
+    run(Net(), eps=1e-5, name="secret net", images=2, max_queries=5)
+    store = RecordStore(REPORTS)
+    for record in store.records():
+        fixed = record.fixed_set.model_copy(update={"source": "secret class"})
+        store.write(record.model_copy(update={"fixed_set": fixed}))
+    (white_box,) = (path.name for path in REPORTS.glob("adversarial/*white_box*"))
+    assert cli.main(["report", "--export=public"]) == 0
+    shared = RecordStore(Path("public")).records()
+    assert sorted(len(record.experiment.follows) for record in shared) == [0, 2]
+    assert not [word for word in ("secret", white_box) for record in shared if word in record.model_dump_json()]
+    assert "of the class “private”" in Path("public/report.md").read_text(encoding="utf-8")
 
 
 @pytest.mark.slow
@@ -174,8 +186,8 @@ def test_the_pages_of_an_attack_need_neither_pytorch_nor_matplotlib():
     run(Net())
     code = """
 import pathlib, sys
-from querybench.benchmark.reports.folder import RecordStore, render_run
-render_run(store := RecordStore(pathlib.Path("reports")), store.records())
+from querybench.benchmark.reports.folder import RecordStore, Thresholds, render_run
+render_run(store := RecordStore(pathlib.Path("reports")), store.records(), Thresholds(), None)
 assert not {"torch", "matplotlib"} & sys.modules.keys()
 """
     subprocess.run([sys.executable, "-c", code], check=True)
