@@ -11,7 +11,6 @@ from safetensors.torch import load_file
 
 from querybench.benchmark import api
 from querybench.benchmark.assess import attack as attacking
-from querybench.benchmark.assess import run as running
 from querybench.benchmark.conformance.running import forms_of
 from querybench.benchmark.conformance.toys import Linear, by_image, make_job
 from querybench.benchmark.engine import checkpoint
@@ -238,8 +237,7 @@ def test_a_users_model_has_the_outcomes_that_it_has_on_the_cpu(attack, build, na
 )
 @pytest.mark.parametrize("error", [KeyboardInterrupt, torch.OutOfMemoryError])
 def test_a_run_goes_on_from_its_saved_state(attack, monkeypatch, error, build, name, options):
-    options = {"eps": 0.004} | options
-    monkeypatch.setattr(running, "broken_by_pgd", lambda *_: None)  # so that the error comes during the attack
+    options = {"eps": 0.004, "black_box_only": True} | options  # so that the error comes during the named attack
     expected = attack(whole := build(), name, "cpu", **options)
     model, forward, raised, restored = build(), build.forward, [], []
     restore = Run.restore

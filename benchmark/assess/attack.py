@@ -56,7 +56,7 @@ def attack(
         store.notify(f"wrote {report}, with the images in {store.reports / 'adversarial'}")
 
     # The report must not show a later radius's pass.
-    shown = next((each for each in failures if failures[each]), radius)
+    shown = next((each for each in failures if failures[each]), max(failures, key=lambda each: each or 0))
     failure = failures[shown]
     records = [record for each in done for record in each.records]
     if len(runs) > 1 or any(len(values_of(values)) > 1 for values in (spec.settings or {}).values()):

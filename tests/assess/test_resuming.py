@@ -85,6 +85,7 @@ def test_a_quota_smaller_than_one_step_is_enough_in_the_end(attack):
 @pytest.mark.parametrize("form", [lambda logits: logits, lambda logits: logits.softmax(1)])
 def test_neither_jitter_nor_another_batch_size_starts_the_run_afresh(attack, name, form):
     options = {"attack": name, "eps": 0.004, "surrogate": Net(seed=2) if name == "prgf" else None}
+    options["black_box_only"] = True
     whole = attack(Metered(form), **options).summary.total_calls
     Path("reports").rename("whole")
     jitter = noisy(3e-6, seed=0)

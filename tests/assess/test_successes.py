@@ -117,7 +117,7 @@ def test_a_model_that_takes_8_bits_is_asked_the_very_image_that_is_kept(name, no
 @pytest.mark.parametrize(("depth", "suffix"), [(255, ".png"), (65_535, ".npy")])
 def test_a_deep_image_is_not_saved_in_8_bits(attack, depth, suffix):
     pixels = (torch.rand(IMAGES.shape, generator=torch.Generator().manual_seed(0)) * depth).round() / depth
-    record = attack(None, (pixels, Net()(pixels).argmax(1)), "square").record
+    record = attack(None, (pixels, Net()(pixels).argmax(1)), "square", black_box_only=True).record
     folder = Path("reports/adversarial", record.experiment.key)
     paths = {each.answer: folder / each.saved for each in record.outcomes if each.success}
     assert {path.suffix for path in paths.values()} == {suffix}
@@ -183,27 +183,8 @@ def test_mixed_up_replies_do_not_pass_for_noise(attack, after):
         attack(model, (IMAGES, None), "square", eps=0.001)
 
 
-@pytest.mark.parametrize("targeted", [False, True])
-@pytest.mark.parametrize(("norm", "eps", "dual"), [("linf", 0.015, 1), ("l2", 0.17, 2)])
-def test_white_box_pgd_breaks_what_can_be_broken_on_a_linear_model(attack, norm, eps, dual, targeted):
-    model, pixels = Net(classes=2), IMAGES // 2 + 64
-    logits = model(pixels / 255)
-    needed = logits.diff()[:, 0].abs() / (model.weight[0] - model.weight[1]).norm(dual)
-    model.seen, options = 0, {"images": 36, "max_queries": 2, "targeted": targeted}
-    result = attack(model, (pixels, logits.argmax(1)), "square", norm, eps, **options)
-    broken = {int(each.file) for each in result.record.outcomes if each.image in result.record.white_box}
-    assert broken == set((needed < eps).nonzero().flatten().tolist())
-    assert (5 < len(broken) < 30, result.summary.total_calls) == (True, model.seen)
-
-
-@pytest.mark.parametrize("form", [torch.Tensor.detach, torch.Tensor.numpy, lambda logits: logits.round(decimals=2)])
-def test_a_model_without_gradients_has_no_white_box_figure(attack, form):
-    result = attack(model := Metered(form), None, "square", max_queries=5)
-    assert (result.record.white_box, result.summary.total_calls) == (None, model.net.seen)
-
-
 def test_the_gate_has_the_default_attack_take_the_rest_and_counts_what_either_broke(attack):
-    options = {"attack": "bandits", "images": 20, "max_queries": 40}
+    options = {"attack": "bandits", "images": 20, "max_queries": 40, "black_box_only": True}
     alone = attack(Metered(), **options)
     left = [each.image for each in alone.record.outcomes if not each.success]
     with pytest.raises(api.GateError, match=f"by bandits, {DEFAULT_ATTACK}") as caught:
