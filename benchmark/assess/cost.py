@@ -30,7 +30,7 @@ from querybench.methods.targets.precision import true_float32
 from querybench.models.training.recipe import PERIODS
 
 ASKS_ABOVE = 100_000  # calls to a service
-MOST_PROBES = 400  # with the fingerprint, compiling and choosing the questions of the health check
+MOST_PROBES = 450  # with the fingerprint, compiling and choosing the questions of the health check
 CALLS_FOR_A_QUERY = 4  # By the paper's count, the Simulator Attack makes five free checks for two queries.
 # A rule of thumb for a model with no defence: this share of the images takes the whole budget, and the others so much.
 HOLDING_OUT = 0.1
@@ -81,7 +81,7 @@ def most_calls(request: Request, model: RawModel) -> dict[str, int]:
     alternatives = max(len(alternatives_to(model.preprocessing, model.loaded, channels)) for channels in (1, 3))
     verifying = calls_to_verify(model, sound=spec.counting != "paper")
     parts = {
-        "selection": MOST_PROBES + offered + 2 * SHOWN_TO_ALL * alternatives + min(offered, MOST_COMPARED),
+        "selection": MOST_PROBES + offered + 2 * SHOWN_TO_ALL * alternatives + 2 * min(offered, MOST_COMPARED),
         "starts": seeking * (images + wanted_classes * (STARTS_TRIED + spec.budget)),
         "training": sum(extraction_queries(role, spec.train, probed) for role in extracted),
         "attacks": images * sum(map(for_an_image, attacks)),

@@ -33,6 +33,8 @@ from querybench.models.hardware import is_out_of_memory
 from querybench.models.loading.code import code_checksums
 from querybench.models.storage import text_checksum
 
+PICTURED = 16  # of the first images, so that a robust model has some successes among them too
+
 
 @dataclass(frozen=True, kw_only=True)
 class Prepared:
@@ -147,7 +149,6 @@ def _setup(model: ProbedModel, client: Client, images: EvaluationSet, request: R
         find_starts=partial(choose_starts, model, client, images.candidates, chosen, request.spec),
         device=request.device,
         wanted=images.wanted,
-        pictured=True,
         runtime=request.spec.runtime,
         remote=bool(model.loaded.service),
     )
@@ -163,7 +164,8 @@ def _plan(attack: Attack[Any], setup: Setup, networks: Networks) -> Plan:
         setup = replace(setup, ingredients=setup.ingredients | _code_of(attack))
     name = f"{OWN_MODEL}-{re.sub(r'[^A-Za-z0-9_]', '_', attack.name)[:80]}{CHANGED if is_changed else ''}"
     plan = setup.plan(name, attack, networks.of(attack), adapted=is_adapted)
-    return replace(plan, calls_before=0)  # The command's draft counts those, over all tries.
+    # The command's draft counts the calls before the attack, over all tries.
+    return replace(plan, job=replace(plan.job, pictured=PICTURED), calls_before=0)
 
 
 def _code_of(attack: Attack[Any]) -> dict[str, Ingredient]:

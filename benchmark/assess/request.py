@@ -58,7 +58,7 @@ class Request:
             threat=threat,
             attacks=AttackList(spec, threat, store.notify, needs_default=needs_default),
             device=choose_device(spec.device and str(spec.device)),
-            dataset=open_data(data, spec.image_count),
+            dataset=open_data(data, spec.image_count, some_classes=spec.source is not None or spec.target is not None),
             side=side,
             compared=compared,
         )

@@ -26,6 +26,7 @@ from querybench.methods.targets.precision import true_float32
 from querybench.models.data.text import storable
 from querybench.models.loading.code import wrapping_user_errors
 
+SHOWN = 4  # A record keeps the pictures of so many images, and of so many successes.
 SAVED = "adversarial"  # in a draft
 
 
@@ -113,12 +114,15 @@ def _evaluate(run: Prepared, plan: Plan, draft: Draft) -> Record:
 
 
 def _store(run: Prepared, request: Request, record: Record, draft: Draft) -> Record:
+    shown = [outcome.image for outcome in record.outcomes if outcome.success and outcome.picture][:SHOWN]
+    shown += [outcome.image for outcome in record.outcomes[:SHOWN]]
     facts = {
         "name": request.spec.name and storable(request.spec.name),
         "black_box_only": request.spec.black_box_only,
         "labels_only": run.model.output.kind == "labels",
     }
-    record = run.images.described(record).model_copy(update=facts)
+    outcomes = [each if each.image in shown else each.model_copy(update={"picture": None}) for each in record.outcomes]
+    record = run.images.described(record.model_copy(update={**facts, "outcomes": outcomes}))
     publish(record, draft.folder / SAVED, request.store)
     request.store.write(record)
     return record

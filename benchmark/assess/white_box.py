@@ -13,6 +13,7 @@ from querybench.benchmark.records.format import OWN_MODEL, NoWhiteBox
 from querybench.methods.apgd import ROLE, Apgd
 from querybench.methods.targets.counter import CapReachedError
 from querybench.methods.targets.target import Generators
+from querybench.methods.targets.tolerance import differ
 from querybench.models.errors import QuerybenchError, UnavailableError
 from querybench.models.hardware import is_out_of_memory
 
@@ -20,6 +21,7 @@ APGD = Apgd(targeted_runs=4)
 # Each step takes several passes, and a restart gains little under noise.
 APGD_FOR_NOISE = Apgd(steps=50, targeted_runs=1, draws=5)
 TRIED = 4  # images, for a gradient. That of a single one may have rounded to zero.
+CONVERSION_DRIFT = 0.02  # of the spread of the logits
 CHECKS_FOR_A_STEP = 4  # on average. A success against a randomised model is sent again until it holds.
 
 
@@ -37,7 +39,7 @@ class Gradients(nn.Module):
 def most_white_box_calls(images: int, *, randomised: bool) -> int:
     """But for verification."""
     attack = _attack(randomised)
-    return TRIED + images * (1 + attack.total_steps * attack.draws + _budget(randomised))
+    return 2 * TRIED + images * (1 + attack.total_steps * attack.draws + _budget(randomised))
 
 
 def white_box_plan(model: ProbedModel, black_box: Plan) -> Plan | NoWhiteBox:
@@ -48,9 +50,11 @@ def white_box_plan(model: ProbedModel, black_box: Plan) -> Plan | NoWhiteBox:
         return "labels only"
     if model.loaded.convert:
         try:
-            model = replace(model, loaded=replace(model.loaded, call=model.loaded.convert()))
+            model = _converted(model, model.loaded.convert())
         except UnavailableError:
             return "no converter"
+        except CapReachedError:
+            raise
         except QuerybenchError:
             return "not convertible"
     network = Gradients(model.answer)
@@ -69,6 +73,15 @@ def white_box_plan(model: ProbedModel, black_box: Plan) -> Plan | NoWhiteBox:
     shared = {role: each for role, each in black_box.experiment.ingredients.items() if role in ("target", "images")}
     described = {"cell": f"{OWN_MODEL}-white_box", "ingredients": shared, "adapted": False, **describe_attack(attack)}
     return replace(black_box, job=job, experiment=black_box.experiment.model_copy(update=described))
+
+
+def _converted(model: ProbedModel, call: Callable[..., object]) -> ProbedModel:
+    """Gradients of another function would break nothing, and so pass for robustness."""
+    converted = replace(model, loaded=replace(model.loaded, call=call))
+    inputs, _, logits = model.probes
+    if not model.randomised and differ(logits[:TRIED], converted(inputs[:TRIED]), CONVERSION_DRIFT):
+        raise QuerybenchError("The converted model gives other answers.")
+    return converted
 
 
 def _attack(randomised: bool) -> Apgd:

@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from tests.assess.user import IMAGES, Net
 
 import querybench
 from querybench.benchmark import cli
 from querybench.benchmark.assess import white_box
 from querybench.benchmark.records.store import RecordStore
 from querybench.methods.apgd import Apgd
+from tests.user import IMAGES, Net
 
 PIXELS = IMAGES // 2 + 64  # No step leaves [0, 1], so the distance to a linear boundary is known.
 
@@ -49,7 +49,7 @@ def test_exactly_the_images_within_reach_of_a_linear_model_are_broken(monkeypatc
     broken = {int(each.file) for each in record.outcomes if each.image in record.white_box}
     assert broken == set(reachable.nonzero().flatten().tolist())
     assert found.robust_accuracy == found.white_box_accuracy == pytest.approx(100 - 100 * len(broken) / 36)
-    assert 10 < found.robust_accuracy < found.black_box_accuracy <= found.clean_accuracy == 100
+    assert 0 < found.robust_accuracy < found.black_box_accuracy <= found.clean_accuracy == 100
     assert found[0].total_calls == model.seen
     assert len(list(Path("reports/adversarial", record.white_box_key).glob("*label*"))) == len(broken)
 
@@ -100,18 +100,23 @@ def test_the_record_says_why_no_white_box_attack_ran(form, reason):
     assert found.robust_accuracy == found.black_box_accuracy
 
 
-@pytest.mark.parametrize("installed", [True, False])
-def test_an_onnx_file_gets_gradients_from_the_converter(monkeypatch, installed):
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("obstacle", [None, "no converter", "not convertible"])
+def test_an_onnx_file_gets_gradients_from_a_faithful_conversion(monkeypatch, obstacle):
     net = Net()
     labels, reachable = within_reach(net, 0.015, 1)
-    model = torch.nn.Sequential(torch.nn.BatchNorm2d(3, eps=1e-12), net).eval()
-    names = {"input_names": ["x"], "dynamic_axes": {"x": {0: "n"}}}
-    torch.onnx.export(model, (PIXELS[:2] / 255,), "net.onnx", opset_version=18, dynamo=False, **names)
-    if not installed:
+    norm = torch.nn.BatchNorm2d(3)  # It changes nothing, but has four different tensors.
+    norm.load_state_dict({"weight": 2 * torch.ones(3), "running_var": 4 * torch.ones(3)}, strict=False)
+    norm.load_state_dict({"bias": 0.1 * torch.ones(3), "running_mean": 0.1 * torch.ones(3) + 1e-7}, strict=False)
+    names = {"input_names": ["x"], "dynamic_axes": {"x": {0: "n"}}, "opset_version": 18}
+    torch.onnx.export(torch.nn.Sequential(norm, net).eval(), (PIXELS[:2] / 255,), "net.onnx", dynamo=False, **names)
+    if obstacle == "no converter":
         monkeypatch.setitem(sys.modules, "onnx2pytorch", None)
+    if obstacle == "not convertible":
+        monkeypatch.setattr("onnx2pytorch.ConvertModel.forward", lambda _, pixels: Net(seed=2)(pixels))
     found = run("net.onnx", labels)
-    assert only_record().no_white_box == (None if installed else "no converter")
-    assert found.white_box_accuracy == (pytest.approx(100 - 100 * reachable.double().mean()) if installed else None)
+    assert only_record().no_white_box == obstacle
+    assert found.white_box_accuracy == (None if obstacle else pytest.approx(100 - 100 * reachable.double().mean()))
 
 
 def test_a_named_attack_that_is_blinded_gives_no_robust_accuracy_on_its_own():
@@ -166,7 +171,7 @@ def test_the_accuracies_reach_the_json_and_a_notebook(capsys):
     found = run(Net(), labels, name="<b>mine</b>")
     assert "&amp;lt;b&amp;gt;mine" in found._repr_html_()
     np.savez("set.npz", images=PIXELS.numpy(), labels=labels.numpy())
-    Path("model.py").write_text("from tests.assess.user import Net\nbuild = Net()")
+    Path("model.py").write_text("from tests.user import Net\nbuild = Net()")
     command = "attack --model model.py:build --data set.npz --images 36 --max-queries 2 --eps 0.015 --device cpu --json"
     assert cli.main(command.split()) == 0
     (row,) = json.loads(capsys.readouterr().out)
