@@ -19,11 +19,13 @@ from querybench.models.data.classes import ClassIndex
 from querybench.models.data.dataset import UserDataset
 from querybench.models.data.label_map import LabelMap, label_maps_of
 from querybench.models.data.text import as_label, storable
+from querybench.models.datasets.images import to_unit_range
 from querybench.models.errors import QuerybenchError, unknown_name
 from querybench.models.loading.outputs import NO_ANSWER, labels_of
 
 FEWEST_TRIED = 50  # so that the accuracy says something
 TELLING = 8  # images on which two label maps differ, as the classes in doubt may be rare
+SHALLOW_DEPTHS = (10, 12, 14)  # bits, of scanners and cameras that write 16-bit files
 MAX_VALUES = 2**31  # of all the images to attack
 CHANCE_OF_LABEL_MAP = 0.07  # Four images decide, as a wrong map gets next to none of its own right.
 
@@ -101,6 +103,8 @@ def choose_images(model: ProbedModel, client: Client, dataset: UserDataset, spec
             "arrays; or pass --force to attack these few."
         )
 
+    depth_remarks = _check_depth(candidates, selection, spec)
+
     wanted = None
     if named is not None:
         wanted = named[selection.images.ids]
@@ -114,6 +118,7 @@ def choose_images(model: ProbedModel, client: Client, dataset: UserDataset, spec
     remarks = [
         *_remarks_on_model(model, rule),
         *_remarks_on_sample(candidates, selection, spec.image_count, source_name, targeted=named is not None),
+        *depth_remarks,
         *dataset.remarks,
     ]
     return EvaluationSet(
@@ -242,6 +247,29 @@ def _check_label_map_is_decided(
                 f"{int(ours.sum()):,} right with {best.rule}, and {int(theirs.sum()):,} with {other.rule}. Give "
                 "--classes a file with its class names in order, one to a line, or use its class numbers as labels."
             )
+
+
+def _check_depth(candidates: UserCandidates, selection: Selection, spec: RunSpec) -> list[str]:
+    """Refuses the default radius for 16-bit images that use only a part of their range, or else remarks on them."""
+    brightest = float(to_unit_range(selection.images.pixels.max()))
+    depth = next((bits for bits in SHALLOW_DEPTHS if brightest <= 2**bits / 2**16), None)
+    if depth is None:
+        return []
+    stored = candidates.dataset.read(candidates.positions[int(selection.images.ids[0])])
+    levels = 65_535 * stored.double()
+    if stored.dtype == torch.uint8 or not torch.allclose(levels, levels.round(), rtol=0, atol=0.01):
+        return []
+    factor = 2 ** (16 - depth)
+    found = (
+        f"The images seem to hold {depth}-bit values in 16 bits. They reach only 1/{factor} of the range in which ε is "
+        f"measured, so a radius is {factor} times as large for them."
+    )
+    if spec.eps is None and not spec.force:
+        raise QuerybenchError(
+            f"{found} Give --eps, such as 8/{255 * factor} in ℓ∞ for the usual 8/255, or scale the images up to the "
+            "whole range."
+        )
+    return [found]
 
 
 def _remarks_on_model(model: ProbedModel, rule: str | None) -> list[str]:

@@ -5,16 +5,25 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import cycle, islice
+from pathlib import Path
 
+import numpy as np
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor
 
 from querybench.benchmark.loading.target import ProbedModel
+from querybench.benchmark.records.format import Outcome
 from querybench.benchmark.records.store import RecordStore
 from querybench.methods.geometry import per_image
 from querybench.methods.randomness import seeded_generator
+from querybench.methods.targets.tolerance import tolerance
+from querybench.methods.threat import Threat
+from querybench.models.data.dataset import spread
+from querybench.models.data.photographs import read_photograph
+from querybench.models.datasets.images import to_unit_range
+from querybench.models.errors import QuerybenchError
 from querybench.models.storage import short, staged
 from querybench.models.tensors import tensor_checksum
 
@@ -26,6 +35,8 @@ LINES = 10
 REPEATED_LINES = 3
 HALVINGS = 12
 NEAR = 2**-8  # of a line's length, on either side of a crossing
+RETRIED = 32  # adversarial images of earlier runs
+HOLDING = 0.25  # of those, at least, against a model whose answers vary
 
 
 @dataclass(frozen=True)
@@ -40,14 +51,14 @@ class Fingerprint:
         """Otherwise another model could well have it too, and it is trusted only to go on with an unfinished run."""
         return bool(self.scatters.max() <= ROUNDING) and (len(self.crossings) > 0 or not _are_blunt(self.answers))
 
-    def matches(self, other: "Fingerprint", tolerance: float) -> bool:
+    def matches(self, other: "Fingerprint", slack: float) -> bool:
         scatters = self.scatters.maximum(other.scatters)
         if scatters.max() > ROUNDING and not (self.scatters.any() and other.scatters.any()):
             return False
         pairs = (self.answers, other.answers), (self.crossings, other.crossings)
         return all(
             ours.shape == theirs.shape
-            and (torch.allclose(ours, theirs, tolerance, tolerance) or _apart(ours, theirs) <= SCATTERS * scatter)
+            and (torch.allclose(ours, theirs, slack, slack) or _apart(ours, theirs) <= SCATTERS * scatter)
             for (ours, theirs), scatter in zip(pairs, scatters, strict=True)
         )
 
@@ -77,22 +88,22 @@ def recognise(
     answers = _ask(model, inputs) if _is_asked_singly(model) else model.as_returned(logits).cpu()
     scatter = _apart(answers, _ask(model, inputs)) if model.randomised else 0.0
     crossings = torch.zeros(0)
-    spread = 0.0
+    wobble = 0.0
     if _are_blunt(answers) and (lines := _lines(inputs, answers.argmax(1))):
         found = _crossings(model, lines)
         crossings = found[: -min(REPEATED_LINES, len(found) // 2)]
         again = found[len(crossings) :]
-        spread = _apart(crossings[: len(again)], again)
-        if spread > ROUNDING:
+        wobble = _apart(crossings[: len(again)], again)
+        if wobble > ROUNDING:
             scatter = max(scatter, 1 / answers.numel())  # Two labels may then have changed.
-        if spread > 0.5**HALVINGS:  # Rounding can move a crossing by the last halving.
+        if wobble > 0.5**HALVINGS:  # Rounding can move a crossing by the last halving.
             model = replace(model, randomised=True)
         elif not model.randomised:
             model = replace(model, blurred=model.feels_the_batch or _moves_when_alone(model, lines, crossings))
         if not (model.randomised or model.blurred):
             inputs = torch.cat([lines.at((crossings[:2] + step).clamp(0, 1)) for step in (-NEAR, NEAR)])
             logits = model(inputs)
-    ours = Fingerprint(answers, crossings, torch.tensor([scatter, spread]), torch.tensor(model.randomised))
+    ours = Fingerprint(answers, crossings, torch.tensor([scatter, wobble]), torch.tensor(model.randomised))
     return _look_up(model, ours, store, is_unfinished), inputs, logits
 
 
@@ -103,19 +114,54 @@ def _look_up(
     folder = store.folder / "fingerprints" / short(identity)
     telling = ours.telling or (model.loaded.has_weights and not ours.scatters.any())
     with store.lock("fingerprints"):
-        for path in sorted(folder.glob("[!.]*.safetensors")):
-            checksum = f"sha256:{path.stem}"
+        alike = {}
+        for path in sorted(folder.glob("[!.]*.safetensors"), key=lambda path: path.stat().st_mtime_ns):
             with suppress(SafetensorError, TypeError):
                 known = Fingerprint(**load(path.read_bytes()))
-                if (telling or is_unfinished(checksum)) and ours.matches(known, max(TOLERANCE, 2 * model.rounding)):
-                    # Slight jitter shows at some tries only.
-                    return replace(model, recognised_as=checksum, randomised=bool(known.randomised))
-        name = torch.tensor(list((identity if telling else uuid.uuid4().hex).encode()))
+                if ours.matches(known, max(TOLERANCE, 2 * model.rounding)):
+                    alike[f"sha256:{path.stem}"] = known
+        for checksum in sorted(alike, key=is_unfinished, reverse=True):
+            # Slight jitter shows at some tries only.
+            same = replace(model, recognised_as=checksum, randomised=bool(alike[checksum].randomised))
+            if is_unfinished(checksum) or (telling and _is_still_fooled(same, store)):
+                return same
+        name = torch.tensor(list((identity if telling and not alike else uuid.uuid4().hex).encode()))
         answers = ours.answers if model.randomised else model.probes.logits
         checksum = tensor_checksum([name, answers, *ours.crossings[:, None]])
         with staged(folder / f"{checksum.removeprefix('sha256:')}.safetensors") as draft:
             draft.write_bytes(save({key: tensor.contiguous() for key, tensor in vars(ours).items()}))
     return replace(model, recognised_as=checksum)
+
+
+def _is_still_fooled(model: ProbedModel, store: RecordStore) -> bool:
+    """By the adversarial images of the records under its checksum. A defence may act on those alone."""
+    successes = [] if model.loaded.is_whole_file else _saved_successes(model.ingredient.checksum, store)
+    images = []
+    labels = []
+    for path, outcome in (successes[position] for position in spread(len(successes), RETRIED)):
+        with suppress(QuerybenchError, OSError, ValueError, EOFError):  # The user may have changed the file.
+            pixels = torch.from_numpy(np.load(path)) if path.suffix == ".npy" else read_photograph(path, [])
+            if pixels.shape == model.resize.shape:
+                images.append(to_unit_range(pixels))
+                labels.append(outcome.label)
+    if not images:
+        return True
+    varies = model.randomised or model.blurred
+    rows = torch.arange(RETRIED if varies else len(images)) % len(images)
+    logits = model(torch.stack(images)[rows].to(model.device)).cpu()
+    lead = Threat("linf", "untargeted").margin(logits, torch.tensor(labels)[rows])
+    holds = (lead > -tolerance(logits, 2 * model.logit_slack)) & logits.diff().any(1)
+    return bool(holds.double().mean() >= (HOLDING if varies else 1))
+
+
+def _saved_successes(checksum: str, store: RecordStore) -> list[tuple[Path, Outcome]]:
+    return [
+        (store.reports / "adversarial" / record.experiment.key / outcome.saved, outcome)
+        for record in store.records()
+        if record.experiment.ingredients["target"].checksum == checksum
+        for outcome in record.outcomes
+        if outcome.saved
+    ]
 
 
 def _is_asked_singly(model: ProbedModel) -> bool:

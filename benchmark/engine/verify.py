@@ -78,8 +78,10 @@ def verify(
 
     margins = threat.margin(logits, classes)
     is_borderline = (margins > -tolerance(logits, slack)) & (distances > 0) & logits.diff().any(-1)
-    if sound:  # Only rounding is forgiven: a point that never fooled the target may not lean on a tie.
-        fools = (margins > 0) | ((is_borderline | target.blurred) & (shares > 0))
+    if sound:  # Rounding is forgiven, but a point that never fooled the target may not lean on a tie.
+        # Nor does a refusal disprove what this very model has said, as it may refuse whatever it has seen before.
+        is_refused = ~logits.diff().any(-1) & (target.as_given is None)
+        fools = (margins > 0) | ((is_borderline | is_refused | target.blurred) & (shares > 0))
     else:
         fools = threat.is_adversarial(logits.argmax(-1), classes) | is_borderline
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import torch
+from scipy import special
 from torch import Tensor
 
 from querybench.benchmark.engine.spec import RunSpec
@@ -16,13 +17,15 @@ from querybench.models.data.label_map import classes_in
 from querybench.models.datasets.images import to_unit_range
 from querybench.models.errors import QuerybenchError
 from querybench.models.loading.lookalikes import check_class_scores
-from querybench.models.loading.outputs import NO_ANSWER, OutputSpec
+from querybench.models.loading.outputs import NO_ANSWER, OutputSpec, labels_of
 
 PROBED = 8  # images, each also with noise, and all of them twice
 NOISE = 0.1
 # Far more than rounding or dynamic quantisation makes. For logits it is a share of their spread.
 BATCH_EFFECT = {"logits": 0.05, "probabilities": 0.15, "labels": 0.05}
 MOST_SLACK = 0.1
+REFUSALS = 8  # in a row, of images that were answered the first time
+CHANCE = 0.002  # that a noisy model is taken for a stateful one, by the sign test
 
 
 def probe(raw: RawModel, dataset: UserDataset, spec: RunSpec) -> ProbedModel:
@@ -47,7 +50,33 @@ def probe(raw: RawModel, dataset: UserDataset, spec: RunSpec) -> ProbedModel:
         probes=Probes(inputs, first, logits),
         rounding=rounding,
     )
-    return model if model.randomised else _with_batch_effect(model)
+    if not model.randomised:
+        return _with_batch_effect(model)
+    if _remembers(model, labels_of(output.logits(second))):
+        raise QuerybenchError(
+            "The model is stateful: it refuses an image that it has seen before, or answers otherwise. No success "
+            "could be verified, so it would pass for robust. Turn its memory off, or attack the model behind it."
+        )
+    return model
+
+
+def _remembers(model: ProbedModel, again: Tensor) -> bool:
+    """From its labels for the probe inputs the second time. Noise alone treats a repeat as it does a first asking."""
+    inputs, _, logits = model.probes
+    first = labels_of(logits)
+    answered = first != NO_ANSWER
+    if answered.any() and (again[answered] == NO_ANSWER).all():
+        return all((labels_of(model(inputs[answered])) == NO_ANSWER).all() for _ in range(REFUSALS))
+    changed = again != first
+    if 0.5 ** int(changed.sum()) > CHANCE:
+        return False
+    unseen = inputs.clone()
+    corner = unseen[:, 0, 0, 0]
+    corner += torch.where(corner < 0.5, 1 / 255, -1 / 255)
+    kept = labels_of(model(unseen)) == first
+    only_repeated = int((kept & changed).sum())
+    only_unseen = int((~kept & ~changed).sum())
+    return bool(special.bdtr(only_unseen, only_repeated + only_unseen, 0.5) <= CHANCE)
 
 
 def _with_noisy_copies(clean: Tensor) -> Tensor:

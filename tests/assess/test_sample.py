@@ -10,6 +10,8 @@ from querybench.benchmark.assess.evaluation_set import choose_images
 from querybench.benchmark.engine.client import Client
 from querybench.benchmark.engine.spec import RunSpec
 from querybench.models.data.sources import open_data
+from querybench.models.datasets import DATASETS
+from querybench.models.datasets.samples import bundled_sample
 from querybench.models.errors import QuerybenchError
 from tests.steps import CPU, chosen_for, probed
 from tests.user import IMAGES, LABELS, Net
@@ -97,6 +99,25 @@ def test_a_weak_source_class_is_no_sign_of_a_wrong_input():
     pixels[975:] = PIXELS[0]
     fixed = narrowed((pixels, SORTED), source=2).fixed_set
     assert (fixed.images, len(fixed.right)) == (30, 5)
+
+
+def test_twelve_bit_scans_need_a_radius_of_their_own():
+    def model(pixels):
+        return Net()(pixels * 65_535 / 4_080)
+
+    scans = 16 * IMAGES.numpy().astype(np.uint16), LABELS
+    with pytest.raises(QuerybenchError, match=r"12-bit.*8/4080"):
+        chosen_for(model, scans)
+    assert "12-bit" in chosen_for(model, scans, eps="8/4080").remarks[-1]
+    assert "-bit" not in chosen_for(lambda x: Net()(17 * x), (IMAGES // 17, LABELS), force=True).remarks[-1]
+
+
+def test_the_default_number_of_digits_is_not_taken_from_the_bundled_training_images(monkeypatch):
+    mnist = DATASETS["mnist"]
+    asked = []
+    monkeypatch.setattr(type(mnist), "load", lambda _, split: asked.append(split) or bundled_sample(mnist))
+    assert open_data("mnist", 20).is_bundled_sample
+    assert (open_data("mnist", 100).is_bundled_sample, asked) == (False, ["test"])
 
 
 def test_more_of_a_stream_is_kept_for_a_rare_class():

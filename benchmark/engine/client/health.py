@@ -104,8 +104,8 @@ class KnownAnswers(HealthCheck):
         if not is_well:
             raise ModelChangedError(
                 "The model now gives other answers to the probe inputs than it did at the outset. It has broken "
-                "down, changed, or mixed up its replies. What it said since the last check is discarded. Mend it, "
-                "and run the same command to go on."
+                "down, changed, or mixed up its replies, or it is stateful and refuses an image that it has seen. What "
+                "it said since the last check is discarded. Mend it, and run the same command to go on."
             )
 
     def _keeps_its_labels(self) -> bool:
