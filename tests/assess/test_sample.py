@@ -6,6 +6,7 @@ import torch
 from torch.utils import data
 
 from querybench.benchmark.analysis.estimates import success_rate
+from querybench.benchmark.assess.compare import compare
 from querybench.benchmark.assess.evaluation_set import choose_images
 from querybench.benchmark.engine.client import Client
 from querybench.benchmark.engine.spec import RunSpec
@@ -137,3 +138,16 @@ def test_more_of_a_stream_is_kept_for_a_rare_class():
 def test_a_source_that_leaves_no_image_is_refused(labels, options, message):
     with pytest.raises(QuerybenchError, match=message):
         narrowed((PIXELS, labels), classes=NAMES, **options)
+
+
+@pytest.mark.slow
+def test_a_comparison_is_refused_if_a_class_number_means_other_images_to_each_model():
+    labelled = IMAGES, np.array(["a", "b9", "b10"])[LABELS]
+    options = {"images": 3, "max_queries": 5, "device": "cpu", "runtime": "torch", "black_box_only": True}
+
+    def swapped(pixels):
+        return Net()(pixels)[:, [0, 2, 1]]
+
+    assert compare(Net(), swapped, labelled, source="b9", **options).images == 3
+    with pytest.raises(QuerybenchError, match="different images"):
+        compare(Net(), swapped, labelled, source=1, **options)
