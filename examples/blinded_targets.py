@@ -37,5 +37,5 @@ WAYS = {
 for way in chosen or WAYS:
     with TemporaryDirectory() as folder:
         options = {"images": int(images), "max_queries": 5_000, "size": "3x32x32", "device": "cpu", "out": folder}
-        for each in attack(WAYS[way], model.dataset, attacks, **options):
+        for each in attack(WAYS[way], model.dataset, attacks, black_box_only=True, **options):
             print(f"{name}, {way}, {each.attack}: {each.success_rate:.1f} %, mean calls {each.avg_calls}", flush=True)

@@ -95,7 +95,7 @@ def cosine_table(pool):
 
 def meta_attack(autoencoder, norm, out):
     settings = {"counting": "paper", "images": ATTACKED_IMAGES, "networks": {"autoencoder": autoencoder}, "out": out}
-    (summary,) = attack(UNSEEN[-1], "cifar10", "meta", norm, **settings)
+    (summary,) = attack(UNSEEN[-1], "cifar10", "meta", norm, black_box_only=True, **settings)
     return summary, costs(max(RecordStore(out).records(), key=lambda record: record.finished_at))
 
 

@@ -22,5 +22,15 @@ for name in names:
     for access, model in (("scores", name), ("labels", lambda pixels, network=network: network(pixels).argmax(1))):
         with TemporaryDirectory() as out:
             attacks = [ReplayBIM(), "replay"]
-            result = attack(model, "mnist", attacks, eps=0.25, force=True, images=int(images), train=True, out=out)
+            result = attack(
+                model,
+                "mnist",
+                attacks,
+                eps=0.25,
+                force=True,
+                black_box_only=True,
+                images=int(images),
+                train=True,
+                out=out,
+            )
         print(f"{name}, {access}:", *(f"{each.attack} {each.success_rate:.1f} %" for each in result), flush=True)

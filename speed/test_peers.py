@@ -60,6 +60,7 @@ def test_peer(peer, name, threat, count, bench, once, note, tmp_path):
     counted = Counted(module).eval()
     theirs = peer(counted, clean, labels)
     options = {"images": count, "max_queries": BUDGET, "device": str(bench.device), "out": tmp_path, "force": True}
+    options["black_box_only"] = True  # as the peers are
     with watch.running("ours"):
         (summary,) = attack(module, (images.pixels, images.labels), name, threat.norm, threat.epsilon, **options)
     torch.manual_seed(0)

@@ -79,7 +79,16 @@ def test_ten_times_the_pixels(name, once, note, tmp_path):
         layers = torch.nn.Conv2d(3, 16, 3), torch.nn.ReLU(), torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten()
         model = build_seeded(lambda: torch.nn.Sequential(*layers, torch.nn.Linear(16, 10)))
         pixels, start = torch.rand(4, 3, side, side, generator=torch.Generator().manual_seed(0)), time.perf_counter()
-        attack(model, (pixels, None), name, eps=1e-4, max_queries=160, force=True, out=tmp_path / str(side))
+        attack(
+            model,
+            (pixels, None),
+            name,
+            eps=1e-4,
+            max_queries=160,
+            force=True,
+            black_box_only=True,
+            out=tmp_path / str(side),
+        )
         return time.perf_counter() - start
 
     (_, small, large), _ = once(lambda: [seconds(side) for side in (32, 100, 316)])

@@ -45,7 +45,9 @@ def run(monkeypatch, tmp_path_factory):
             return dict(enumerate(scores[0])) if uploaded else scores
 
         with listening(respond) as server:
-            attack(server.url + path, data, eps="2/255", images=20, device="cpu", out=out, **options)
+            attack(
+                server.url + path, data, eps="2/255", images=20, device="cpu", out=out, black_box_only=True, **options
+            )
         return RecordStore(out).records()[0], sum(sizes), times[-1] - times[0] + LATENCY
 
     return run

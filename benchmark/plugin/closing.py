@@ -14,7 +14,7 @@ from querybench.benchmark.plugin.terminal_tables import result_tables
 from querybench.benchmark.records.format import Record
 from querybench.benchmark.records.store import RecordStore
 from querybench.benchmark.reports.folder import render_reports
-from querybench.benchmark.reports.tables.results import result_sets
+from querybench.benchmark.reports.tables.result_sets import result_sets
 from querybench.models.errors import USER_ERRORS, explain
 
 

@@ -12,8 +12,8 @@ from querybench.benchmark.records.format import Record
 from querybench.benchmark.reports.document import Document, Table, subtitle
 from querybench.benchmark.reports.formats import as_text
 from querybench.benchmark.reports.metrics import CALLS, MAXIMUM, Metric, verdict_text
-from querybench.benchmark.reports.tables.median import shares
-from querybench.benchmark.reports.tables.results import Subtable, model_title, result_sets
+from querybench.benchmark.reports.tables.at_median import shares
+from querybench.benchmark.reports.tables.result_sets import Subtable, model_title, result_sets
 from querybench.benchmark.reports.wording import NOTHING
 
 

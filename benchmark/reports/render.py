@@ -17,7 +17,7 @@ from querybench.benchmark.reports.tables.floats import latex_floats
 from querybench.benchmark.reports.tables.page import table_page
 from querybench.benchmark.reports.tables.plots import printed_panels
 from querybench.benchmark.reports.tables.replication import replication_page
-from querybench.benchmark.reports.tables.results import ResultSet, result_sets
+from querybench.benchmark.reports.tables.result_sets import ResultSet, result_sets
 from querybench.benchmark.reports.tables.summary import summary_page
 
 

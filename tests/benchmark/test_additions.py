@@ -14,7 +14,7 @@ from querybench.benchmark.parallel import processes
 from querybench.benchmark.plugin.collection import collect_cells
 from querybench.benchmark.records.store import RecordStore
 from querybench.benchmark.reports.sharing import export
-from querybench.benchmark.reports.tables.results import result_sets
+from querybench.benchmark.reports.tables.result_sets import result_sets
 from querybench.benchmark.reproduction.columns import load_column
 from querybench.methods import registry
 from querybench.methods.attacks.nes import NES

@@ -11,7 +11,7 @@ from querybench.benchmark.papers.results import Result
 from querybench.benchmark.records.format import Record
 from querybench.benchmark.reports.metrics import MEAN, SUCCESS, Metric
 from querybench.benchmark.reports.plots import Plot, style
-from querybench.benchmark.reports.tables.results import ResultSet, result_sets
+from querybench.benchmark.reports.tables.result_sets import ResultSet, result_sets
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -15,7 +15,7 @@ from querybench.benchmark.papers.titles import TITLES
 from querybench.benchmark.records.format import Record
 from querybench.benchmark.reports.document import Document, Table, Text, code, italic
 from querybench.benchmark.reports.tables.ablations import ablation_plots
-from querybench.benchmark.reports.tables.results import ResultSet
+from querybench.benchmark.reports.tables.result_sets import ResultSet
 from querybench.benchmark.reports.wording import STAND_IN_MARK, describe_interval, describe_threat, stand_in_mark
 
 FINDINGS = {"observed": "Observed", "contrary observed": "Contrary", "cannot tell": "Cannot tell"}  # and their columns

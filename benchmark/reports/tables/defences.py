@@ -8,7 +8,7 @@ from querybench.benchmark.papers.titles import TITLES
 from querybench.benchmark.papers.verdicts import stand_ins
 from querybench.benchmark.records.format import Audit
 from querybench.benchmark.reports.document import Table
-from querybench.benchmark.reports.tables.results import ResultSet, model_title
+from querybench.benchmark.reports.tables.result_sets import ResultSet, model_title
 from querybench.benchmark.reports.wording import (
     NOTHING,
     STAND_IN_MARK,

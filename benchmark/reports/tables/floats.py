@@ -8,7 +8,7 @@ from querybench.benchmark.papers.titles import describe_radius
 from querybench.benchmark.reports.document import bold
 from querybench.benchmark.reports.formats import Latex, fill_template
 from querybench.benchmark.reports.metrics import CALLS, SUCCESS, Metric
-from querybench.benchmark.reports.tables.results import ResultSet, Subtable
+from querybench.benchmark.reports.tables.result_sets import ResultSet, Subtable
 from querybench.benchmark.reports.wording import NOTHING, applying, stand_in_mark
 from querybench.methods.vocabulary import PUBLISHED_EPSILON
 

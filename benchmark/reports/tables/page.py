@@ -6,11 +6,11 @@ from querybench.benchmark.papers.findings import Findings
 from querybench.benchmark.papers.replay import ReplayCell
 from querybench.benchmark.papers.titles import TITLES
 from querybench.benchmark.reports.document import Bullets, Document, Table, Text, bold, code, italic, link, subtitle
+from querybench.benchmark.reports.tables.at_median import median_section
 from querybench.benchmark.reports.tables.defences import defence_checks
-from querybench.benchmark.reports.tables.median import median_section
 from querybench.benchmark.reports.tables.plots import against_published, budget_curves, sweeps
 from querybench.benchmark.reports.tables.provenance import ingredients, notes
-from querybench.benchmark.reports.tables.results import ResultSet, Subtable, model_title
+from querybench.benchmark.reports.tables.result_sets import ResultSet, Subtable, model_title
 from querybench.benchmark.reports.tables.statistics import added_rows, intervals, ratios
 from querybench.benchmark.reports.tables.substitutes import substitute_costs, substitute_plots
 from querybench.benchmark.reports.tables.summary import LEGEND, answer

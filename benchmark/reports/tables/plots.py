@@ -25,7 +25,7 @@ from querybench.benchmark.reports.plots import (
     wrapped,
 )
 from querybench.benchmark.reports.sweep_plots import Row, sweep_plots
-from querybench.benchmark.reports.tables.results import ResultSet, Subtable
+from querybench.benchmark.reports.tables.result_sets import ResultSet, Subtable
 from querybench.methods.vocabulary import PUBLISHED_EPSILON
 
 if TYPE_CHECKING:

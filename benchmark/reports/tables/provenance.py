@@ -4,7 +4,7 @@ from querybench.benchmark.analysis.estimates import rejected_in
 from querybench.benchmark.papers.titles import TITLES
 from querybench.benchmark.records.format import Grade, Ingredient, Record
 from querybench.benchmark.reports.document import Table
-from querybench.benchmark.reports.tables.results import ResultSet
+from querybench.benchmark.reports.tables.result_sets import ResultSet
 from querybench.benchmark.reports.wording import CHECKSUM_LENGTH, NOTHING, describe_accuracy
 
 INGREDIENT_HEADERS = ("Dataset", "Role", "Used", "Name", "Grade", "Clean accuracy %", "Checksum")

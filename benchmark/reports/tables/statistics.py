@@ -12,7 +12,7 @@ from querybench.benchmark.papers.verdicts import COUNT_MARGIN, DISTANCE_MARGIN
 from querybench.benchmark.records.format import Record
 from querybench.benchmark.reports.document import Table
 from querybench.benchmark.reports.metrics import CALLS, DISTANCE, MAXIMUM, Metric
-from querybench.benchmark.reports.tables.results import ResultSet
+from querybench.benchmark.reports.tables.result_sets import ResultSet
 from querybench.benchmark.reports.wording import NOTHING, stand_in_mark, with_interval
 from querybench.methods.vocabulary import Counting
 

@@ -10,7 +10,7 @@ import numpy as np
 from querybench.benchmark.papers.dast import PUBLISHED_ACCURACY, DastCell
 from querybench.benchmark.reports.document import Table
 from querybench.benchmark.reports.plots import Plot, add_legend, style
-from querybench.benchmark.reports.tables.results import ResultSet, whose_target
+from querybench.benchmark.reports.tables.result_sets import ResultSet, whose_target
 from querybench.benchmark.reports.wording import NOTHING, describe_accuracy, stand_in_mark
 from querybench.models.pictures import decode
 from querybench.models.training.history import History

@@ -14,7 +14,7 @@ from querybench.benchmark.papers.verdicts import Verdict
 from querybench.benchmark.records.format import Grade
 from querybench.benchmark.reports.document import Document, Table, Text, bold, link
 from querybench.benchmark.reports.metrics import verdict_text
-from querybench.benchmark.reports.tables.results import ResultSet, model_title
+from querybench.benchmark.reports.tables.result_sets import ResultSet, model_title
 from querybench.benchmark.reports.wording import NOTHING, STAND_IN_MARK, listing
 
 VERDICTS = ("agrees", "differs", "cannot tell")

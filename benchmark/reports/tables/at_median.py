@@ -9,7 +9,7 @@ from querybench.benchmark.records.format import Grade
 from querybench.benchmark.reports.document import Document, Table, Text, bold
 from querybench.benchmark.reports.metrics import verdict_text
 from querybench.benchmark.reports.tables.provenance import networks_used
-from querybench.benchmark.reports.tables.results import model_title
+from querybench.benchmark.reports.tables.result_sets import model_title
 from querybench.benchmark.reports.wording import (
     NOTHING,
     STAND_IN_MARK,
