@@ -15,7 +15,7 @@ from querybench.models.errors import QuerybenchError
 from querybench.models.registry import all_models
 
 PRIVATE_IMAGES = "a private set"
-PRIVATE_CLASS = "private"
+PRIVATE_CLASS = "a private class"
 REMARK = "This is an export. File names, class names, pictures and the remarks of the run are left out."
 FAILURE = "The reason is left out of this export."
 

@@ -178,7 +178,7 @@ def test_an_export_leaves_out_the_name_the_source_class_and_the_key_of_the_white
     shared = RecordStore(Path("public")).records()
     assert sorted(len(record.experiment.follows) for record in shared) == [0, 2]
     assert not [word for word in ("secret", white_box) for record in shared if word in record.model_dump_json()]
-    assert "of the class “private”" in Path("public/report.md").read_text(encoding="utf-8")
+    assert "labelled “a private class”" in Path("public/report.md").read_text(encoding="utf-8")
 
 
 @pytest.mark.slow

@@ -124,7 +124,7 @@ def test_the_first_screen_has_the_name_the_weakest_class_and_only_real_successes
     pages, found = render(made.model_copy(update={"name": "Sorter"}))
     first, _, folded = pages["report.md"].partition("<details>")
     assert (first.split()[1], found["model"]["name"]) == ("Sorter:", "Sorter")
-    assert "10 images of the class “cat”" in found["result"]
+    assert "10 images labelled “cat”" in found["result"]
     assert rows(first)[-2:] == [["dog", "5", "60", "20"], ["class 0", "5", "100", "100"]]
     assert [each["robust_accuracy"] for each in found["per_class"]] == [20, 100]
     assert re.findall(r"Image: (image \d+)", first) == ["image 5"]
@@ -343,6 +343,7 @@ def test_a_model_does_not_win_by_giving_no_gradients():
     old = on_hundred(range(10), white_box=list(range(90)))
     hidden = pairing(old, on_hundred(range(30), no_white_box="no gradients"))
     assert (hidden.difference.value, hidden.verdict, comparison_gate(hidden, None).passed) == (60, "cannot tell", False)
+    assert "flatters the new model" in describe_comparison(hidden)
     assert "gives no gradients" in next(inequalities(hidden))
     assert pairing(old, on_hundred(no_white_box="no gradients")).verdict == "better"
 

@@ -79,6 +79,8 @@ def describe_comparison(pairing: Pairing) -> str:
         )
     else:
         access = describe_access(pairing.new)
+    if pairing.is_uneven:
+        access = f"That flatters the {_spared(pairing)[0]} model, which faced no white-box attack. {access}"
     return (
         f"{finding}: {measure} changes by {difference.value:+.1f} points (95 % interval "
         f"{describe_interval(difference, '{:+.1f}'.format)}), on the same {fixed.images:,} {images}"
@@ -134,7 +136,7 @@ def comparison_object(pairing: Pairing, gate: Gate | None) -> dict[str, Any]:
 def inequalities(pairing: Pairing) -> Iterator[str]:
     """How the attacks on the two models were not the same."""
     if pairing.is_uneven:
-        side, spared = ("new", pairing.new) if pairing.new.white_box is None else ("old", pairing.old)
+        side, spared = _spared(pairing)
         yield f"The {side} model can win only if the black-box figures agree. {describe_access(spared)}"
     old, new = ({each.experiment.attack: each for each in side.records} for side in (pairing.old, pairing.new))
     compared = [each.experiment.ingredients["target"] for each in (pairing.old, pairing.new)]
@@ -148,6 +150,11 @@ def inequalities(pairing: Pairing) -> Iterator[str]:
                 yield f"{name} had {model.name} among its networks, which is one of the two models."
         if old[name].experiment.settings != new[name].experiment.settings:
             yield f"{name} had other settings against each model, scaled to the size of its input."
+
+
+def _spared(pairing: Pairing) -> tuple[str, Assessment]:
+    """The side of an uneven pairing that faced no white-box attack."""
+    return ("new", pairing.new) if pairing.new.white_box is None else ("old", pairing.old)
 
 
 def _page(pairing: Pairing, gate: Gate | None) -> Document:

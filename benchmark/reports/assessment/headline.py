@@ -69,7 +69,7 @@ def _describe_masking(assessment: Assessment) -> str:
 def describe_source(assessment: Assessment) -> str:
     """To follow the word "images"."""
     fixed = assessment.fixed_set
-    return f" of the class “{fixed.source}”" if fixed and fixed.source is not None else ""
+    return f" labelled “{fixed.source}”" if fixed and fixed.source is not None else ""
 
 
 def counts_white_box(assessment: Assessment) -> bool:
