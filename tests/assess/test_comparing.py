@@ -87,8 +87,8 @@ def test_a_model_that_blinds_the_named_attack_does_not_win():
 def test_an_image_that_a_model_gets_wrong_counts_against_it_and_moves_no_other():
     images = IMAGES.clone()
     images[:6, :, 0] = 255 - images[:6, :, 0]
-    found = run(sturdy, frail, (images, LABELS), eps="1/255")
-    assert (found.old["clean_accuracy"], found.new["clean_accuracy"], found.lost, found.gained) == (100, 70, 6, 0)
+    found = run(sturdy, frail, (images, LABELS), eps="1/255", images=40)
+    assert (found.old["clean_accuracy"], found.new["clean_accuracy"], found.lost, found.gained) == (100, 85, 6, 0)
 
 
 def test_a_stop_during_the_new_model_does_not_lose_the_old_ones_run():
