@@ -10,7 +10,7 @@ from querybench.benchmark.assess.drafts import discard_if_all_finished
 from querybench.benchmark.assess.gate import PARTIAL, GateError, why_it_fails
 from querybench.benchmark.assess.request import Request, single_runs
 from querybench.benchmark.assess.run import assess
-from querybench.benchmark.assess.summary import Summaries, SweptSummaries
+from querybench.benchmark.assess.summary import Gate, Summaries, SweptSummaries
 from querybench.benchmark.engine.spec import DEFAULT_ATTACK, RunSpec
 from querybench.benchmark.engine.sweeps import values_of
 from querybench.benchmark.loading.forms import ModelSource
@@ -62,9 +62,9 @@ def attack(
     if len(runs) > 1 or any(len(values_of(values)) > 1 for values in (spec.settings or {}).values()):
         store.notify(f"wrote {render_sweep(store, records)}")
         render_run(store, by_radius[shown], spec.thresholds, failure)
-        summaries: Summaries = SweptSummaries(records)
+        summaries: Summaries = SweptSummaries(records, Gate(spec.thresholds, failure))
     else:
-        summaries = Summaries(records, describe_run(records))
+        summaries = Summaries(records, describe_run(records), Gate(spec.thresholds, failure))
     discard_if_all_finished(done)
     if failure:
         raise GateError(failure, summaries)
@@ -77,4 +77,4 @@ def estimate(model: ModelSource, data: Data, spec: RunSpec) -> Summaries:
     """For a dry run."""
     (run,) = single_runs(spec)
     cost = dry_run(model, Request.of(run, data, RecordStore(spec.reports)))
-    return Summaries([], str(cost), cost)
+    return Summaries([], str(cost), cost=cost)

@@ -16,7 +16,7 @@ from querybench.benchmark.assess.drafts import discard_if_all_finished
 from querybench.benchmark.assess.gate import PARTIAL, GateError, why_it_fails
 from querybench.benchmark.assess.request import Request, threat_of
 from querybench.benchmark.assess.run import assess
-from querybench.benchmark.assess.summary import Summaries
+from querybench.benchmark.assess.summary import Gate, Summaries
 from querybench.benchmark.engine.spec import DEFAULT_ATTACK, RunSpec
 from querybench.benchmark.loading.forms import ModelSource
 from querybench.benchmark.records.latest import Thresholds
@@ -100,7 +100,7 @@ def compare(
     for caveat in comparison.caveats:
         store.notify(caveat)
     if reason := gate.reason if gate and not gate.passed else failure:
-        raise ComparisonError(reason, Summaries(after, comparison.result), comparison)
+        raise ComparisonError(reason, Summaries(after, comparison.result, Gate(spec.thresholds, reason)), comparison)
     if comparison.difference is None:
         store.notify(PARTIAL)
     return comparison

@@ -52,18 +52,20 @@ def assess(source: ModelSource, request: Request, unlike: CommandDraft | None = 
 
 
 def _follow_with_default(run: Prepared, request: Request, records: list[Record]) -> None:
-    """On the images that the attacks so far have left, as the model may have blinded those."""
+    """On the images that the named attacks have left, as the model may have blinded those.
+
+    It also takes those that gradients broke, or the black-box figure would flatter the model.
+    """
     store = request.store
     whole = run.plans[-1]
     calls = _calls_preparing(run, whole)
     so_far = Assessment.of_command(records)
-    rows = [row for row, image in enumerate(whole.job.images.ids.tolist()) if image not in so_far.broken]
+    rows = [row for row, image in enumerate(whole.job.images.ids.tolist()) if image not in so_far.black_box]
     if not rows or so_far.unfinished:
         records[-1] = _with_more_calls(records[-1], calls)  # Its starts have been paid for.
         store.write(records[-1])
         return
-    keys = [record.experiment.key for record in records] + [records[-1].white_box_key]
-    experiment = whole.experiment.model_copy(update={"follows": sorted(filter(None, keys))})
+    experiment = whole.experiment.model_copy(update={"follows": sorted(record.experiment.key for record in records)})
     plan = replace(whole, job=whole.job.on(torch.tensor(rows)), experiment=experiment)
     with _holding(plan, store) as draft:
         record = _store(run, request, _with_more_calls(_evaluate(run, plan, draft), calls), draft)

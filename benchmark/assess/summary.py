@@ -1,5 +1,6 @@
 """The figures that `querybench attack` returns."""
 
+import html
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from querybench.benchmark.analysis.estimates import summarise
 from querybench.benchmark.analysis.grouping import grouped
 from querybench.benchmark.assess.cost import Cost
 from querybench.benchmark.records.format import Record
+from querybench.benchmark.records.latest import Thresholds
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,12 +67,21 @@ class Accuracies(NamedTuple):
         return cls(*(each.value if each else None for each in estimates))
 
 
+class Gate(NamedTuple):
+    thresholds: Thresholds
+    failure: str | None = None
+
+
 class Summaries(list[Summary]):
     """One for each named attack, and none after a dry run. The accuracies are those of all attacks together."""
 
     kind: type[Summary] = Summary
 
-    def __init__(self, records: Sequence[Record], result: str, cost: Cost | None = None) -> None:
+    def __init__(
+        self, records: Sequence[Record], result: str, gate: Gate | None = None, cost: Cost | None = None
+    ) -> None:
+        self._records = records
+        self._gate = gate or Gate(Thresholds())
         self.result = result  # in a sentence
         self.cost = cost
         self.partial = any(record.is_partial for record in records)
@@ -93,14 +104,24 @@ class Summaries(list[Summary]):
         self.white_box_accuracy = found.white_box_accuracy
         self.per_class = worst.per_class if worst else []
 
+    def _repr_html_(self) -> str:
+        """For a notebook. The frame keeps the report's style from the notebook's own."""
+        from querybench.benchmark.reports.assessment.files import report_html
+
+        if not self._records:
+            return html.escape(self.result)
+        page = html.escape(report_html(self._records, *self._gate))
+        return f'<iframe srcdoc="{page}" sandbox style="width:100%;height:50em;border:0"></iframe>'
+
 
 class SweptSummaries(Summaries):
     """One for each attack, seed, radius and combination of settings."""
 
     kind = SweptSummary
 
-    def __init__(self, records: Sequence[Record]) -> None:
+    def __init__(self, records: Sequence[Record], gate: Gate) -> None:
         from querybench.benchmark.reports.assessment.sweep import Sweep  # A single attack need not wait for it.
 
-        self.table = Sweep([record for record in records if not record.experiment.follows]).table
-        super().__init__(records, self.table.note)
+        sweep = Sweep(list(records), gate.thresholds)
+        self.table = sweep.table
+        super().__init__(records, sweep.result, gate)

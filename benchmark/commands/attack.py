@@ -52,7 +52,7 @@ def _attack(options: Namespace) -> int:
         rows = [row | found._asdict() for row, found in zip(rows, summaries.accuracies, strict=True)]
         print(json.dumps(asdict(summaries.cost) if summaries.cost else rows, indent=2))
     elif isinstance(summaries, SweptSummaries):
-        print(as_text(summaries.table))
+        print(as_text(summaries.result, summaries.table))
     else:
         print(textwrap.fill(summaries.result, WIDTH) + (f"\n\n{_table(rows, summaries.partial)}" if rows else ""))
     if failure:

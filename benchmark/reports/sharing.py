@@ -30,8 +30,6 @@ def export(source: RecordStore, destination: RecordStore) -> None:
     for record in records:
         shared = _anonymous(record, keys)
         keys[record.experiment.key] = shared.experiment.key
-        if record.white_box_key:  # It is of no stored record, and only has to tell apart those that follow it.
-            keys[record.white_box_key] = f"white_box-after-{shared.experiment.key}"
         destination.write(shared, compact=True)
     if (latest := Latest.read(source)) != Latest():
         _renamed(latest, keys).write(destination)

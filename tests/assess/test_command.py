@@ -130,7 +130,7 @@ def test_names_stay_text_and_the_pages_are_rebuilt_from_the_records(command):
     with next(Path("reports").rglob("images.csv")).open(encoding="utf-8-sig") as file:
         assert {row["file"][:2] for row in csv.DictReader(file)} == {"<b", "'=", "[x"}
     pages = {path: path.read_bytes() for path in (*Path("reports").glob("*.md"), *Path("reports").glob("figures/*"))}
-    assert len(pages) == 8
+    assert len(pages) == 7
     for path in pages:
         path.unlink()
     assert cli.main(["report"]) == 0

@@ -133,6 +133,16 @@ def test_a_named_attack_that_is_blinded_gives_no_robust_accuracy_on_its_own():
     assert followed.robust_accuracy < alone.robust_accuracy - 30
 
 
+def test_the_black_box_figure_counts_what_the_default_attack_breaks_though_gradients_broke_it_first():
+    net = Net()
+    labels, _ = within_reach(net, 0, 1)
+    options = {"eps": 0.1, "max_queries": 200, "images": 12}
+    idle = {"settings": {"max_step": 1e-9, "min_step": 1e-9}}
+    alone = run(net, labels, "nes", black_box_only=True, out="alone", **options, **idle)
+    followed = run(net, labels, "nes", **options, **idle)
+    assert followed.black_box_accuracy < alone.black_box_accuracy - 30
+
+
 def test_the_gates_count_what_gradients_broke_unless_told_otherwise():
     net = Net()
     labels, reachable = within_reach(net, 0.015, 1)
