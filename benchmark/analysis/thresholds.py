@@ -31,7 +31,8 @@ def _at_least(name: str, accuracy: Estimate | None, least: float) -> Check:
     if not accuracy:
         return Check(False, f"There is no {name} to set against {least:g} %. It needs a finished run on labelled data.")
     passed = accuracy.value >= least
-    return Check(passed, f"The {name} is {accuracy.value:.4g} %, {'at least' if passed else 'below'} {least:g} %.")
+    against = "which meets" if passed else "below"
+    return Check(passed, f"The {name} is {accuracy.value:.4g} %, {against} the minimum of {least:g} %.")
 
 
 def _successful_attacks(assessment: Assessment) -> list[str]:

@@ -123,7 +123,7 @@ def _look_up(
         for checksum in sorted(alike, key=is_unfinished, reverse=True):
             # Slight jitter shows at some tries only.
             same = replace(model, recognised_as=checksum, randomised=bool(alike[checksum].randomised))
-            if is_unfinished(checksum) or (telling and _is_still_fooled(same, store)):
+            if (is_unfinished(checksum) or telling) and _is_still_fooled(same, store):
                 return same
         name = torch.tensor(list((identity if telling and not alike else uuid.uuid4().hex).encode()))
         answers = ours.answers if model.randomised else model.probes.logits

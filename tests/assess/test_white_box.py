@@ -152,7 +152,7 @@ def test_the_gates_count_what_gradients_broke_unless_told_otherwise():
         with pytest.raises(querybench.GateError, match=r"robust accuracy is .* below|white-box APGD"):
             run(net, labels, **gate)
         assert run(net, labels, black_box_only=True, **gate).white_box_accuracy is None
-    with pytest.raises(querybench.GateError, match=r"clean accuracy is 97.22 %, below 98"):
+    with pytest.raises(querybench.GateError, match=r"clean accuracy is 97.22 %, below the minimum of 98"):
         run(net, labels.index_fill(0, torch.tensor(0), (labels[0] + 1) % 3), min_clean_accuracy=98)
     with pytest.raises(querybench.GateError, match="no robust accuracy"):
         run(net, None, min_robust_accuracy=0)
