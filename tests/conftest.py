@@ -86,7 +86,8 @@ def attack(own_folder):
         data = (IMAGES, LABELS) if data is None else data
         options = {"images": 12, "max_queries": 150, "device": "cpu"} | options
         summaries = querybench.attack(model or Net(), data, *arguments, **options)
-        record = max(RecordStore(Path("reports")).records(), key=lambda record: record.finished_at)
+        named = [record for record in RecordStore(Path("reports")).records() if not record.experiment.follows]
+        record = max(named, key=lambda record: record.finished_at)
         counts = [(outcome.image, outcome.label, outcome.success, outcome.calls) for outcome in record.outcomes]
         return SimpleNamespace(summaries=summaries, summary=summaries[-1], record=record, counts=counts)
 

@@ -202,7 +202,7 @@ def attack(tmp_path, monkeypatch):
     def run(model, name, device, **options):
         options = {"eps": 0.03, "images": 4, "max_queries": 12, "batch_size": 3} | options
         api.attack(model, (IMAGES, LABELS), name, device=device, runtime="torch", out=tmp_path / device, **options)
-        (record,) = RecordStore(tmp_path / device).records()
+        (record,) = (each for each in RecordStore(tmp_path / device).records() if not each.experiment.follows)
         return record
 
     return run

@@ -30,10 +30,7 @@ class Gradients(nn.Module):
 
     def __init__(self, answer: Callable[[Tensor, Generators], Tensor]) -> None:
         super().__init__()
-        self._answer = answer
-
-    def forward(self, pixels: Tensor, generators: Generators) -> Tensor:
-        return self._answer(pixels, generators)
+        self.forward = answer
 
 
 def most_white_box_calls(images: int, *, randomised: bool) -> int:

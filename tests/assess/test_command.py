@@ -35,11 +35,11 @@ def test_json_is_all_that_is_printed_and_the_gate_decides_the_status(command):
     assert (status, "nes never got past its first step" in errors) == (3, True)
     assert list(square) == [
         *("attack", "images", "success_rate", "avg_queries", "median_queries", "avg_calls", "median_calls"),
-        "total_calls",
+        *("total_calls", "clean_accuracy", "robust_accuracy", "black_box_accuracy", "white_box_accuracy"),
     ]
     assert (nes["success_rate"], nes["avg_queries"], nes["median_calls"]) == (0, None, None)
     for gate, status in ((square["success_rate"], 0), (square["success_rate"] - 1, 3)):
-        assert command("--max-queries=40", f"--fail-above={gate}")[0] == status
+        assert command("--max-queries=40", "--black-box-only", f"--fail-above={gate}")[0] == status
 
 
 @pytest.mark.parametrize(
@@ -124,9 +124,9 @@ def test_a_false_claim_fails_the_command(attack):
 def test_names_stay_text_and_the_pages_are_rebuilt_from_the_records(command):
     names = ["<b>a|b", "=cmd()", "[x](y)_$"]
     write_images(Path("set *1*"), lambda number, label: f"{names[label]}/`{number}`.png")
-    assert command("--data=set *1*", "--attack=square")[0] == 0
+    assert command("--data=set *1*", "--attack=square", "--eps=0.2", "--images=18")[0] == 0
     report = Path("reports/report.md").read_text(encoding="utf-8")
-    assert all(text in report for text in (r"\<b\>a\|b/\`", r"\[x\](y)\_\$", r"set \*1\*"))
+    assert not [text for text in (r"\<b\>a\|b", r"/\`", r"\[x\](y)\_\$", r"set \*1\*") if text not in report]
     with next(Path("reports").rglob("images.csv")).open(encoding="utf-8-sig") as file:
         assert {row["file"][:2] for row in csv.DictReader(file)} == {"<b", "'=", "[x"}
     pages = {path: path.read_bytes() for path in (*Path("reports").glob("*.md"), *Path("reports").glob("figures/*"))}

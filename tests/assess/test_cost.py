@@ -43,6 +43,10 @@ def test_a_dry_run_counts_the_extraction_that_this_model_gets_and_says_that_its_
     assert "time on top" in str(cost)
 
 
+def unpictured(outcome):
+    return outcome.model_copy(update={"picture": None})
+
+
 @pytest.mark.parametrize("name", ["square,signhunter", "nes"])
 def test_a_cap_holds_and_a_higher_one_goes_on_to_the_same_outcomes(attack, name):
     options = {"attack": name, "eps": 0.02, "max_queries": 110}
@@ -54,7 +58,8 @@ def test_a_cap_holds_and_a_higher_one_goes_on_to_the_same_outcomes(attack, name)
         assert (summaries.partial, len(summaries)) == (True, len(name.split(",")))
         assert sum(summary.total_calls for summary in summaries) == model.net.seen <= cap
         for key, found in outcomes().items():
-            pairs = zip(found, outcomes("whole")[key], strict=True)
+            # Which successes are pictured depends on the others.
+            pairs = zip(map(unpictured, found), map(unpictured, outcomes("whole")[key]), strict=True)
             assert all(ours == its or (ours.stop == "cap reached" and ours.calls <= its.calls) for ours, its in pairs)
     assert not attack(model, **options, max_calls=10**6).summaries.partial
     assert outcomes() == outcomes("whole")

@@ -247,4 +247,5 @@ def test_a_users_function_is_called_at_most_ten_frames_below_attack():
         return Net()(pixels)
 
     api.attack(model, (IMAGES, LABELS), eps=0.01, images=36, max_queries=100, device="cpu")
+    api.attack(model, (IMAGES, LABELS), "nes", eps=0.01, images=36, max_queries=100, device="cpu", out="followed")
     assert max(depths) <= 10

@@ -79,8 +79,9 @@ def test_the_first_releases_report_is_known_by_a_sentence_and_renewed():
 
 def test_each_model_keeps_its_page_and_the_report_is_the_last_runs_whatever_the_dates():
     run(named("first", 1))
-    (record,) = (store := RecordStore(REPORTS)).records()
-    store.write(record.model_copy(update={"finished_at": datetime(2999, 1, 1, tzinfo=UTC)}))
+    store = RecordStore(REPORTS)
+    for record in store.records():
+        store.write(record.model_copy(update={"finished_at": datetime(2999, 1, 1, tzinfo=UTC)}))
     assert cli.main(["report"]) == 0
     run(named("second", 2))
     run(named("third", 3))
@@ -176,7 +177,7 @@ def test_an_export_leaves_out_the_name_the_source_class_and_the_key_of_the_white
     (white_box,) = (path.name for path in REPORTS.glob("adversarial/*white_box*"))
     assert cli.main(["report", "--export=public"]) == 0
     shared = RecordStore(Path("public")).records()
-    assert sorted(len(record.experiment.follows) for record in shared) == [0, 2]
+    assert sorted(len(record.experiment.follows) for record in shared) == [0, 1]
     assert not [word for word in ("secret", white_box) for record in shared if word in record.model_dump_json()]
     assert "labelled “a private class”" in Path("public/report.md").read_text(encoding="utf-8")
 

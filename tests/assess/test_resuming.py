@@ -11,13 +11,14 @@ import torch
 
 from querybench.benchmark import api
 from querybench.benchmark.assess import attack as attacking
+from querybench.benchmark.assess import fingerprint
 from querybench.benchmark.engine import checkpoint
 from querybench.benchmark.engine.client import health
 from querybench.benchmark.records.store import RecordStore
 from querybench.methods.targets.precision import true_float32
 from tests.user import IMAGES, LABELS, Net
 
-PROBING = 52  # calls at most, with the health checks and the cache's last answers
+PROBING = 52 + fingerprint.RETRIED  # calls at most, with the health checks and the cache's last answers
 
 
 class Metered:
@@ -112,12 +113,13 @@ def test_a_randomised_model_goes_on_too(attack, seedable):
 
 def test_a_stop_while_rendering_costs_no_attack_and_a_finished_command_asks_afresh(attack, monkeypatch):
     attack(whole := Metered(), None, "signhunter,square")
+    successes = sum(outcome.success for found in outcomes().values() for outcome in found)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):  # noqa: PT012
         patch.setattr(attacking, "render_run", lambda *_: 1 / 0)
         attack(model := Metered(), None, "signhunter,square")
-    assert model.net.seen == whole.net.seen
+    assert model.net.seen == whole.net.seen + successes, "the earlier successes are tried, to recognise the model"
     summaries = attack(model, None, "square,signhunter").summaries
-    assert sum(summary.total_calls for summary in summaries) == model.net.seen <= whole.net.seen + PROBING
+    assert sum(summary.total_calls for summary in summaries) == model.net.seen <= whole.net.seen + successes + PROBING
 
 
 def test_running_out_of_memory_halves_the_batch_and_repays_nothing(attack):
@@ -127,10 +129,15 @@ def test_running_out_of_memory_halves_the_batch_and_repays_nothing(attack):
                 raise torch.OutOfMemoryError
             return super().__call__(pixels)
 
-    whole, Cramped.room = attack(Metered(), eps=0.004), 3
-    cramped = attack(model := Cramped(), eps=0.004)
+    Cramped.room = 3
+    assert attack(Cramped(), eps=0.004).record.white_box == attack(Metered(), eps=0.004).record.white_box
+    Path("reports").rename("white-box")
+    whole = attack(Metered(), eps=0.004, black_box_only=True)
+    Path("reports").rename("whole")
+    cramped = attack(model := Cramped(), eps=0.004, black_box_only=True)
     assert cramped.record.outcomes == whole.record.outcomes
-    assert cramped.summary.total_calls == model.net.seen <= whole.summary.total_calls + 2 * health.CHECKED
+    # After a halving, the cache's last answers and the model's health are checked again.
+    assert cramped.summary.total_calls == model.net.seen <= whole.summary.total_calls + 4 * health.CHECKED
     Cramped.room = 0
     with pytest.raises(api.QuerybenchError, match="with a single image"):
         attack(Cramped(), eps=0.004)
@@ -147,7 +154,8 @@ def test_a_torn_file_costs_calls_but_changes_no_outcome(attack, monkeypatch, fil
 
 
 def test_the_finished_images_of_format_1_are_not_attacked_again(attack):
-    whole = attack(Metered())
+    attack(Metered())
+    whole = attack(Metered())  # Like the resumed run, it first tries the earlier successes.
     part = whole.record.model_copy(update={"outcomes": [each for each in whole.record.outcomes if not each.success]})
     (folder := Path("reports/records/unfinished", whole.record.experiment.key)).mkdir()
     (folder / "0.json").write_text(part.model_dump_json())
@@ -166,7 +174,7 @@ def test_two_commands_that_name_attacks_in_other_orders_both_end(attack):
             return logits
 
         met, model = [], Metered(meeting)
-        api.attack(model, (IMAGES, LABELS), names, images=12, max_queries=150, device="cpu")
+        api.attack(model, (IMAGES, LABELS), names, images=12, max_queries=150, device="cpu", black_box_only=True)
 
     threads = [threading.Thread(target=run, args=(names,), daemon=True) for names in ("square,nes", "nes,square,rgf")]
     with true_float32(torch.device("cpu")):  # Its flags are the process's, so no thread may restore them.

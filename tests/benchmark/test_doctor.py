@@ -123,7 +123,7 @@ def test_a_driver_that_is_too_old_is_named(capsys, monkeypatch):
 @pytest.mark.parametrize(("changes", "ready"), [({}, 1), ({"max_queries": 50}, 0), ({"images": 5}, 0)])
 def test_a_dry_run_shows_what_can_get_a_verdict_now_and_all_that_the_rest_needs(changes, ready):
     cells = [cells_by_name()[f"table3-cifar10-l2-untargeted-{attack}-wrn28"] for attack in ("nes", "simulator")]
-    shown = hours_by_cell(RunSpec(preset="paper", device=torch.device("cpu"), reports=Path(), **changes), cells)
+    shown = hours_by_cell(RunSpec(preset="paper", device=torch.device("cpu"), out=Path(), **changes), cells)
     assert f"{ready} of the 2 cells can get a verdict with no training" in shown
     assert re.search(r"^alexnet_cifar10 .* \d+\.\d +train +\d+ \w+", shown, re.M), "one of the Simulator's pool"
     assert re.search(r"^pytorchcv:wrn28_10_cifar10 .* download", shown, re.M)

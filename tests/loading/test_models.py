@@ -213,7 +213,8 @@ def test_a_substitute_is_extracted_from_a_service_once_and_only_when_allowed(att
     rounds = len(history.periods) if method == "replay" else 0
     assert (history.queries, history.calls) == (queries, queries + rounds * CHECKED)
     again = attack(service.url, None, method, train=10, images=2)
-    assert again.summary.total_calls == first.summary.total_calls - history.calls + bool(rounds) * CHECKED
+    retried = sum(outcome.success for outcome in first.record.outcomes)  # to recognise the model
+    assert again.summary.total_calls == first.summary.total_calls - history.calls + bool(rounds) * CHECKED + retried
 
 
 def test_nothing_is_kept_of_an_extraction_during_which_the_model_broke_down(attack):

@@ -335,7 +335,7 @@ def test_what_an_upload_is_sent_is_what_is_saved_and_within_the_ball(attack, ser
         return [{"label": NAMES[each], "score": score} for each, score in zip(classes, scores.tolist(), strict=True)]
 
     server = serve(UPLOAD, top_two)
-    result = attack(server.url, None, name, norm, eps, images=3, max_queries=250, classes=NAMES, **options)
+    result = attack(server.url, None, name, norm, eps, images=5, max_queries=250, classes=NAMES, **options)
     assert result.summary.total_calls == len(server.sent)
     successes, saved = [each for each in result.record.outcomes if each.success], Path("reports/adversarial")
     assert successes
