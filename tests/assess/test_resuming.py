@@ -193,7 +193,7 @@ from querybench.benchmark.assess import attack as attacking
 from tests.user import IMAGES, LABELS, Net
 
 def model(pixels):
-    with open(f"{out}.seen", "a") as log:
+    with open(f"{out}.gradients" if pixels.requires_grad else f"{out}.queries", "a") as log:
         print(len(pixels), file=log)
     return Net()(pixels)
 
@@ -228,13 +228,18 @@ for number in range(20):
 def test_twenty_kills_at_random_moments(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
     subprocess.run([sys.executable, "-c", KILLED], check=True)
-    whole = sum(map(int, Path("whole.seen").read_text().split()))
+
+    def seen(folder, kind):
+        return sum(map(int, Path(f"{folder}.{kind}").read_text().split()))
+
     for folder in (f"killed{number}" for number in range(20)):
-        seen = sum(map(int, Path(f"{folder}.seen").read_text().split()))
         assert outcomes(folder) == outcomes("whole")
         # A kill between counting a pass and sending it leaves that one counted.
-        assert 0 <= sum(record.total_calls for record in RecordStore(Path(folder)).records()) - seen <= 64
-        assert seen <= whole + PROBING + 64
+        counted = sum(record.total_calls for record in RecordStore(Path(folder)).records())
+        assert 0 <= counted - seen(folder, "queries") - seen(folder, "gradients") <= 64
+        assert seen(folder, "queries") <= seen("whole", "queries") + PROBING + 64
+        # Gradients are not cached, and a run is saved only after a health check.
+        assert seen(folder, "gradients") <= seen("whole", "gradients") + health.CALLS_BETWEEN_CHECKS + 64
 
 
 def test_a_model_whose_rounding_depends_on_the_batch_goes_on_with_another_batch_size(attack):
