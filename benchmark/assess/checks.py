@@ -96,15 +96,12 @@ class InputChecks:
             return
         wrong = (~is_right).nonzero().flatten()[: SHOWN_TO_ALL * 3 // 4]
         rows = torch.cat([wrong, is_right.nonzero().flatten()[: SHOWN_TO_ALL - len(wrong)]])
-        best = None
+        scores = {other: self._score(other, rows, labels) for other in self._others}
         to_beat = _likeliness(self._ours.logits(rows), labels[rows]).mean()
-        for other in self._others:  # The plainest comes first, and wins a tie.
-            score = _likeliness(self._ask(other, rows), labels[rows]).mean()
-            if score > to_beat:
-                best = other
-                to_beat = score
-        if best is None:
+        leading = [other for other, score in scores.items() if score > to_beat]
+        if not leading:
             return
+        best = max(leading, key=scores.__getitem__)  # The plainest comes first, and wins a tie.
         for count in (tried, min(len(labels), MOST_COMPARED)):  # More are asked only if it leads without proof.
             rows = torch.arange(count)
             logits = self._ask(best, rows)
@@ -116,10 +113,17 @@ class InputChecks:
             if right_then - right_now < needed or not _sees(labels_of(logits), labels[rows]):
                 return
             if clearly_better(theirs, ours):
+                # The run ends here, so it can afford to tell apart those that a few images could not.
+                tied = [other for other in leading if scores[other] == scores[best]]
+                best = max(tied, key=lambda other: self._score(other, rows, labels))
+                right_then = int((_likeliness(self._ask(best, rows), labels[rows]) == 1).sum())
                 raise QuerybenchError(
                     f"The model seems to want its input another way: it gets {right_now:,} of {count:,} images right "
                     f"as they are given, and {right_then:,} {self._advice(best)}"
                 )
+
+    def _score(self, other: Preprocessing, rows: Tensor, labels: Tensor) -> float:
+        return float(_likeliness(self._ask(other, rows), labels[rows]).mean())
 
     def _check_variety(self, predicted: Tensor) -> None:
         """Images without labels may well be of one class.

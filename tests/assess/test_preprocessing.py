@@ -54,6 +54,14 @@ def test_a_misfed_model_is_refused_with_the_options_that_mend_it(wish):
     assert torch.allclose(model(IMAGES / 255), NET(IMAGES / 255), atol=1e-3)
 
 
+def test_alternatives_that_tie_on_the_first_few_images_are_told_apart_on_all():
+    contrast = torch.full((120, 1, 1, 1), 20.0)
+    contrast[::24] = 4 / 3  # Only these faint images tell ImageNet's normalisation from pixels of -1 to 1.
+    images = (128 + contrast * NET.weight.detach()[LABELS]).clamp(0, 255).round().byte()
+    with pytest.raises(QuerybenchError, match="120 with --mean"):
+        chosen_for(lambda x: NET(x * STD + MEAN), (images, LABELS))
+
+
 class Normalised(torch.nn.Module):
     def __init__(self):
         super().__init__()
