@@ -64,11 +64,17 @@ def test_a_module_is_attacked_in_evaluation_mode_and_handed_back_as_it_came(atta
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_frozen_and_exported_modules_have_no_mode_to_change(attack):
-    example, any_batch = torch.zeros(2, 3, 8, 8), [{0: torch.export.Dim("batch")}]
-    frozen = torch.jit.freeze(torch.jit.trace(Net().eval(), example))
-    exported = torch.export.export(Net(), (example,), dynamic_shapes=any_batch).module()
-    assert attack(frozen).counts == attack(exported).counts == attack().counts
+@pytest.mark.skipif(not hasattr(torch.jit, "freeze"), reason="Newer releases of PyTorch have no TorchScript.")
+def test_a_frozen_module_has_no_mode_to_change(attack):
+    frozen = torch.jit.freeze(torch.jit.trace(Net().eval(), torch.zeros(2, 3, 8, 8)))
+    assert attack(frozen).counts == attack().counts
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_an_exported_module_has_no_mode_to_change(attack):
+    any_batch = [{0: torch.export.Dim("batch")}]
+    exported = torch.export.export(Net(), (torch.zeros(2, 3, 8, 8),), dynamic_shapes=any_batch).module()
+    assert attack(exported).counts == attack().counts
 
 
 def test_a_file_is_run_again_as_its_weights_may_have_changed(attack):
